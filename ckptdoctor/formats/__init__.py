@@ -1,0 +1,1 @@
+"""One reader, and where needed one writer, per container. `detect.read` chooses the reader."""

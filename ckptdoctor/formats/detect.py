@@ -1,0 +1,177 @@
+"""Chooses the reader by a file's content, and looks inside wrappers."""
+
+import functools
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from ckptdoctor.formats import (
+    census,
+    early_tar,
+    impostors,
+    legacy,
+    nested,
+    safetensors,
+    torch_zip,
+    wrappers,
+    zip_archive,
+)
+from ckptdoctor.formats.graph import Graph, Reading
+from ckptdoctor.formats.zip_archive import BadZip, Member
+from ckptdoctor.model import limits, wording
+from ckptdoctor.model.errors import LimitExceeded
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm, ImpostorRecord, OtherRecord, Wrapper
+from ckptdoctor.model.source import Source
+from ckptdoctor.pickles.machine import parse
+from ckptdoctor.pickles.window import Broken
+
+HEAD = 512
+BINARY_PICKLE = re.compile(rb"\x80[\x02-\x05]")
+TEXT_PICKLE = re.compile(rb"\([dl](p\d|\.)|[\]}][q(]|c[\w.]+\r?\n[\w.]+\r?\n|\(c[\w.]+\r?\n|\(i[\w.]+\r?\n|L119547037146")
+LEAST_ZERO_TAIL = 16
+MOST_CANDIDATES = 64  # members of a bundle that are looked into
+
+
+def looks_like_checkpoint(head: bytes) -> bool:
+    """Whether the first HEAD bytes of a file are worth a reading, whatever its name."""
+    if head.startswith(zip_archive.LOCAL_MAGIC):
+        return any(mark in head for mark in (b"/data.pkl", b"/version", b"/data/0", b"/constants"))
+    return bool(BINARY_PICKLE.match(head)) or safetensors.matches(head)
+
+
+def _damaged(reading: Reading, damage: Damage | None) -> Reading:
+    if damage is None or any(found.harm is damage.harm for found in reading.facts.damage):
+        return reading
+    return replace(reading, facts=replace(reading.facts, damage=(damage, *reading.facts.damage)))
+
+
+def _wrapped(reading: Reading, wrapper: Wrapper) -> Reading:
+    return replace(reading, facts=replace(reading.facts, wrappers=(wrapper, *reading.facts.wrappers)))
+
+
+def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> Reading:
+    """A zip or tar that somebody put a checkpoint in."""
+    if (root := torch_zip.root_of(list(members))) is not None and root + "data.pkl" in members:
+        return _wrapped(torch_zip.read_members(members, root, size), Wrapper(kind, root))
+    names = [
+        name
+        for name in members
+        if not name.endswith("/") and "__MACOSX" not in name and not posixpath.basename(name).startswith(".")
+    ]
+    if names and all(name.endswith(".npy") for name in names):
+        return Reading(Facts(Format.OTHER, size, OtherRecord("numpy archive (.npz)", "numpy.load")))
+    if 1 < len(names) <= MOST_CANDIDATES:
+        names = [n for n in names if looks_like_checkpoint(members[n].open().read(0, HEAD))] or names
+    if len(names) != 1:
+        detail = f"a {kind} archive of {wording.some(names) or 'nothing'}"
+        return Reading(Facts(Format.NONE, size, ImpostorRecord("bundle", detail)))
+    member = members[names[0]]
+    inner = _read(member.open(), depth + 1)
+    checksums = inner.bad_checksums or functools.partial(torch_zip.bad_checksums, {names[0]: member})
+    return _wrapped(replace(inner, bad_checksums=checksums), Wrapper(kind, names[0]))
+
+
+def _zip(source: Source, depth: int) -> Reading:
+    try:
+        try:
+            entries, end = zip_archive.directory(source)
+        except BadZip as error:
+            return torch_zip.read_remains(source, str(error))
+        names = [entry.name for entry in entries]
+        root = torch_zip.root_of(names)
+        if root is None:
+            members = {entry.name: zip_archive.member(source, entry) for entry in entries}
+            return _bundle("zip", members, source.size, depth)
+        reading = torch_zip.read(source, entries, root)
+        return replace(reading, facts=replace(reading.facts, trailing_bytes=max(0, source.size - end)))
+    except BadZip as error:
+        return Reading(Facts(Format.ZIP, source.size, damage=(Damage(Harm.CORRUPT, str(error), error.member),)))
+
+
+def _tar(source: Source, depth: int) -> Reading:
+    sources, damage = wrappers.tar_members(source)
+    if sum(name in sources for name in ("sys_info", *early_tar.MEMBERS)) > 1 or list(sources) == ["sys_info"]:
+        cut = Reading(Facts(Format.TAR, source.size))
+        return _damaged(cut if damage else early_tar.read(sources, source.size), damage)
+    members = {name: Member(part.size, functools.partial(part.slice, 0)) for name, part in sources.items()}
+    return _damaged(_bundle("tar", members, source.size, depth), damage)
+
+
+def _pickles(source: Source, head: bytes) -> Reading:
+    plausible = BINARY_PICKLE.match(head) or TEXT_PICKLE.match(head) or head == b"\x80"
+    try:
+        first = parse(source)
+    except Broken as error:
+        if not plausible:
+            return Reading(impostors.unrecognised(source, head))
+        return Reading(Facts(Format.PICKLE, source.size, damage=(census.broken(error),)))
+    if type(first.root) is int and first.root == legacy.MAGIC:
+        return legacy.read(source, first)
+    if not plausible and first.size < source.size:
+        return Reading(impostors.unrecognised(source, head))
+    graph = Graph(first)
+    graph.resolve_storages()
+    facts = Facts(Format.PICKLE, source.size, trailing_bytes=source.size - first.size)
+    return Reading(census.describe(facts, graph), graph)
+
+
+def _by_magic(source: Source, depth: int) -> Reading:
+    head = source.read(0, HEAD)
+    if head and zip_archive.LOCAL_MAGIC.startswith(head[:4]):
+        return _zip(source, depth)
+    if safetensors.matches(head):
+        return safetensors.read(source)
+    if head[:3] in wrappers.COMPRESSIONS:
+        kind, module = wrappers.COMPRESSIONS[head[:3]]
+        content, damage = wrappers.decompress(source, module)
+        return _wrapped(_damaged(_read(content, depth + 1), damage), Wrapper(kind))
+    if wrappers.is_tar(head) and not BINARY_PICKLE.match(head):
+        return _tar(source, depth)
+    if facts := impostors.recognise(source, head):
+        return Reading(facts)
+    return _pickles(source, head)
+
+
+def _read(source: Source, depth: int) -> Reading:
+    """Where the file is damaged, tries the two causes that would explain it better."""
+    limits.WRAPPERS.check(depth)
+    reading = nested.include(_by_magic(source, depth))
+    facts = reading.facts
+    harms = {damage.harm for damage in facts.damage}
+    if not harms & {Harm.CORRUPT, Harm.TRUNCATED} or facts.wrappers or not source.seeks_cheaply:
+        return reading
+    if restored := wrappers.without_carriage_returns(source):
+        inner = nested.include(_by_magic(restored, depth))
+        if inner.graph and not inner.facts.damage and not inner.facts.trailing_bytes:
+            return _wrapped(inner, Wrapper("crlf"))
+        if Harm.CORRUPT in harms and source.size - restored.size > 2:
+            what = "every line feed has a carriage return before it, as after a transfer in text mode"
+            return _damaged(Reading(replace(facts, damage=())), Damage(Harm.LINE_ENDS, what))
+    if (end := impostors.zeros_start(source)) <= source.size - LEAST_ZERO_TAIL and end:
+        inner = _by_magic(source.slice(0, end), depth) if Harm.CORRUPT in harms else reading
+        if inner.facts.damage and (cut := inner.facts.damage[0]).harm is Harm.TRUNCATED:
+            cut = replace(cut, what=f"{cut.what}; from byte {end:,} on it holds only zeros")
+            return replace(inner, facts=replace(inner.facts, size=source.size, damage=(cut,)))
+    return reading
+
+
+def _within_limits(read: Callable[[], Reading], size: int) -> Reading:
+    try:
+        reading = read()
+    except LimitExceeded as error:
+        return Reading(Facts(Format.NONE, size, damage=(Damage(Harm.LIMIT, str(error)),)))
+    except BadZip as error:
+        return Reading(Facts(Format.ZIP, size, damage=(Damage(Harm.CORRUPT, str(error), error.member),)))
+    return replace(reading, facts=replace(reading.facts, size=size))
+
+
+def read(source: Source) -> Reading:
+    return _within_limits(lambda: _read(source, 0), source.size)
+
+
+def read_unpacked(members: Mapping[str, Member]) -> Reading:
+    """The members of a torch archive that lie in a folder, by their paths in it."""
+    size = sum(member.size for member in members.values())
+    reading = _within_limits(lambda: nested.include(torch_zip.read_members(members, "", size)), size)
+    return _wrapped(reading, Wrapper("folder"))

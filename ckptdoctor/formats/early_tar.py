@@ -1,0 +1,84 @@
+"""The tar format of torch 0.1, in which the first torchvision weights are still shipped.
+
+`storages` and `tensors` each hold a pickled count, then per item a pickled header and raw data.
+`pickle` holds the value, and refers to them by key.
+"""
+
+import functools
+import struct
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ckptdoctor.formats import census
+from ckptdoctor.formats.graph import Graph, Reading, Storage
+from ckptdoctor.model import dtypes
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm
+from ckptdoctor.model.source import Source
+from ckptdoctor.pickles.machine import parse
+from ckptdoctor.pickles.nodes import Node, Persistent, call, named, sequence
+from ckptdoctor.pickles.window import Broken
+
+MEMBERS = ("pickle", "storages", "tensors")
+
+
+class _Cursor:
+    def __init__(self, source: Source) -> None:
+        self.source, self.position = source, 0
+
+    def value(self) -> Node:
+        pickle = parse(self.source.slice(self.position))
+        self.position += pickle.size
+        return pickle.root
+
+    def skip(self, size: int) -> int:
+        """Returns where the skipped bytes start."""
+        if not 0 <= size <= self.source.size - self.position:
+            raise ValueError("an item runs past the end of its member")
+        self.position += size
+        return self.position - size
+
+    def numbers(self, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}q", self.source.read(self.skip(8 * count), 8 * count))
+
+
+def _define(graph: Graph, members: Mapping[str, Source]) -> dict[str, Node]:
+    """The storages and tensors by key, as the nodes that a later release would write."""
+    defined: dict[str, Node] = {}
+    cursor = _Cursor(members["storages"])
+    for _ in range(cursor.value()):
+        key, device, kind = cursor.value()
+        dtype = dtypes.BY_STORAGE[path.name if (path := named(kind)) else ""]
+        storage = Storage(str(key), dtype, str(device), cursor.numbers(1)[0])
+        storage.content = functools.partial(cursor.source.slice, cursor.skip(storage.size), storage.size)
+        defined[storage.key] = graph.add(storage)
+    for key, root, start, _ in sequence(cursor.value()) or ():
+        view = defined[str(key)] = Persistent(None)
+        graph.references[id(view)] = graph.references[id(defined[str(root)])][0], int(start)
+        graph.pickle.shared[id(view)] = view
+
+    cursor = _Cursor(members["tensors"])
+    for _ in range(cursor.value()):
+        key, storage_key, _ = cursor.value()
+        rank = cursor.numbers(1)[0] & 0xFFFFFFFF  # the upper half is padding
+        shape, strides, (start,) = cursor.numbers(rank), cursor.numbers(rank), cursor.numbers(1)
+        stored = defined[str(storage_key)]
+        defined[str(key)] = call("torch._utils._rebuild_tensor", stored, start, shape, strides)
+    return defined
+
+
+def read(members: Mapping[str, Source], size: int) -> Reading:
+    facts = Facts(Format.TAR, size)
+    if missing := next((name for name in MEMBERS if name not in members), None):
+        return Reading(replace(facts, damage=(Damage(Harm.MEMBER_MISSING, f"it lacks {missing}"),)))
+    try:
+        graph = Graph(parse(members["pickle"]))
+        defined = _define(graph, members)
+        for node in graph.pickle.persistents:
+            if named(node) is None:
+                graph.stand_ins[id(node)] = defined[str(node.identity)]
+    except Broken as error:
+        return Reading(replace(facts, damage=(Damage(Harm.CORRUPT, error.what),)))
+    except (ValueError, TypeError, LookupError, RecursionError):
+        damage = Damage(Harm.CORRUPT, "its lists of storages and tensors don't fit together")
+        return Reading(replace(facts, damage=(damage,)))
+    return Reading(census.describe(facts, graph), graph)

@@ -1,0 +1,229 @@
+"""A file's value: the graph of its pickle, with the storages and tensors that it refers to."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ckptdoctor.model import dtypes
+from ckptdoctor.model.dtypes import Dtype
+from ckptdoctor.model.facts import Facts, Global
+from ckptdoctor.model.source import Source
+from ckptdoctor.pickles import walk
+from ckptdoctor.pickles.nodes import (
+    Call,
+    Node,
+    Persistent,
+    Pickle,
+    call,
+    callee_of,
+    name,
+    named,
+    pairs,
+    sequence,
+)
+
+LOAD_FROM_BYTES = Global("torch.storage", "_load_from_bytes")
+DENSE = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_qtensor")
+SPARSE = ("_rebuild_sparse_tensor", "_rebuild_sparse_csr_tensor")
+PARAMETERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "Parameter", "Variable")
+TYPED = ("_rebuild_from_type", "_rebuild_from_type_v2")
+FROM_NUMPY = ("_rebuild_xla_tensor", "_rebuild_device_tensor_from_numpy")
+FROM_CPU = "_rebuild_device_tensor_from_cpu_tensor"
+
+
+@dataclass(slots=True, eq=False)
+class Storage:
+    key: str
+    dtype: Dtype
+    device: str
+    count: int
+    offset: int = -1  # of its first mention in the pickle
+    content: Callable[[], Source] | None = None  # None: the bytes are lost
+    crc: int | None = None
+    big_endian: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.count * self.dtype.size
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    device: str
+    layout: str = "strided"
+    storage: Storage | None = None
+    start: int = 0  # in elements
+    strides: tuple[int, ...] = ()
+    bits: tuple[str, ...] = ()  # `conj` or `neg`: the stored numbers are not the values
+    parts: tuple[Node, ...] = ()  # the tensors that a sparse or nested one is made of
+
+    @property
+    def extent(self) -> int:
+        """How many elements the storage must have."""
+        last = self.start
+        for size, stride in zip(self.shape, self.strides, strict=False):
+            if size == 0:
+                return 0
+            last += (size - 1) * stride
+        return last + 1
+
+
+def integers(node: Node) -> tuple[int, ...] | None:
+    items = node if type(node) is tuple else sequence(node)
+    if items is None or not all(type(item) is int and 0 <= item < 1 << 63 for item in items):
+        return None
+    return tuple(items)
+
+
+def torch_function(node: Node) -> str | None:
+    """The bare name of what a node calls, if that belongs to torch."""
+    callee = callee_of(node)
+    return callee.name if callee and callee.package == "torch" else None
+
+
+def inner_call(node: Call) -> Call | None:
+    """The call that `_rebuild_from_type` makes before it sets the type and the attributes."""
+    match node.arguments:
+        case (function, _, arguments, _) if torch_function(node) in TYPED:
+            return Call(function, arguments, offset=node.offset)
+    return None
+
+
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides = [1] * len(shape)
+    for axis in reversed(range(len(shape) - 1)):
+        strides[axis] = strides[axis + 1] * max(1, shape[axis + 1])
+    return tuple(strides)
+
+
+def dense_node(
+    storage: Node,
+    dtype: Dtype,
+    start: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    requires_grad: bool = False,
+) -> Call:
+    """A tensor as `torch.save` writes it."""
+    arguments = storage, start, shape, strides, requires_grad, call("collections.OrderedDict")
+    if dtype.storage:
+        return call("torch._utils._rebuild_tensor_v2", *arguments)
+    return call("torch._utils._rebuild_tensor_v3", *arguments, name(f"torch.{dtype.name}"))
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    pickle: Pickle
+    storages: dict[str, Storage] = field(default_factory=dict)
+    # By id of a node that stands for a storage: that storage, and where a view into it starts.
+    references: dict[int, tuple[Storage, int]] = field(default_factory=dict)
+    # By id: nodes that the container defines outside the pickle, as the tar format does tensors.
+    stand_ins: dict[int, Node] = field(default_factory=dict)
+
+    def resolve_storages(self) -> None:
+        """Registers the persistent ids that name a storage."""
+        for node in self.pickle.persistents:
+            match node.identity:
+                case ("storage", kind, str(key), str(device), int(count), *view) if count >= 0:
+                    storage = self.storages.get(key)
+                    if storage is None:
+                        path = named(kind)
+                        dtype = dtypes.BY_STORAGE.get(path.name if path else "", dtypes.UNTYPED)
+                        storage = Storage(str(key), dtype, str(device), count, node.offset)
+                        self.storages[storage.key] = storage
+                    start = 0
+                    if view and type(view[0]) is tuple and len(view[0]) == 3:
+                        start = view[0][1] if type(view[0][1]) is int else 0
+                    self.references[id(node)] = storage, start
+
+    def add(self, storage: Storage) -> Persistent:
+        """A node that stands for a storage which the pickle doesn't mention itself."""
+        node = Persistent(storage)
+        self.storages[storage.key] = storage
+        self.references[id(node)] = storage, 0
+        self.pickle.shared[id(node)] = node  # keeps its id taken
+        return node
+
+    def dense(self, dtype: str | None, arguments: Node, bits: Node = None) -> Tensor | None:
+        if type(arguments) is not tuple or len(arguments) < 4 or type(arguments[1]) is not int:
+            return None
+        reference = self.references.get(id(self.stand_ins.get(id(arguments[0]), arguments[0])))
+        shape, strides = integers(arguments[2]), integers(arguments[3])
+        if reference is None or shape is None or strides is None:
+            return None
+        storage, start = reference
+        flags = tuple(k for k, on in pairs(bits) or () if on and type(k) is str) if bits else ()
+        dtype = dtype or storage.dtype.name
+        start += arguments[1]
+        return Tensor(dtype, shape, storage.device, "strided", storage, start, strides, flags)
+
+    def tensor(self, node: Node) -> Tensor | None:
+        """The tensor that a node builds, through any parameter or subclass around it."""
+        for _ in range(4):
+            node = self.stand_ins.get(id(node), node)
+            function = torch_function(node)
+            if function is None or type(arguments := node.arguments) is not tuple:
+                return None
+            if function == "_rebuild_tensor_v3" and len(arguments) >= 7:
+                dtype = named(arguments[6])
+                return self.dense(dtype and dtype.name, arguments, arguments[7:] and arguments[7])
+            if function in DENSE:
+                has_bits = function == "_rebuild_tensor_v2" and len(arguments) == 7
+                return self.dense(None, arguments, arguments[6] if has_bits else None)
+            if function.endswith("Tensor") and type(node.state) is tuple:
+                return self.dense(None, node.state)
+            if function in PARAMETERS:
+                early = type(node.state) is tuple and len(node.state) == 5
+                node = node.state[0] if early else next(iter(arguments), None)
+            elif function in TYPED:
+                node = inner_call(node)
+            else:
+                return self.composite(function, arguments)
+        return None
+
+    def composite(self, function: str, arguments: tuple[Node, ...]) -> Tensor | None:
+        match function, arguments:
+            case _, (Call(arguments=(str(layout),)), tuple(data)) if function in SPARSE:
+                parts = tuple(part for part in data if torch_function(part) in DENSE)
+                values = self.tensor(parts[-1]) if parts else None
+                shape = integers(data[len(parts)]) if len(data) > len(parts) else None
+                if values and shape is not None:
+                    layout = layout.removeprefix("torch.")
+                    return Tensor(values.dtype, shape, values.device, layout, parts=parts)
+            case "_rebuild_nested_tensor", (buffer, *_) if torch_function(buffer) in DENSE:
+                if values := self.tensor(buffer):
+                    return Tensor(values.dtype, (), values.device, "nested", parts=arguments)
+            case "_rebuild_meta_tensor_no_storage", (kind, size, *_):
+                if (dtype := named(kind)) and (shape := integers(size)) is not None:
+                    return Tensor(dtype.name, shape, "meta")
+            case _, (data, kind, str(device), _) if function in (*FROM_NUMPY, FROM_CPU):
+                stored = self.tensor(data) if torch_function(data) in DENSE else None
+                state = data.state if type(data) is Call and type(data.state) is tuple else ()
+                shape = stored.shape if stored else integers(state[1]) if len(state) > 1 else None
+                if (dtype := named(kind)) and shape is not None:
+                    return Tensor(dtype.name, shape, str(device), parts=(data,))
+        return None
+
+    def keyed_tensors(self, root: Node = None) -> Iterator[tuple[str, Tensor]]:
+        """Every place that holds a tensor, with its key path."""
+        root = self.pickle.root if root is None else root
+        for path, node in walk.walk(root, enter=lambda node: self.tensor(node) is None):
+            if tensor := self.tensor(node):
+                yield walk.spell(path), tensor
+
+    def is_whole(self, tensor: Tensor) -> bool:
+        parts = [self.tensor(part) for part in tensor.parts] or [tensor]
+        return all(not p or not p.storage or p.storage.content is not None for p in parts)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reading:
+    """Facts for the rules, and the content for whatever needs more than facts."""
+
+    facts: Facts
+    graph: Graph | None = None
+    # Reads every member that has a checksum, and yields the names of those that differ.
+    bad_checksums: Callable[[], Iterator[str]] | None = None
+    # For TorchScript: by class, the attributes that `state_dict()` returns.
+    script_weights: dict[str, list[str]] | None = None

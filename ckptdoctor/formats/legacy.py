@@ -1,0 +1,73 @@
+"""The format that `torch.save` wrote up to 1.5: five pickles, then the storages.
+
+The pickles are a magic number, the format's version, facts about the system, the value, and the
+storages' keys. Each storage is then an eight-byte count of elements, and the elements.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ckptdoctor.formats import census
+from ckptdoctor.formats.graph import Graph, Reading
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm
+from ckptdoctor.model.source import Source
+from ckptdoctor.pickles.machine import parse
+from ckptdoctor.pickles.nodes import Pickle, sequence
+from ckptdoctor.pickles.window import Broken
+
+MAGIC = 0x1950A86A20F9469CFC6C
+VERSION = 1001
+COUNT_SIZE = 8
+
+
+def _attach(graph: Graph, keys: list[str], source: Source, position: int) -> Iterator[Damage]:
+    end = position + sum(COUNT_SIZE + graph.storages[key].size for key in keys)
+    for index, key in enumerate(keys):
+        storage = graph.storages[key]
+        if position + COUNT_SIZE + storage.size > source.size:
+            what = f"it ends in storage {index + 1:,} of {len(keys):,}"
+            yield census.with_losses(Damage(Harm.TRUNCATED, what, missing_bytes=end - source.size), graph)
+            return
+        if source.seeks_cheaply or index == len(keys) - 1:
+            count = int.from_bytes(source.read(position, COUNT_SIZE), "little")
+            if count != storage.count:
+                yield Damage(
+                    Harm.CORRUPT,
+                    f"at byte {position:,}: a storage of {storage.count:,} elements "
+                    f"is announced as {count:,}",
+                )
+                return
+        storage.content = functools.partial(source.slice, position + COUNT_SIZE, storage.size)
+        position += COUNT_SIZE + storage.size
+
+
+def read(source: Source, magic: Pickle) -> Reading:
+    facts = Facts(Format.LEGACY, source.size)
+    pickles, position, damage = [magic], magic.size, []
+    while len(pickles) < 5 and not damage:
+        try:
+            pickles.append(parse(source.slice(position)))
+            position += pickles[-1].size
+        except Broken as error:
+            died = len(pickles) == 3 and position == source.size
+            header_only = Damage(Harm.SAVE_DIED, "it holds the header and nothing else")
+            damage.append(header_only if died else census.broken(error, position))
+    if len(pickles) > 1 and not (type(pickles[1].root) is int and pickles[1].root == VERSION):
+        damage = [Damage(Harm.CORRUPT, f"the format's version is not {VERSION}")]
+    if len(pickles) < 4:
+        return Reading(replace(facts, damage=tuple(damage)))
+
+    graph = Graph(pickles.pop(3))
+    graph.resolve_storages()
+    if damage:
+        damage = [census.with_losses(damage[0], graph)]
+    else:
+        keys = [str(key) if isinstance(key, str) else "" for key in sequence(pickles[3].root) or ()]
+        if sorted(keys) != sorted(graph.storages):
+            damage = [Damage(Harm.CORRUPT, "the list of storages differs from those of the value")]
+        else:
+            damage = list(_attach(graph, keys, source, position))
+    end = position + sum(COUNT_SIZE + storage.size for storage in graph.storages.values())
+    facts = replace(facts, damage=tuple(damage), trailing_bytes=max(0, source.size - end))
+    return Reading(census.describe(facts, graph, pickles), graph)

@@ -1,0 +1,85 @@
+"""safetensors: an eight-byte length, a JSON header, and the tensors' bytes end to end."""
+
+import functools
+import json
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from ckptdoctor.formats import census, contents
+from ckptdoctor.formats.graph import Graph, Reading, Storage, dense_node, row_major
+from ckptdoctor.model import dtypes, limits
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm, SafetensorsRecord, TensorSummary
+from ckptdoctor.model.source import Source
+from ckptdoctor.pickles.nodes import Dict, Pickle
+
+LENGTH_SIZE = 8
+SUB_BYTE_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+
+
+def matches(head: bytes) -> bool:
+    return head[4:9] == b"\0\0\0\0{" and head[:4] != bytes(4)
+
+
+def _check(key: str, entry: Any, position: int) -> int:
+    """Returns where the tensor ends."""
+    start, end = entry["data_offsets"]
+    numbers = [start, end, *entry["shape"]]
+    if not isinstance(entry["shape"], list) or any(type(n) is not int or not 0 <= n < 1 << 63 for n in numbers):
+        raise ValueError(f"{key} has a shape or an offset that is no count")
+    if start != position or end < start:
+        raise ValueError(f"{key} starts at {start:,}, and the one before ends at {position:,}")
+    known = dtypes.BY_SAFETENSORS.get(entry["dtype"])
+    bits = 8 * known.size if known else SUB_BYTE_BITS.get(entry["dtype"])
+    if bits and math.prod(entry["shape"]) * bits != 8 * (end - start):
+        raise ValueError(f"{key} has {end - start:,} bytes, which its shape doesn't fill")
+    return int(end)
+
+
+def read(source: Source) -> Reading:
+    facts = Facts(Format.SAFETENSORS, source.size)
+    length = int.from_bytes(source.read(0, LENGTH_SIZE), "little")
+    limits.DESCRIPTION.check(length)
+    base = LENGTH_SIZE + length
+    if base > source.size:
+        damage = Damage(Harm.TRUNCATED, "it ends inside the header", missing_bytes=base - source.size)
+        return Reading(replace(facts, damage=(damage,)))
+    try:
+        header = json.loads(source.read(LENGTH_SIZE, length).decode("utf-8"))
+        metadata = header.pop("__metadata__", None) or {}
+        if not all(isinstance(value, str) for value in metadata.values()):
+            raise ValueError("its metadata holds something other than text")
+        ordered = sorted(header.items(), key=lambda item: item[1]["data_offsets"])
+        size = functools.reduce(lambda position, item: _check(*item, position), ordered, 0)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        what = str(error) if isinstance(error, ValueError) else "an entry is incomplete"
+        return Reading(replace(facts, damage=(Damage(Harm.CORRUPT, f"the header is wrong: {what}"),)))
+
+    graph = Graph(Pickle(source, root=Dict([])))
+    kinds: Counter[str] = Counter()
+    for key, entry in ordered:
+        start, end = entry["data_offsets"]
+        dtype = dtypes.BY_SAFETENSORS.get(entry["dtype"]) or dtypes.named(str(entry["dtype"]))
+        storage = Storage(key, dtype, "cpu", (end - start) // dtype.size)
+        if base + end <= source.size:
+            storage.content = functools.partial(source.slice, base + start, end - start)
+        shape = tuple(entry["shape"])
+        graph.pickle.root.items += [key, dense_node(graph.add(storage), dtype, 0, shape, row_major(shape))]
+        kinds[dtype.name] += 1
+
+    surplus, found = source.size - base - size, []
+    if surplus < 0:
+        cut = Damage(Harm.TRUNCATED, "it ends inside the tensors", missing_bytes=-surplus)
+        found.append(census.with_losses(cut, graph))
+    elif surplus:
+        found.append(Damage(Harm.CORRUPT, f"{surplus:,} bytes follow the last tensor", repairable=True))
+    stored = tuple(sorted({str(entry["dtype"]) for _, entry in ordered}))
+    facts = replace(
+        facts,
+        record=SafetensorsRecord(stored, tuple(metadata.items())),
+        damage=tuple(found),
+        prefixes=tuple(contents.prefixes(graph)),
+        tensors=TensorSummary(len(ordered), size, tuple(kinds.most_common())),
+    )
+    return Reading(facts, graph)

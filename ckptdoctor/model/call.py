@@ -1,0 +1,19 @@
+"""The call that will load the file."""
+
+from dataclasses import dataclass
+
+TORCH_LOAD = "torch.load"
+JIT_LOAD = "torch.jit.load"
+PICKLE_LOAD = "pickle.load"
+SAFETENSORS_LOAD = "safetensors.torch.load_file"
+LOADERS = (TORCH_LOAD, JIT_LOAD, PICKLE_LOAD, SAFETENSORS_LOAD)
+TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin")
+
+
+@dataclass(frozen=True)
+class Call:
+    loader: str
+    suffix: str = ""  # of the file's name, which some loaders look at
+    map_location: str | None = None
+    weights_only: bool | None = None  # None: the argument is left out
+    safe_globals: frozenset[str] = frozenset()

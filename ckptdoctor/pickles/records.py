@@ -1,0 +1,163 @@
+"""Recognises the repeated records of a long list, so that the machine can skip them.
+
+A feature cache is one list of many records with the same opcodes and other numbers and strings.
+A Template is a regular expression made from one record. Whatever it matches pushes one value,
+imports nothing and calls what the example called, so it can be counted without being built.
+"""
+
+import functools
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_ATOMIC = b"+" if sys.version_info >= (3, 11) else b""  # never backtracks, and is faster
+_INTEGER = rb"(?:K.|M..|J....)"
+_FLOAT = rb"G.{8}"
+_FRAME = rb"(?:\x95.{8})?"
+_INTEGERS = (rb"(?:K.K.K.K.K.K.K.K.|M..M..M..M..|K.|M..|J....|\x95.{8})++" if _ATOMIC else rb"(?:K.|M..|J....|\x95.{8})+")
+_FLOATS = rb"(?:G.{8}|\x95.{8})+" + _ATOMIC
+
+# The rest of a batch, after its MARK. Frames are left out, so the bytes can be copied.
+INTEGER_BATCH = re.compile(_INTEGERS.replace(rb"|\x95.{8}", b"") + b"e", re.DOTALL)
+FLOAT_BATCH = re.compile(rb"(?:G.{8})+" + _ATOMIC + b"e", re.DOTALL)
+
+EXAMPLES = 8
+MOST_TEMPLATES = 3
+MOST_STRINGS = 64
+MOST_TOKENS = 100_000
+
+# Opcodes that a record may hold: bytes of argument, values taken, values given.
+_FIXED = {
+    ord("K"): (1, 0, 1), ord("M"): (2, 0, 1), ord("J"): (4, 0, 1), ord("G"): (8, 0, 1),
+    ord("N"): (0, 0, 1), 0x88: (0, 0, 1), 0x89: (0, 0, 1),
+    ord("]"): (0, 0, 1), ord("}"): (0, 0, 1), ord(")"): (0, 0, 1),
+    ord("h"): (1, 0, 1), ord("j"): (4, 0, 1),
+    ord("q"): (1, 1, 1), ord("r"): (4, 1, 1), 0x94: (0, 1, 1), 0x95: (8, 0, 0),
+    0x85: (0, 1, 1), 0x86: (0, 2, 1), 0x87: (0, 3, 1), ord("a"): (0, 2, 1), ord("s"): (0, 3, 1),
+    ord("R"): (0, 2, 1), 0x81: (0, 2, 1), ord("b"): (0, 2, 1),
+}  # fmt: skip
+_COUNTED = {ord("X"): 4, 0x8C: 1, ord("C"): 1}
+_CLOSERS = {ord("e"): 1, ord("u"): 1, ord("t"): 0}  # values taken from below the mark
+_PUTS = b"qr\x94"
+
+
+@dataclass(frozen=True)
+class Template:
+    pattern: re.Pattern[bytes]
+    example: bytes
+    opcodes: frozenset[int]
+    memo_slots: int  # that each record fills
+    references: tuple[int, ...]  # the memo slots that each record reads
+
+
+@functools.cache
+def _any_string(padding: bytes) -> bytes:
+    lengths = (re.escape(bytes([n]) + padding) + b".{%d}" % n for n in range(256))
+    return b"(?:" + b"|".join(lengths) + b")"
+
+
+def _examples(data: bytes, position: int) -> Iterator[list[bytes]]:
+    """The first few items of a batch, each as a list of opcodes with their arguments."""
+    tokens: list[bytes] = []
+    starts: list[int] = []  # for each value on the stack, the token where it begins
+    marks: list[tuple[int, int]] = []
+    while (marks or len(starts) < 2 * EXAMPLES) and len(tokens) < MOST_TOKENS:
+        opcode, start = data[position], len(tokens)
+        if opcode == ord("("):
+            size, taken, given = 0, 0, 0
+            marks.append((len(starts), start))
+        elif opcode in _CLOSERS and marks:
+            depth, start = marks.pop()
+            del starts[depth:]
+            size, taken, given = 0, _CLOSERS[opcode], 1
+        elif opcode in _COUNTED:
+            width = _COUNTED[opcode]
+            length = int.from_bytes(data[position + 1 : position + 1 + width], "little")
+            size, taken, given = width + length, 0, 1
+        elif opcode in _FIXED:
+            size, taken, given = _FIXED[opcode]
+        else:
+            break
+        if taken > len(starts) - (marks[-1][0] if marks else 0) or position + size + 1 >= len(data):
+            break
+        if taken:
+            start = starts[-taken]
+            del starts[-taken:]
+        starts += [start] * given
+        tokens.append(data[position : position + size + 1])
+        position += size + 1
+    whole = starts[: min(EXAMPLES + 1, marks[0][0] if marks else len(starts))]
+    for first, last in zip(whole, whole[1:], strict=False):
+        yield [token for token in tokens[first:last] if token[0] != 0x95]
+
+
+def _pattern(tokens: list[bytes], framed: bool) -> bytes:
+    # Work on one letter per opcode, where a list of numbers of any length becomes one letter.
+    letters = "".join(chr(token[0]) for token in tokens)
+    frame = _FRAME if framed else b""
+    parts = []
+    for found in re.finditer(r"(?<=\][qr\x94])(?:(?:\([KMJ]+e|[KMJ]a)+|(?:\(G+e|Ga)+)|.", letters, re.DOTALL):
+        token, text = tokens[found.start()], found.group()
+        if len(text) > 1:
+            run, one = (_FLOATS, _FLOAT) if "G" in text else (_INTEGERS, _INTEGER)
+            parts.append(rb"(?:\(%se|%s%sa)*%s" % (run, one, frame, _ATOMIC))
+        elif text in "KMJ":
+            parts.append(_INTEGER)
+        elif text == "G":
+            parts.append(_FLOAT)
+        elif text in "N\x88\x89":
+            parts.append(rb"[N\x88\x89]")
+        elif text in "X\x8c":
+            parts.append(re.escape(token[:1]) + _any_string(bytes(3 if text == "X" else 0)))
+        elif text == "C":
+            parts.append(re.escape(token[:2]) + b".{%d}" % token[1])
+        elif text in "qr":
+            parts.append(rb"r(....)")
+        else:
+            parts.append(re.escape(token))
+    return frame + frame.join(parts) + frame
+
+
+def learn(data: bytes, position: int, framed: bool) -> list[Template]:
+    """Templates for the batch that starts at a position, after its MARK."""
+    templates: dict[bytes, Template] = {}
+    for tokens in _examples(data, position):
+        opcodes = bytes(token[0] for token in tokens)
+        if sum(opcode in _COUNTED for opcode in opcodes) > MOST_STRINGS:
+            continue
+        pattern = _pattern(tokens, framed)
+        mixed = 0x94 in opcodes and (ord("q") in opcodes or ord("r") in opcodes)
+        if pattern not in templates and len(templates) < MOST_TEMPLATES and not mixed:
+            templates[pattern] = Template(
+                re.compile(pattern, re.DOTALL),
+                b"".join(tokens),
+                frozenset(opcodes),
+                sum(opcode in _PUTS for opcode in opcodes),
+                tuple(int.from_bytes(t[1:], "little") for t in tokens if t[0] in b"hj"),
+            )
+    return sorted(templates.values(), key=lambda template: -len(template.pattern.pattern))
+
+
+def skim(templates: list[Template], data: bytes, position: int, slot: int) -> tuple[int, list[int]] | None:
+    """Where the batch's APPENDS is, and how often each template occurs before it.
+
+    None if something else occurs, or if the records don't fill the memo in order from `slot`.
+    """
+    counts = [0] * len(templates)
+    matchers = list(enumerate(template.pattern.match for template in templates))
+    slots: list[bytes] = []
+    while True:
+        for index, match in matchers:
+            if found := match(data, position):
+                counts[index] += 1
+                slots += found.groups()
+                position = found.end()
+                break
+        else:
+            break
+    if data[position : position + 1] != b"e" or not any(counts):
+        return None
+    in_order = struct.pack(f"<{len(slots)}I", *range(slot, slot + len(slots)))
+    return (position, counts) if b"".join(slots) == in_order else None

@@ -1,0 +1,108 @@
+"""Walks a graph by key path, such as `model.layers[0].weight` or `state["a b"]`."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+
+from ckptdoctor.pickles.nodes import (
+    ABSENT,
+    Call,
+    Dict,
+    List,
+    Name,
+    Node,
+    Persistent,
+    Set,
+    Span,
+    pairs,
+)
+
+# A linked list of steps, so that a deep graph costs no long strings until one is asked for.
+Path = tuple["Path", str] | None
+REGISTRIES = ("_parameters", "_buffers", "_modules")
+_BRANCHES = (tuple, List, Dict, Set, Call, Persistent, Name)
+
+
+def spell(path: Path) -> str:
+    steps = []
+    while path is not None:
+        path, step = path
+        steps.append(step)
+    return "".join(reversed(steps)).removeprefix(".")
+
+
+def step_for(key: Node) -> str:
+    if isinstance(key, str):
+        plain = key.replace(".", "").replace("-", "").replace("_", "a").isalnum()
+        return f".{key}" if plain else f"[{json.dumps(key, ensure_ascii=False)}]"
+    small = isinstance(key, int) and key.bit_length() <= 64
+    return f"[{key}]" if small or isinstance(key, float) or key is None else "[...]"
+
+
+def _indexed(items: Iterable[Node], unfold: bool) -> Iterator[tuple[str, Node]]:
+    index = 0
+    for position, item in enumerate(items):
+        if type(item) is not Span:
+            if isinstance(item, _BRANCHES):
+                yield f"[{index}]" if unfold or index == position else "[...]", item
+            index += 1
+        elif unfold:
+            nodes = item.nodes()
+            yield from ((f"[{index + n}]", node) for n, node in enumerate(nodes))
+            index += len(nodes)
+
+
+def children(node: Node, unfold: bool = False) -> Iterator[tuple[str, Node]]:
+    """What a node refers to, each with its step. Parts with no name of their own have none."""
+    if type(node) is tuple:
+        yield from _indexed(node, unfold)
+    elif type(node) is List or type(node) is Set:
+        yield from _indexed(node.items, unfold)
+    elif type(node) is Persistent and type(node.identity) is tuple:
+        yield from (("", part) for part in node.identity)
+    entries = pairs(node)
+    for key, value in entries or ():
+        yield "", key
+        yield "" if isinstance(key, str) and key in REGISTRIES else step_for(key), value
+    if type(node) is Call:
+        yield "", node.callee
+        if type(node.arguments) is tuple and not (entries and node.items is None):
+            yield from (("", argument) for argument in node.arguments)
+        yield from _indexed(node.appends or (), unfold)
+        if node.state is not ABSENT:
+            yield from (("", part) for part in (node.state if type(node.state) is tuple else [node.state]))
+
+
+def walk(
+    root: Node, enter: Callable[[Node], bool] = lambda node: True, unfold: bool = False
+) -> Iterator[tuple[Path, Node]]:
+    """Every reference to something that is no scalar, in the order of the file.
+
+    A shared node is given at each place, and entered at the first only. Spans hold no tensors
+    and no name that doesn't also occur outside them, so they are skipped unless `unfold` is set.
+    """
+    entered: dict[int, Node] = {}
+    pending: list[tuple[Path, Iterator[tuple[str, Node]]]] = [(None, iter([("", root)]))]
+    while pending:
+        parent, rest = pending[-1]
+        for step, node in rest:
+            if isinstance(node, _BRANCHES):
+                path = (parent, step) if step else parent
+                yield path, node
+                if id(node) not in entered and enter(node):
+                    entered[id(node)] = node
+                    pending.append((path, children(node, unfold)))
+                    break
+        else:
+            pending.pop()
+
+
+def key_paths(root: Node, offsets: set[int]) -> dict[int, str]:
+    """The first key path of the name, call or storage at each offset."""
+    found: dict[int, str] = {}
+    for path, node in walk(root):
+        offset = getattr(node, "offset", None)
+        if offset in offsets and offset not in found:
+            found[offset] = spell(path)
+            if len(found) == len(offsets):
+                break
+    return found
