@@ -50,7 +50,9 @@ class Tally(Generic[Key]):
             entry[0] += count
 
     def uses(self) -> tuple[tuple[Key, Use], ...]:
-        return tuple((key, Use(n, at if at >= 0 else None)) for key, (n, at) in self.entries.items())
+        return tuple(
+            (key, Use(n, at if at >= 0 else None)) for key, (n, at) in self.entries.items()
+        )
 
 
 def literal(node: Node) -> str | None:
@@ -68,7 +70,9 @@ def literal(node: Node) -> str | None:
 def module_attributes(call: Call) -> dict[str, Node] | None:
     """The attributes of a pickled `nn.Module`, parameters and submodules included."""
     state = call.state
-    if type(state) is not Dict or not any(k == "_modules" for k in state.items[::2] if isinstance(k, str)):
+    if type(state) is not Dict or not any(
+        k == "_modules" for k in state.items[::2] if isinstance(k, str)
+    ):
         return None
     attributes = fields(state)
     for registry in REGISTRIES:
@@ -172,7 +176,10 @@ def describe(facts: Facts, graph: Graph, others: Iterable[Pickle] = ()) -> Facts
         facts,
         pickle=PickleFacts(
             protocol=pickle.protocol,
-            opcodes=tuple((opcodes.NAMES[b], Use(1, at if at >= 0 else None)) for b, at in sorted(used.items())),
+            opcodes=tuple(
+                (opcodes.NAMES[b], Use(1, at if at >= 0 else None))
+                for b, at in sorted(used.items())
+            ),
             names=census.names.uses(),
             spellings=tuple((n.path, n.stored) for n in pickle.names.values() if n.stored),
             calls=tuple((CallShape(*shape), use) for shape, use in census.calls.uses()),  # type: ignore[arg-type]
@@ -183,7 +190,9 @@ def describe(facts: Facts, graph: Graph, others: Iterable[Pickle] = ()) -> Facts
         devices=census.devices.uses(),
         damage=(*facts.damage, *census.overruns()),
         prefixes=tuple(contents.prefixes(graph)),
-        versions=tuple((dict(facts.versions) | census.versions | contents.versions(pickle.root)).items()),
+        versions=tuple(
+            (dict(facts.versions) | census.versions | contents.versions(pickle.root)).items()
+        ),
         tensors=census.summary(),
     )
 
@@ -201,4 +210,6 @@ def with_losses(damage: Damage, graph: Graph) -> Damage:
     """Adds which tensors survive."""
     tensors = [(key or "the tensor", graph.is_whole(t)) for key, t in graph.keyed_tensors()]
     whole = tuple(key for key, is_whole in tensors if is_whole)
-    return replace(damage, whole=whole, lost=tuple(key for key, is_whole in tensors if not is_whole))
+    return replace(
+        damage, whole=whole, lost=tuple(key for key, is_whole in tensors if not is_whole)
+    )

@@ -50,7 +50,10 @@ def versions(root: Node) -> dict[str, str]:
 def prefixes(graph: Graph) -> Iterator[tuple[str, str]]:
     """The state_dicts, at the top or one level down, whose keys all have a wrapper's prefix."""
     top = pairs(graph.pickle.root) or []
-    for path, entries in [("", top), *((walk.step_for(k), pairs(v)) for k, v in top[:MOST_SECTIONS])]:
+    for path, entries in [
+        ("", top),
+        *((walk.step_for(k), pairs(v)) for k, v in top[:MOST_SECTIONS]),
+    ]:
         first = entries[0] if entries else (None, None)
         if entries and isinstance(first[0], str) and (found := PREFIX.match(first[0])):
             shared = all(isinstance(key, str) and key.startswith(found[0]) for key, _ in entries)

@@ -28,7 +28,9 @@ from ckptdoctor.pickles.window import Broken
 
 HEAD = 512
 BINARY_PICKLE = re.compile(rb"\x80[\x02-\x05]")
-TEXT_PICKLE = re.compile(rb"\([dl](p\d|\.)|[\]}][q(]|c[\w.]+\r?\n[\w.]+\r?\n|\(c[\w.]+\r?\n|\(i[\w.]+\r?\n|L119547037146")
+TEXT_PICKLE = re.compile(
+    rb"\([dl](p\d|\.)|[\]}][q(]|c[\w.]+\r?\n[\w.]+\r?\n|\(c[\w.]+\r?\n|\(i[\w.]+\r?\n|L119547037146"
+)
 LEAST_ZERO_TAIL = 16
 MOST_CANDIDATES = 64  # members of a bundle that are looked into
 
@@ -47,7 +49,9 @@ def _damaged(reading: Reading, damage: Damage | None) -> Reading:
 
 
 def _wrapped(reading: Reading, wrapper: Wrapper) -> Reading:
-    return replace(reading, facts=replace(reading.facts, wrappers=(wrapper, *reading.facts.wrappers)))
+    return replace(
+        reading, facts=replace(reading.facts, wrappers=(wrapper, *reading.facts.wrappers))
+    )
 
 
 def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> Reading:
@@ -57,18 +61,24 @@ def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> 
     names = [
         name
         for name in members
-        if not name.endswith("/") and "__MACOSX" not in name and not posixpath.basename(name).startswith(".")
+        if not name.endswith("/")
+        and "__MACOSX" not in name
+        and not posixpath.basename(name).startswith(".")
     ]
     if names and all(name.endswith(".npy") for name in names):
         return Reading(Facts(Format.OTHER, size, OtherRecord("numpy archive (.npz)", "numpy.load")))
     if 1 < len(names) <= MOST_CANDIDATES:
-        names = [n for n in names if looks_like_checkpoint(members[n].open().read(0, HEAD))] or names
+        names = [
+            n for n in names if looks_like_checkpoint(members[n].open().read(0, HEAD))
+        ] or names
     if len(names) != 1:
         detail = f"a {kind} archive of {wording.some(names) or 'nothing'}"
         return Reading(Facts(Format.NONE, size, ImpostorRecord("bundle", detail)))
     member = members[names[0]]
     inner = _read(member.open(), depth + 1)
-    checksums = inner.bad_checksums or functools.partial(torch_zip.bad_checksums, {names[0]: member})
+    checksums = inner.bad_checksums or functools.partial(
+        torch_zip.bad_checksums, {names[0]: member}
+    )
     return _wrapped(replace(inner, bad_checksums=checksums), Wrapper(kind, names[0]))
 
 
@@ -84,17 +94,25 @@ def _zip(source: Source, depth: int) -> Reading:
             members = {entry.name: zip_archive.member(source, entry) for entry in entries}
             return _bundle("zip", members, source.size, depth)
         reading = torch_zip.read(source, entries, root)
-        return replace(reading, facts=replace(reading.facts, trailing_bytes=max(0, source.size - end)))
+        return replace(
+            reading, facts=replace(reading.facts, trailing_bytes=max(0, source.size - end))
+        )
     except BadZip as error:
-        return Reading(Facts(Format.ZIP, source.size, damage=(Damage(Harm.CORRUPT, str(error), error.member),)))
+        return Reading(
+            Facts(Format.ZIP, source.size, damage=(Damage(Harm.CORRUPT, str(error), error.member),))
+        )
 
 
 def _tar(source: Source, depth: int) -> Reading:
     sources, damage = wrappers.tar_members(source)
-    if sum(name in sources for name in ("sys_info", *early_tar.MEMBERS)) > 1 or list(sources) == ["sys_info"]:
+    if sum(name in sources for name in ("sys_info", *early_tar.MEMBERS)) > 1 or list(sources) == [
+        "sys_info"
+    ]:
         cut = Reading(Facts(Format.TAR, source.size))
         return _damaged(cut if damage else early_tar.read(sources, source.size), damage)
-    members = {name: Member(part.size, functools.partial(part.slice, 0)) for name, part in sources.items()}
+    members = {
+        name: Member(part.size, functools.partial(part.slice, 0)) for name, part in sources.items()
+    }
     return _damaged(_bundle("tar", members, source.size, depth), damage)
 
 
@@ -146,7 +164,9 @@ def _read(source: Source, depth: int) -> Reading:
         if inner.graph and not inner.facts.damage and not inner.facts.trailing_bytes:
             return _wrapped(inner, Wrapper("crlf"))
         if Harm.CORRUPT in harms and source.size - restored.size > 2:
-            what = "every line feed has a carriage return before it, as after a transfer in text mode"
+            what = (
+                "every line feed has a carriage return before it, as after a transfer in text mode"
+            )
             return _damaged(Reading(replace(facts, damage=())), Damage(Harm.LINE_ENDS, what))
     if (end := impostors.zeros_start(source)) <= source.size - LEAST_ZERO_TAIL and end:
         inner = _by_magic(source.slice(0, end), depth) if Harm.CORRUPT in harms else reading
@@ -162,7 +182,9 @@ def _within_limits(read: Callable[[], Reading], size: int) -> Reading:
     except LimitExceeded as error:
         return Reading(Facts(Format.NONE, size, damage=(Damage(Harm.LIMIT, str(error)),)))
     except BadZip as error:
-        return Reading(Facts(Format.ZIP, size, damage=(Damage(Harm.CORRUPT, str(error), error.member),)))
+        return Reading(
+            Facts(Format.ZIP, size, damage=(Damage(Harm.CORRUPT, str(error), error.member),))
+        )
     return replace(reading, facts=replace(reading.facts, size=size))
 
 
@@ -173,5 +195,7 @@ def read(source: Source) -> Reading:
 def read_unpacked(members: Mapping[str, Member]) -> Reading:
     """The members of a torch archive that lie in a folder, by their paths in it."""
     size = sum(member.size for member in members.values())
-    reading = _within_limits(lambda: nested.include(torch_zip.read_members(members, "", size)), size)
+    reading = _within_limits(
+        lambda: nested.include(torch_zip.read_members(members, "", size)), size
+    )
     return _wrapped(reading, Wrapper("folder"))

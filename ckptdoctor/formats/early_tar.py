@@ -49,7 +49,9 @@ def _define(graph: Graph, members: Mapping[str, Source]) -> dict[str, Node]:
         key, device, kind = cursor.value()
         dtype = dtypes.BY_STORAGE[path.name if (path := named(kind)) else ""]
         storage = Storage(str(key), dtype, str(device), cursor.numbers(1)[0])
-        storage.content = functools.partial(cursor.source.slice, cursor.skip(storage.size), storage.size)
+        storage.content = functools.partial(
+            cursor.source.slice, cursor.skip(storage.size), storage.size
+        )
         defined[storage.key] = graph.add(storage)
     for key, root, start, _ in sequence(cursor.value()) or ():
         view = defined[str(key)] = Persistent(None)

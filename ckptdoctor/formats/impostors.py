@@ -14,7 +14,12 @@ OTHER_MAGICS = {
 }
 ONNX = re.compile(rb"\x08[\x01-\x14](\x12.{1,2}[\w .:-]{3}|[\x3a\x42])", re.DOTALL)
 # Wrappers that the standard library can't open.
-SEALED = {b"7z\xbc\xaf": "7z", b"Rar!": "rar", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
+SEALED = {
+    b"7z\xbc\xaf": "7z",
+    b"Rar!": "rar",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x04\x22\x4d\x18": "lz4",
+}
 
 
 def _first(pattern: str, text: str) -> str | None:
@@ -33,15 +38,28 @@ def _of_text(text: str) -> ImpostorRecord | None:
     if re.match(r"[./\\\w-]*annex[/\\]objects[/\\]", text):
         return ImpostorRecord("annex", None, _size(r"-s(\d{1,20})-", text))
     if re.search(r"^outs:\s*\n\s*- ", text, re.MULTILINE) and re.search(r"\b(md5|hash): ", text):
-        return ImpostorRecord("dvc", _first(r"\bpath: (\S+)", text), _size(r"\bsize: (\d{1,20})", text))
+        return ImpostorRecord(
+            "dvc", _first(r"\bpath: (\S+)", text), _size(r"\bsize: (\d{1,20})", text)
+        )
     if re.match(r"<\?xml|<Error>", text) and "<html" not in text.lower():
-        return ImpostorRecord("api", _first("<Message>(.*?)<", text) or _first("<Code>(.*?)<", text))
+        return ImpostorRecord(
+            "api", _first("<Message>(.*?)<", text) or _first("<Code>(.*?)<", text)
+        )
     if re.match(r"<(!doctype|html|head|body|title|!--|\?xml|meta|script|h1)", text, re.IGNORECASE):
-        return ImpostorRecord("html", _first("<title[^>]*>(.*?)<", text) or _first("<h1[^>]*>(.*?)<", text))
-    if text[:1] == "{" and (said := _first(r'"(?:error|message|detail|error_summary)"\s*:\s*"(.*?)"', text)):
+        return ImpostorRecord(
+            "html", _first("<title[^>]*>(.*?)<", text) or _first("<h1[^>]*>(.*?)<", text)
+        )
+    if text[:1] == "{" and (
+        said := _first(r'"(?:error|message|detail|error_summary)"\s*:\s*"(.*?)"', text)
+    ):
         return ImpostorRecord("api", said)
     refusal = r"not found|unauthorized|forbidden|access denied|invalid (username|credentials)|restricted|redirecting"
-    if len(text) < 400 and text.isascii() and text.strip().isprintable() and re.search(refusal, text, re.IGNORECASE):
+    if (
+        len(text) < 400
+        and text.isascii()
+        and text.strip().isprintable()
+        and re.search(refusal, text, re.IGNORECASE)
+    ):
         return ImpostorRecord("api", text.strip())
     return None
 
@@ -67,7 +85,9 @@ def recognise(source: Source, head: bytes) -> Facts | None:
         if head.startswith(magic):
             return Facts(Format.OTHER, source.size, other)
     if ONNX.match(head):
-        return Facts(Format.OTHER, source.size, OtherRecord("ONNX model", "onnx.load, or onnxruntime"))
+        return Facts(
+            Format.OTHER, source.size, OtherRecord("ONNX model", "onnx.load, or onnxruntime")
+        )
     if not head:
         record: ImpostorRecord | None = ImpostorRecord("empty")
     elif not head.strip(b"\0"):

@@ -27,7 +27,9 @@ def _attach(graph: Graph, keys: list[str], source: Source, position: int) -> Ite
         storage = graph.storages[key]
         if position + COUNT_SIZE + storage.size > source.size:
             what = f"it ends in storage {index + 1:,} of {len(keys):,}"
-            yield census.with_losses(Damage(Harm.TRUNCATED, what, missing_bytes=end - source.size), graph)
+            yield census.with_losses(
+                Damage(Harm.TRUNCATED, what, missing_bytes=end - source.size), graph
+            )
             return
         if source.seeks_cheaply or index == len(keys) - 1:
             count = int.from_bytes(source.read(position, COUNT_SIZE), "little")

@@ -28,7 +28,9 @@ def bytes_of(node: Node) -> Source | None:
             case ("_codecs", "encode"), (str(text), "latin1"):
                 return Memory(text.encode("latin-1"))
             case ("_codecs", "encode"), (Blob(kind="text", content=content), "latin1"):
-                return spool(text.encode("latin-1") for text in codecs.iterdecode(content.chunks(), "utf-8"))
+                return spool(
+                    text.encode("latin-1") for text in codecs.iterdecode(content.chunks(), "utf-8")
+                )
     except UnicodeError:
         pass
     return None
@@ -63,7 +65,9 @@ def _adopt(graph: Graph) -> tuple[Facts, ...]:
             distinct[facts] = None
             if inner is not None:
                 content = inner.content and functools.partial(_content, call.arguments[0])
-                storage = replace(inner, key=f"nested {call.offset}", offset=call.offset, content=content)
+                storage = replace(
+                    inner, key=f"nested {call.offset}", offset=call.offset, content=content
+                )
                 graph.storages[storage.key] = storage
                 graph.references[id(call)] = storage, 0
     return tuple(distinct)

@@ -26,7 +26,9 @@ def _check(key: str, entry: Any, position: int) -> int:
     """Returns where the tensor ends."""
     start, end = entry["data_offsets"]
     numbers = [start, end, *entry["shape"]]
-    if not isinstance(entry["shape"], list) or any(type(n) is not int or not 0 <= n < 1 << 63 for n in numbers):
+    if not isinstance(entry["shape"], list) or any(
+        type(n) is not int or not 0 <= n < 1 << 63 for n in numbers
+    ):
         raise ValueError(f"{key} has a shape or an offset that is no count")
     if start != position or end < start:
         raise ValueError(f"{key} starts at {start:,}, and the one before ends at {position:,}")
@@ -43,7 +45,9 @@ def read(source: Source) -> Reading:
     limits.DESCRIPTION.check(length)
     base = LENGTH_SIZE + length
     if base > source.size:
-        damage = Damage(Harm.TRUNCATED, "it ends inside the header", missing_bytes=base - source.size)
+        damage = Damage(
+            Harm.TRUNCATED, "it ends inside the header", missing_bytes=base - source.size
+        )
         return Reading(replace(facts, damage=(damage,)))
     try:
         header = json.loads(source.read(LENGTH_SIZE, length).decode("utf-8"))
@@ -54,7 +58,9 @@ def read(source: Source) -> Reading:
         size = functools.reduce(lambda position, item: _check(*item, position), ordered, 0)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         what = str(error) if isinstance(error, ValueError) else "an entry is incomplete"
-        return Reading(replace(facts, damage=(Damage(Harm.CORRUPT, f"the header is wrong: {what}"),)))
+        return Reading(
+            replace(facts, damage=(Damage(Harm.CORRUPT, f"the header is wrong: {what}"),))
+        )
 
     graph = Graph(Pickle(source, root=Dict([])))
     kinds: Counter[str] = Counter()
@@ -65,7 +71,10 @@ def read(source: Source) -> Reading:
         if base + end <= source.size:
             storage.content = functools.partial(source.slice, base + start, end - start)
         shape = tuple(entry["shape"])
-        graph.pickle.root.items += [key, dense_node(graph.add(storage), dtype, 0, shape, row_major(shape))]
+        graph.pickle.root.items += [
+            key,
+            dense_node(graph.add(storage), dtype, 0, shape, row_major(shape)),
+        ]
         kinds[dtype.name] += 1
 
     surplus, found = source.size - base - size, []
@@ -73,7 +82,9 @@ def read(source: Source) -> Reading:
         cut = Damage(Harm.TRUNCATED, "it ends inside the tensors", missing_bytes=-surplus)
         found.append(census.with_losses(cut, graph))
     elif surplus:
-        found.append(Damage(Harm.CORRUPT, f"{surplus:,} bytes follow the last tensor", repairable=True))
+        found.append(
+            Damage(Harm.CORRUPT, f"{surplus:,} bytes follow the last tensor", repairable=True)
+        )
     stored = tuple(sorted({str(entry["dtype"]) for _, entry in ordered}))
     facts = replace(
         facts,

@@ -65,7 +65,9 @@ def _record(members: Mapping[str, Member], names: list[str], root: str) -> ZipRe
     )
 
 
-def attach(graph: Graph, members: Mapping[str, Member], folder: str, big_endian: bool) -> Iterator[Damage]:
+def attach(
+    graph: Graph, members: Mapping[str, Member], folder: str, big_endian: bool
+) -> Iterator[Damage]:
     """Gives each storage its bytes."""
     missing = []
     for key, storage in graph.storages.items():
@@ -86,7 +88,9 @@ def bad_checksums(members: Mapping[str, Member]) -> Iterator[str]:
     for name, member in members.items():
         if member.crc is not None:
             try:
-                crc = functools.reduce(lambda c, data: zlib.crc32(data, c), member.open().chunks(), 0)
+                crc = functools.reduce(
+                    lambda c, data: zlib.crc32(data, c), member.open().chunks(), 0
+                )
             except BadZip:
                 crc = -1
             if crc != member.crc:
@@ -163,6 +167,8 @@ def read_remains(source: Source, problem: str) -> Reading:
         cut = census.with_losses(cut, graph)
     else:
         whole = reading.facts.format is Format.ZIP and not reading.facts.damage
-        cut = Damage(Harm.TRUNCATED, f"{problem}; its pickle and storages are whole", repairable=whole)
+        cut = Damage(
+            Harm.TRUNCATED, f"{problem}; its pickle and storages are whole", repairable=whole
+        )
     others = (damage for damage in reading.facts.damage if damage.harm is not Harm.MEMBER_MISSING)
     return replace(reading, facts=replace(reading.facts, damage=(cut, *others)))

@@ -67,7 +67,9 @@ class _Code:
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and node.id in CONSTRUCTS:
                 self.constructs.add(node.id)
-            elif isinstance(node, ast.Attribute) and (path := _dotted(node)).startswith(CUSTOM_CLASSES):
+            elif isinstance(node, ast.Attribute) and (path := _dotted(node)).startswith(
+                CUSTOM_CLASSES
+            ):
                 if path.count(".") == 4:
                     self.custom_classes.add(path.removeprefix(CUSTOM_CLASSES))
             elif isinstance(node, ast.Call):

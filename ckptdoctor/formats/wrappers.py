@@ -10,7 +10,11 @@ from ckptdoctor.model.facts import Damage, Harm
 from ckptdoctor.model.source import CHUNK, Source, spool
 
 # By magic: the wrapper's name and its module, which is imported only when it is needed.
-COMPRESSIONS = {b"\x1f\x8b\x08": ("gzip", "gzip"), b"BZh": ("bzip2", "bz2"), b"\xfd7z": ("xz", "lzma")}
+COMPRESSIONS = {
+    b"\x1f\x8b\x08": ("gzip", "gzip"),
+    b"BZh": ("bzip2", "bz2"),
+    b"\xfd7z": ("xz", "lzma"),
+}
 BARE_LINE_FEED = re.compile(rb"(?<!\r)\n")
 
 

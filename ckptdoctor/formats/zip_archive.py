@@ -99,7 +99,9 @@ def directory(source: Source) -> tuple[list[Entry], int]:
 def packed_bytes(source: Source, entry: Entry) -> Source:
     header = source.read(entry.header, LOCAL.size)
     if len(header) < LOCAL.size or not header.startswith(LOCAL_MAGIC):
-        raise BadZip(f"there is no member at byte {entry.header:,}, where the directory says", entry.name)
+        raise BadZip(
+            f"there is no member at byte {entry.header:,}, where the directory says", entry.name
+        )
     start = entry.header + LOCAL.size + sum(LOCAL.unpack(header)[-2:])
     if start + entry.packed_size > source.size:
         raise BadZip("a member runs past the end of the file", entry.name)

@@ -86,7 +86,9 @@ class File(Source):
             return cls(open(path, "rb", buffering=0), path)
         except OSError as error:
             dangling = isinstance(error, FileNotFoundError) and os.path.islink(path)
-            reason = f"it links to {os.readlink(path)}, which is gone" if dangling else error.strerror
+            reason = (
+                f"it links to {os.readlink(path)}, which is gone" if dangling else error.strerror
+            )
             raise Unreadable(f"can't read {path}: {reason}") from error
 
     def fetch(self, offset: int, size: int) -> bytes:

@@ -391,7 +391,11 @@ class Machine:
             attribute = self.window.line(end)
             end += len(attribute) + 1
             name = self.import_name(line.decode(), attribute.decode(), offset - 1)
-            stack.append(name if letter == "c" else self.make(Call(name, stack.pop(), "instance", offset - 1)))
+            stack.append(
+                name
+                if letter == "c"
+                else self.make(Call(name, stack.pop(), "instance", offset - 1))
+            )
         elif letter == "p":
             self.memo[int(line)] = stack[-1]
         elif letter == "g":
@@ -447,7 +451,9 @@ class Machine:
             end = offset + 8 + int.from_bytes(self.window.take(offset, 8), "little")
             if end > self.window.source.size and self.skims:  # a Span may end inside a frame
                 missing = end - self.window.source.size
-                raise Broken("the pickle ends inside a frame", offset - 1, cut=True, missing=missing)
+                raise Broken(
+                    "the pickle ends inside a frame", offset - 1, cut=True, missing=missing
+                )
             return offset + 8
         if name == "APPEND":
             item = stack.pop()

@@ -17,7 +17,9 @@ TEXT_OPCODES = frozenset(b"(.02FILNPRSVabcdgilpst")
 HIGHEST_PROTOCOL = 5
 
 
-def _respell(name: Global, names: dict[tuple[str, str], tuple[str, str]], modules: dict[str, str]) -> Global:
+def _respell(
+    name: Global, names: dict[tuple[str, str], tuple[str, str]], modules: dict[str, str]
+) -> Global:
     if name in names:
         return Global(*names[name])
     return Global(modules.get(name.module, name.module), name.name)
@@ -28,4 +30,6 @@ def from_python2(name: Global) -> Global:
 
 
 def to_python2(name: Global) -> Global:
-    return _respell(name, _compat_pickle.REVERSE_NAME_MAPPING, _compat_pickle.REVERSE_IMPORT_MAPPING)
+    return _respell(
+        name, _compat_pickle.REVERSE_NAME_MAPPING, _compat_pickle.REVERSE_IMPORT_MAPPING
+    )

@@ -16,7 +16,11 @@ _ATOMIC = b"+" if sys.version_info >= (3, 11) else b""  # never backtracks, and 
 _INTEGER = rb"(?:K.|M..|J....)"
 _FLOAT = rb"G.{8}"
 _FRAME = rb"(?:\x95.{8})?"
-_INTEGERS = (rb"(?:K.K.K.K.K.K.K.K.|M..M..M..M..|K.|M..|J....|\x95.{8})++" if _ATOMIC else rb"(?:K.|M..|J....|\x95.{8})+")
+_INTEGERS = (
+    rb"(?:K.K.K.K.K.K.K.K.|M..M..M..M..|K.|M..|J....|\x95.{8})++"
+    if _ATOMIC
+    else rb"(?:K.|M..|J....|\x95.{8})+"
+)
 _FLOATS = rb"(?:G.{8}|\x95.{8})+" + _ATOMIC
 
 # The rest of a batch, after its MARK. Frames are left out, so the bytes can be copied.
@@ -98,7 +102,9 @@ def _pattern(tokens: list[bytes], framed: bool) -> bytes:
     letters = "".join(chr(token[0]) for token in tokens)
     frame = _FRAME if framed else b""
     parts = []
-    for found in re.finditer(r"(?<=\][qr\x94])(?:(?:\([KMJ]+e|[KMJ]a)+|(?:\(G+e|Ga)+)|.", letters, re.DOTALL):
+    for found in re.finditer(
+        r"(?<=\][qr\x94])(?:(?:\([KMJ]+e|[KMJ]a)+|(?:\(G+e|Ga)+)|.", letters, re.DOTALL
+    ):
         token, text = tokens[found.start()], found.group()
         if len(text) > 1:
             run, one = (_FLOATS, _FLOAT) if "G" in text else (_INTEGERS, _INTEGER)
@@ -140,7 +146,9 @@ def learn(data: bytes, position: int, framed: bool) -> list[Template]:
     return sorted(templates.values(), key=lambda template: -len(template.pattern.pattern))
 
 
-def skim(templates: list[Template], data: bytes, position: int, slot: int) -> tuple[int, list[int]] | None:
+def skim(
+    templates: list[Template], data: bytes, position: int, slot: int
+) -> tuple[int, list[int]] | None:
     """Where the batch's APPENDS is, and how often each template occurs before it.
 
     None if something else occurs, or if the records don't fill the memo in order from `slot`.

@@ -69,7 +69,9 @@ def children(node: Node, unfold: bool = False) -> Iterator[tuple[str, Node]]:
             yield from (("", argument) for argument in node.arguments)
         yield from _indexed(node.appends or (), unfold)
         if node.state is not ABSENT:
-            yield from (("", part) for part in (node.state if type(node.state) is tuple else [node.state]))
+            yield from (
+                ("", part) for part in (node.state if type(node.state) is tuple else [node.state])
+            )
 
 
 def walk(

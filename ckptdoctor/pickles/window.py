@@ -13,7 +13,12 @@ class Broken(Exception):
     """The bytes are no whole pickle or, if `opaque`, one that only running could explain."""
 
     def __init__(
-        self, what: str, offset: int, cut: bool = False, missing: int | None = None, opaque: bool = False
+        self,
+        what: str,
+        offset: int,
+        cut: bool = False,
+        missing: int | None = None,
+        opaque: bool = False,
     ) -> None:
         super().__init__(what)
         self.what, self.offset = what, offset

@@ -124,7 +124,9 @@ def writer():
             for member in archive.namelist():
                 short = re.sub(r"/\d+$", "/", member.split("/", 1)[1])
                 number = short.endswith("version")
-                table["member " + short] = archive.read(member).decode().strip() if number else "yes"
+                table["member " + short] = (
+                    archive.read(member).decode().strip() if number else "yes"
+                )
     return table
 
 
@@ -135,12 +137,16 @@ def devices():
         file = Checkpoint(True)
         content = file.write(vector(file, device=device if device == "meta" else device + ":0"))
         table["tag " + device] = attempt(content, anything)
-        table["tag {} mapped".format(device)] = attempt(content, options=dict(TRUSTED, map_location="cpu"))
+        table["tag {} mapped".format(device)] = attempt(
+            content, options=dict(TRUSTED, map_location="cpu")
+        )
         table["object " + device] = attempt(legacy(call("torch.device", device)), anything)[:5]
     array = call("numpy.array", VALUES)
     for function in ("_rebuild_xla_tensor", "_rebuild_device_tensor_from_numpy"):
         value = call("torch._utils." + function, array, name("torch.float32"), "xla:0", False)
-        table[function + " mapped"] = attempt(legacy(value), options=dict(TRUSTED, map_location="cpu"))
+        table[function + " mapped"] = attempt(
+            legacy(value), options=dict(TRUSTED, map_location="cpu")
+        )
     return table
 
 
@@ -178,10 +184,16 @@ def weights_only():
         "python 2 names": restricted(call("__builtin__.set", [1])),
         "new of a default name": restricted(new("torch.Size", (1,))),
         "build of a default name": restricted(built(call("collections.Counter"), {"a": 1})),
-        "new and build of an allowed class": restricted(built(new(here + "Plain"), {"a": 1}), [Plain]),
+        "new and build of an allowed class": restricted(
+            built(new(here + "Plain"), {"a": 1}), [Plain]
+        ),
         "build of slots": restricted(built(new(here + "Slotted"), (None, {"a": 1})), [Slotted]),
-        "items of an allowed class": restricted(Raw(new(here + "Mapping").code + fill + b"u"), [Mapping]),
-        "appends to an allowed class": restricted(Raw(new(here + "Sequence").code + fill + b"e"), [Sequence]),
+        "items of an allowed class": restricted(
+            Raw(new(here + "Mapping").code + fill + b"u"), [Mapping]
+        ),
+        "appends to an allowed class": restricted(
+            Raw(new(here + "Sequence").code + fill + b"e"), [Sequence]
+        ),
         "allowed under another name": restricted(new("other.Name"), [(Plain, "other.Name")]),
         "allowed name in os": restricted(name("os.PathLike"), [getattr(os, "PathLike")]),  # noqa: B009
     }

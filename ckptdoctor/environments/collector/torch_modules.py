@@ -184,7 +184,9 @@ def section(cls):
         if attribute in defaults and literal(getattr(module, attribute)):
             rows[attribute]["default"] = literal(getattr(module, attribute))
 
-    flips = [(name, not value, {}) for name, value in sorted(defaults.items()) if isinstance(value, bool)]  # type: List[Tuple[str, Any, Dict[str, int]]]
+    flips = [
+        (name, not value, {}) for name, value in sorted(defaults.items()) if isinstance(value, bool)
+    ]  # type: List[Tuple[str, Any, Dict[str, int]]]
     for name, value, others in flips + [choice for choice in CHOICES if choice[0] in defaults]:
         label = "{}={!r}".format(name, value)
         try:

@@ -43,8 +43,12 @@ def archive(header=HEADER, member="", statement="", state=None):
 def json_archive(**tensor_fields):
     # type: (**Any) -> bytes
     """The form that came before `data.pkl`: the model is described by `model.json`."""
-    source = "op_version_set = 0\ndef forward(self,\n    x: Tensor) -> Tensor:\n  return torch.neg(x)\n"
-    stored = dict(tensor_fields, dataType="FLOAT", data={"key": "tensors/0"}, device="cpu", offset="0")
+    source = (
+        "op_version_set = 0\ndef forward(self,\n    x: Tensor) -> Tensor:\n  return torch.neg(x)\n"
+    )
+    stored = dict(
+        tensor_fields, dataType="FLOAT", data={"key": "tensors/0"}, device="cpu", offset="0"
+    )
     module = {"name": "archive", "torchscriptArena": {"key": "code/archive.py"}}
     model = {"mainModule": module, "tensors": [stored]}
     return zipped(
@@ -93,7 +97,9 @@ def language():
 def overload(schema):
     # type: (Any) -> str
     """`LEAST-MOST` positional arguments, then the names of the keyword-only ones."""
-    text = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", str(schema).split("(", 1)[1].rsplit(") -> ", 1)[0])
+    text = re.sub(
+        r"\([^()]*\)|\[[^\[\]]*\]", "", str(schema).split("(", 1)[1].rsplit(") -> ", 1)[0]
+    )
     text = re.sub(r"\([^()]*\)|\"[^\"]*\"", "", text)
     positional, _, keywords = text.partition("*")
     arguments = [part for part in positional.split(",") if part.strip()]

@@ -64,7 +64,10 @@ def sparse(layout, *extra):
         if layout == "coo":
             indices = (file.numbers("Long", "q", [0, 1, 0, 1], (2, 2)),)  # type: Tuple[Raw, ...]
         else:
-            indices = file.numbers("Long", "q", [0, 1, 2], (3,)), file.numbers("Long", "q", [0, 1], (2,))
+            indices = (
+                file.numbers("Long", "q", [0, 1, 2], (3,)),
+                file.numbers("Long", "q", [0, 1], (2,)),
+            )
         parts = indices + (values, call("torch.Size", (2, 2))) + extra
         kind = call("torch.serialization._get_layout", "torch.sparse_" + layout)
         return call("torch._utils._rebuild_sparse_tensor", kind, parts)
@@ -78,7 +81,9 @@ def quantized(scheme, parameters):
         # type: (Checkpoint) -> Raw
         arguments = tensor_arguments(file.storage("torch.QUInt8Storage", 2, b"\x09\x04"), (2, 1))
         quantizer = (name("torch." + scheme),) + parameters(file)
-        return call("torch._utils._rebuild_qtensor", *(arguments[:4] + (quantizer,) + arguments[4:]))
+        return call(
+            "torch._utils._rebuild_qtensor", *(arguments[:4] + (quantizer,) + arguments[4:])
+        )
 
     return make, lambda value: value.dequantize().tolist() == [[1.5], [0.25]]
 
@@ -145,7 +150,9 @@ def forms():
         "generator": (generator, lambda value: value.initial_seed() == 7),
         "sparse coo with flag": sparse("coo", True),
         "quantized per tensor": quantized("per_tensor_affine", lambda file: (0.25, 3)),
-        "quantized per channel, lists": quantized(per_channel, lambda file: ([0.25] * 2, [3, 3], 0)),
+        "quantized per channel, lists": quantized(
+            per_channel, lambda file: ([0.25] * 2, [3, 3], 0)
+        ),
         "quantized per channel, tensors": quantized(
             per_channel,
             lambda file: (

@@ -1,0 +1,1 @@
+"""What an interpreter has and accepts. `profiles/` is measured data."""
