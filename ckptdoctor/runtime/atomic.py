@@ -1,0 +1,82 @@
+"""Writes a file under a hidden name, and gives it its real one only when it is whole."""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+from typing import BinaryIO, Union
+
+PathArgument = Union[str, "os.PathLike[str]"]
+
+_SUFFIX = ".ckptdoctor-tmp"
+# File systems allow 255 bytes in a name, and a character takes up to four.
+_KEPT_CHARACTERS = 50
+
+
+class Pending:
+    """A file on its way to `path`. Leaving the `with` block without `publish()` removes it.
+
+    Exactly `path` is replaced: a caller that wants to write through a link resolves it first.
+    """
+
+    stream: BinaryIO
+
+    def __init__(self, path: PathArgument) -> None:
+        self.path = Path(path)
+        name = f".{self.path.name[:_KEPT_CHARACTERS]}.{os.urandom(6).hex()}{_SUFFIX}"
+        self.temporary = self.path.parent / name
+
+    def __enter__(self) -> "Pending":
+        # A private file must not be readable by others while its successor is written either.
+        try:
+            mode = stat.S_IMODE(os.stat(self.path).st_mode) & 0o666 | 0o600
+        except OSError:
+            mode = 0o666
+        self.stream = open(  # noqa: SIM115
+            self.temporary, "x+b", opener=lambda name, flags: os.open(name, flags, mode)
+        )
+        return self
+
+    def sync(self) -> None:
+        """Puts the bytes on the disk and closes the stream. The file can then be inspected."""
+        if not self.stream.closed:
+            self.stream.flush()
+            os.fsync(self.stream.fileno())
+            self.stream.close()
+
+    def publish(self) -> None:
+        """Renames the file to `path`, with the mode of the file that it replaces."""
+        self.sync()
+        # Either there is nothing to replace, or the file system keeps no modes or groups.
+        with contextlib.suppress(OSError):
+            previous = os.stat(self.path)
+            if hasattr(os, "chown"):
+                for owner in (previous.st_uid, -1):
+                    with contextlib.suppress(OSError):
+                        os.chown(self.temporary, owner, previous.st_gid)
+                        break
+            os.chmod(self.temporary, stat.S_IMODE(previous.st_mode))
+        os.replace(self.temporary, self.path)
+        sync_folder(self.path.parent)
+
+    def __exit__(self, *_: object) -> None:
+        # Closing flushes, which fails again on a full disk.
+        with contextlib.suppress(OSError):
+            self.stream.close()
+        with contextlib.suppress(OSError):
+            os.unlink(self.temporary)
+
+
+def is_temporary(name: str) -> bool:
+    """Whether a file of this name is one that a killed `Pending` left behind."""
+    return name.startswith(".") and name.endswith(_SUFFIX)
+
+
+def sync_folder(folder: PathArgument) -> None:
+    """Makes a rename survive a power cut. Windows and some network file systems can't."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
