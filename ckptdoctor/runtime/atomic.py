@@ -20,6 +20,7 @@ class Pending:
     """
 
     stream: BinaryIO
+    durable = True  # waits for the disk, so that even a power cut leaves one whole file
 
     def __init__(self, path: PathArgument) -> None:
         self.path = Path(path)
@@ -32,7 +33,7 @@ class Pending:
             mode = stat.S_IMODE(os.stat(self.path).st_mode) & 0o666 | 0o600
         except OSError:
             mode = 0o666
-        self.stream = open(  # noqa: SIM115
+        self.stream = open(
             self.temporary, "x+b", opener=lambda name, flags: os.open(name, flags, mode)
         )
         return self
@@ -41,13 +42,13 @@ class Pending:
         """Puts the bytes on the disk and closes the stream. The file can then be inspected."""
         if not self.stream.closed:
             self.stream.flush()
-            os.fsync(self.stream.fileno())
+            if self.durable:
+                os.fsync(self.stream.fileno())
             self.stream.close()
 
-    def publish(self) -> None:
-        """Renames the file to `path`, with the mode of the file that it replaces."""
-        self.sync()
-        # Either there is nothing to replace, or the file system keeps no modes or groups.
+    def inherit(self) -> None:
+        """Gives the file the mode, and where allowed the owner, of the one that it replaces."""
+        # Either there is nothing to replace, or the file system keeps no modes.
         with contextlib.suppress(OSError):
             previous = os.stat(self.path)
             if hasattr(os, "chown"):
@@ -56,8 +57,14 @@ class Pending:
                         os.chown(self.temporary, owner, previous.st_gid)
                         break
             os.chmod(self.temporary, stat.S_IMODE(previous.st_mode))
+
+    def publish(self) -> None:
+        """Renames the file to `path`, with the mode of the file that it replaces."""
+        self.sync()
+        self.inherit()
         os.replace(self.temporary, self.path)
-        sync_folder(self.path.parent)
+        if self.durable:
+            sync_folder(self.path.parent)
 
     def __exit__(self, *_: object) -> None:
         # Closing flushes, which fails again on a full disk.

@@ -1,0 +1,136 @@
+"""The door to the rest of ckptdoctor: its command line, run as a child that answers in JSON."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from typing import Any, Dict, List, Optional, Sequence, Tuple
+
+from ckptdoctor.runtime.errors import printable
+
+# Set by `ckptdoctor run`: JSON with the `command` that starts the tool and its `pythonpath`.
+TOOL_VARIABLE = "CKPTDOCTOR_TOOL"
+BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+INSPECT_SECONDS = 600
+MOST_FINDINGS = 8
+
+
+class NoAnswer(Exception):
+    """The tool could not be asked, or did not accept the question."""
+
+
+class Answer:
+    """The tool's report on one file."""
+
+    def __init__(self, report: Dict[str, Any]) -> None:
+        self.report = report
+        self.verdict: str = report["verdict"]
+        self.findings: List[Dict[str, Any]] = report["findings"]
+        self.errors = [finding for finding in self.findings if finding["severity"] == "error"]
+        self.is_bad = self.verdict in ("fails", "unusable")
+        self.is_unusable = self.verdict == "unusable"
+        self.has_more = bool(report.get("trailing_bytes"))
+
+    def describe(self, commands: bool = True) -> str:
+        """Indented lines for the errors or, where there are none, for the other findings."""
+        shown = self.errors or [f for f in self.findings if f["severity"] == "warning"]
+        shown = shown or (self.findings if self.verdict == "unknown" else [])
+        lines: List[str] = []
+        helps: List[str] = []
+        for finding in shown[:MOST_FINDINGS]:
+            lines.append("{severity}[{code}]: {message}".format(**finding))
+            helps += [f"help: {line}" for line in finding.get("help", ())]
+        if len(shown) > MOST_FINDINGS:
+            lines.append(f"and {len(shown) - MOST_FINDINGS} more")
+        lines += [
+            line
+            for index, line in enumerate(helps)
+            if line not in helps[:index] and (commands or "ckptdoctor " not in line)
+        ]
+        return "".join(f"\n  {printable(line)}" for line in lines)
+
+
+def _tool() -> Tuple[List[str], Optional[str]]:
+    """The command that starts the tool, and the PYTHONPATH that it needs."""
+    if TOOL_VARIABLE in os.environ:
+        tool = json.loads(os.environ[TOOL_VARIABLE])
+        return tool["command"], tool["pythonpath"]
+    import importlib.util
+
+    if sys.version_info[:2] >= (3, 10) and importlib.util.find_spec("typer"):
+        return [sys.executable, "-m", "ckptdoctor"], own_pythonpath()
+    program = shutil.which("ckptdoctor")
+    if program is None:
+        raise NoAnswer("no `ckptdoctor` is on PATH; start the program with `ckptdoctor run --`")
+    return [os.path.abspath(program)], None
+
+
+def own_pythonpath() -> Optional[str]:
+    """This process's PYTHONPATH, valid in any folder and without the guard."""
+    entries = [os.path.abspath(e) for e in os.environ.get("PYTHONPATH", "").split(os.pathsep) if e]
+    return os.pathsep.join(entry for entry in entries if entry != BOOT_FOLDER) or None
+
+
+def environment(pythonpath: Optional[str]) -> Dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return dict(variables, PYTHONPATH=pythonpath) if pythonpath else variables
+
+
+def spell(arguments: Sequence[str]) -> str:
+    """A command of the tool, to paste into this system's shell."""
+    try:
+        words = _tool()[0] + list(arguments)
+    except NoAnswer:
+        words = ["ckptdoctor", *arguments]
+    if sys.platform == "win32":
+        return printable(" ".join(_quote_for_windows(word) for word in words))
+    return printable(" ".join(shlex.quote(word) for word in words))
+
+
+def _quote_for_windows(word: str) -> str:
+    if word and all(c.isalnum() or c in "-_./\\:" for c in word):
+        return word
+    return '"' + word.replace('"', '""').replace("%", '"^%"') + '"'
+
+
+def own_code() -> List[str]:
+    """Flags for what this program can import and a bare interpreter can't."""
+    prefixes = tuple(os.path.join(prefix, "") for prefix in {sys.prefix, sys.base_prefix})
+    flags: List[str] = []
+    for index, entry in enumerate(sys.path):
+        folder = os.path.abspath(entry)
+        inside = os.path.relpath(folder, sys.prefix) if folder.startswith(prefixes) else ""
+        standard = "lib" in inside.lower().split(os.sep) or inside in ("DLLs", "lib64")
+        if (index == 0 or not standard) and os.path.exists(folder) and folder not in flags:
+            flags += ["--path", folder]
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script and os.path.isfile(script):
+        flags += ["--script", os.path.abspath(script)]
+    return flags
+
+
+def ask(command: str, flags: Sequence[str], path: str) -> Answer:
+    """Runs `inspect` or `convert` on one file. Paths among the flags must be absolute."""
+    try:
+        tool, pythonpath = _tool()
+        # In the program's folder, its `random.py` or `typer.py` would be imported by the tool.
+        with tempfile.TemporaryDirectory(prefix="ckptdoctor-") as empty:
+            done = subprocess.run(
+                [*tool, command, "--json", *flags, "--", os.path.abspath(path)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=empty,
+                env=environment(pythonpath),
+                timeout=INSPECT_SECONDS if command == "inspect" else None,
+            )
+    except (OSError, ValueError, MemoryError, subprocess.TimeoutExpired) as error:
+        raise NoAnswer(f"ckptdoctor did not run: {printable(error) or 'out of memory'}") from None
+    try:
+        return Answer(json.loads(done.stdout.decode("utf-8"))["files"][0])
+    except (ValueError, LookupError, TypeError):
+        said = done.stderr.decode("utf-8", "replace").strip().splitlines()
+        raise NoAnswer(printable(said[-1]) if said else f"exit code {done.returncode}") from None

@@ -1,0 +1,86 @@
+"""The private cache of converted copies that `fix=True` loads from."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import List, Optional
+
+from ckptdoctor import __version__
+from ckptdoctor.runtime import doctor
+from ckptdoctor.runtime.errors import CheckpointError, printable
+from ckptdoctor.runtime.locks import locked
+
+CACHE_VARIABLE = "CKPTDOCTOR_CACHE"
+_EDGE = 1 << 16
+
+
+def _folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
+    root = os.environ.get(CACHE_VARIABLE) or os.path.join(base, "ckptdoctor")
+    folder = Path(os.path.abspath(os.path.expanduser(root)), "fixed")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if sys.platform != "win32":
+        # Whoever can write a pickle here can run code in this process.
+        status = folder.stat()
+        if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+            raise CheckpointError(
+                f"others can write to {printable(folder)}; set {CACHE_VARIABLE} to a private folder"
+            )
+    return folder
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def state_of(path: str) -> str:
+    """Changes when the file does. Its edges count too, because a clock's ticks can be coarse."""
+    with open(path, "rb") as stream:
+        status = os.fstat(stream.fileno())
+        edges = hashlib.sha256(stream.read(_EDGE))
+        stream.seek(max(0, status.st_size - _EDGE))
+        edges.update(stream.read(_EDGE))
+    times = status.st_mtime_ns, status.st_ctime_ns
+    return _digest(status.st_ino, status.st_size, times, edges.hexdigest())
+
+
+def _content_of(path: str) -> str:
+    content = hashlib.sha256()
+    with open(path, "rb") as stream:
+        for chunk in iter(lambda: stream.read(1 << 20), b""):
+            content.update(chunk)
+    return content.hexdigest()[:24]
+
+
+def converted_copy(path: str, flags: List[str], temporary: bool = False) -> Optional[str]:
+    """A copy that loads by the call that `flags` describe, or None if the file needs none.
+
+    A `temporary` file is known by its content. Raises CheckpointError if it can't be converted.
+    """
+    identity = _content_of(path) if temporary else os.path.realpath(path)
+    libraries = [getattr(sys.modules.get(name), "__version__", "") for name in ("torch", "numpy")]
+    shelf = _folder() / _digest(identity, flags)
+    before = state_of(path)
+    state = _digest(identity if temporary else before, libraries, sys.version, __version__)
+    copy = shelf / state / os.path.basename(path)
+    with locked(str(shelf)):
+        if copy.exists():
+            return str(copy)
+        if not doctor.ask("inspect", flags, path).is_bad:
+            return None
+        shutil.rmtree(shelf, ignore_errors=True)  # copies of what the file used to be
+        copy.parent.mkdir(parents=True)
+        try:
+            answer = doctor.ask("convert", [*flags, "--force", "-o", str(copy)], path)
+            if not copy.exists():
+                raise CheckpointError(f"it can't be converted:{answer.describe(commands=False)}")
+            if state_of(path) != before:
+                raise CheckpointError("it changed while it was converted")
+        except BaseException:
+            with contextlib.suppress(OSError):
+                shutil.rmtree(shelf)
+            raise
+    return str(copy)

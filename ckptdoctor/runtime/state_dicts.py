@@ -1,0 +1,153 @@
+"""Explains a failed `load_state_dict`, with the command that fits the file to the model."""
+
+import collections
+import itertools
+import os
+import re
+import sys
+from typing import Any, Callable, Deque, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+
+from ckptdoctor.runtime import doctor, key_matching
+from ckptdoctor.runtime.errors import annotate, harmless, printable, warn
+
+MOST_SECTIONS = 64
+MOST_KEYS = 100_000
+MOST_FLAGS = 200  # a longer command is no longer one to read before it is pasted
+
+
+class Home(NamedTuple):
+    """Where a state_dict came from. It holds no reference, which would keep the tensors alive."""
+
+    fingerprint: Tuple[int, int]
+    path: str
+    section: str  # its key path in the file, with a final dot
+    flags: Callable[[], List[str]]
+
+
+_homes: Deque[Home] = collections.deque(maxlen=64)
+
+
+def _fingerprint(state: Mapping[Any, Any]) -> Tuple[int, int]:
+    return hash(tuple(state)), id(next(iter(state.values()), None))
+
+
+def remember(
+    value: object, path: str, flags: Callable[[], List[str]], section: str = "", depth: int = 2
+) -> None:
+    """Notes the state_dicts in a value that was just loaded."""
+    if not isinstance(value, dict) or not 0 < len(value) <= MOST_KEYS:
+        return
+    if isinstance(next(iter(value.values())), sys.modules["torch"].Tensor):
+        _homes.appendleft(Home(_fingerprint(value), os.path.abspath(path), section, flags))
+    for key, inner in itertools.islice(value.items(), MOST_SECTIONS if depth else 0):
+        if isinstance(inner, dict) and isinstance(key, str):
+            remember(inner, path, flags, f"{section}{key}.", depth - 1)
+
+
+def _shapes(entries: Mapping[Any, Any]) -> Dict[str, Optional[Tuple[int, ...]]]:
+    tensor = sys.modules["torch"].Tensor
+    shapes: Dict[str, Optional[Tuple[int, ...]]] = {}
+    for key, value in entries.items():
+        lazy = type(value).__name__.startswith("Uninitialized")
+        shapes[str(key)] = tuple(value.shape) if isinstance(value, tensor) and not lazy else None
+    return shapes
+
+
+def _slots(module: Any, prefix: str = "") -> Dict[str, Any]:
+    """What `state_dict()` would give. That call can wait for other ranks, and runs hooks."""
+    skipped = getattr(module, "_non_persistent_buffers_set", ())
+    own = [*module._parameters.items(), *module._buffers.items()]
+    slots = {prefix + name: each for name, each in own if each is not None and name not in skipped}
+    for name, child in module._modules.items():
+        if child is not None:
+            slots.update(_slots(child, f"{prefix}{name}."))
+    return slots
+
+
+def _some(keys: Sequence[str]) -> str:
+    return ", ".join(keys[:4]) + (f" and {len(keys) - 4:,} more" if len(keys) > 4 else "")
+
+
+def _command(match: key_matching.Match, home: Optional[Home]) -> List[str]:
+    section = home.section if home else ""
+    edits = [f"--strip-prefix={match.prefix}"] if match.prefix else []
+    edits += [f"--rename-key={section}{old}={section}{new}" for old, new in match.renames.items()]
+    edits += [f"--drop={section}{key}" for key in match.stale]
+    if not edits or len(edits) > MOST_FLAGS:
+        return []
+    edits = [word for edit in edits for word in edit.split("=", 1)]
+    if home is None:
+        command = doctor.spell(["convert", "FILE", *edits, "-o", "NEW_FILE"])
+        return [f"help: if the program takes these keys from a file as they are: {command}"]
+    stem, suffix = os.path.splitext(home.path)
+    arguments = ["convert", home.path, *home.flags(), *edits, "-o", f"{stem}.fixed{suffix}"]
+    return [f"help: {doctor.spell(arguments)}"]
+
+
+def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str]) -> str:
+    given, model = _shapes(state), _shapes(_slots(module))
+    home = next((home for home in _homes if home.fingerprint == _fingerprint(state)), None)
+    where = f" at {home.section[:-1]}" if home and home.section else ""
+    source = f"the state_dict{where} in {home.path}" if home else "the state_dict"
+    lines = [f"{source} doesn't fit this {type(module).__name__}"]
+    wrapper = key_matching.surplus_prefix(list(model), list(given)) if missing else ""
+    if wrapper:
+        lines.append(f"the model's keys start with {wrapper} and the state_dict's don't")
+        lines.append(f"help: load it into the part that was saved, `model.{wrapper[:-1]}`")
+        return "\n  ".join(map(printable, lines))
+    match = key_matching.match(given, model, missing, unexpected)
+    shapes = {key[len(match.prefix) :]: shape for key, shape in given.items()}
+    misfits = [
+        f"{key} is {list(shape)} and the model's {list(model[key] or ())}"
+        for key, shape in shapes.items()
+        if shape is not None and model.get(key) not in (None, shape)
+    ]
+    renames = [f"{old} to {new}" for old, new in match.renames.items()]
+    for label, keys in (
+        ("every key has a prefix that the model's keys lack", [match.prefix] * bool(match.prefix)),
+        ("renamed, to judge by name and shape", renames),
+        ("stale, with no place in the model", match.stale),
+        ("perhaps renamed, but it is unclear to what", match.unclear),
+        ("missing, which no conversion can supply", match.missing),
+        ("of another shape, so build the model as it was built for the save", misfits),
+    ):
+        lines += [f"{label}: {_some(keys)}"] if keys else []
+    return "\n  ".join(map(printable, lines + _command(match, home)))
+
+
+def _listed(kind: str, error: Exception) -> List[str]:
+    found = re.search(rf'^\t{kind} key\(s\) in state_dict: "(.*)"\. $', str(error), re.MULTILINE)
+    return found.group(1).split('", "') if found else []
+
+
+def _section_that_fits(module: Any, state: Any) -> Optional[str]:
+    """Where the weights are, if a whole checkpoint was passed in their place."""
+    wanted = list(_slots(module))
+    for key, inner in itertools.islice(state.items(), MOST_SECTIONS):
+        if isinstance(inner, dict) and inner and all(isinstance(name, str) for name in inner):
+            prefix = key_matching.surplus_prefix(list(inner), wanted)
+            if any(prefix + name in inner for name in wanted):
+                advice = f"help: pass `checkpoint[{key!r}]`"
+                return f"this is a whole checkpoint, with the weights inside\n  {printable(advice)}"
+    return None
+
+
+def _explain(module: Any, state: Any, missing: List[str], unexpected: List[str]) -> str:
+    return _section_that_fits(module, state) or _compare(module, state, missing, unexpected)
+
+
+def guarded(original: Callable[..., Any], module: Any, state: Any, *args: Any, **kw: Any) -> Any:
+    try:
+        result = original(module, state, *args, **kw)
+    except RuntimeError as error:
+        with harmless("compare a state_dict with its model"):
+            if str(error).startswith("Error(s) in loading state_dict"):
+                lists = _listed("Missing", error), _listed("Unexpected", error)
+                annotate(error, _explain(module, state, *lists))
+        raise
+    with harmless("compare a state_dict with its model"):
+        missing = getattr(result, "missing_keys", None)
+        if missing and result.unexpected_keys and not set(_slots(module)) & set(state):
+            text = _explain(module, state, missing, result.unexpected_keys)
+            warn(f"load_state_dict(strict=False) loaded nothing: {text}")
+    return result
