@@ -16,6 +16,7 @@ class Format(str, Enum):
     PICKLE = "pickle"
     TORCHSCRIPT = "torchscript"
     SAFETENSORS = "safetensors"
+    FOLDER = "folder"  # files that belong together; the record says how
     OTHER = "other"  # a healthy file of a format that is only named
     NONE = "none"  # not a checkpoint at all
 
@@ -112,7 +113,16 @@ class Wrapper:
 
 
 @dataclass(frozen=True)
-class ZipRecord:
+class Record:
+    """What is particular to one format. A check declares the kind of record that it reads."""
+
+    def native_loader(self) -> str | None:
+        """The call that such a file is meant for, where the format alone doesn't say."""
+        return None
+
+
+@dataclass(frozen=True)
+class ZipRecord(Record):
     version: int | None
     version_member: str | None = "version"
     storage_folder: str | None = None
@@ -140,13 +150,13 @@ class ScriptRecord(ZipRecord):
 
 
 @dataclass(frozen=True)
-class SafetensorsRecord:
+class SafetensorsRecord(Record):
     dtypes: tuple[str, ...]  # as the header spells them
     metadata: tuple[tuple[str, str], ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
-class ImpostorRecord:
+class ImpostorRecord(Record):
     """Something that stands where a checkpoint should be."""
 
     kind: str  # lfs, annex, dvc, html, api, empty, zeros, bundle, text or unknown
@@ -155,12 +165,12 @@ class ImpostorRecord:
 
 
 @dataclass(frozen=True)
-class OtherRecord:
+class OtherRecord(Record):
     name: str
     loader: str
 
-
-Record = ZipRecord | SafetensorsRecord | ImpostorRecord | OtherRecord
+    def native_loader(self) -> str:
+        return self.loader
 
 
 @dataclass(frozen=True)
@@ -176,4 +186,4 @@ class Facts:
     prefixes: tuple[tuple[str, str], ...] = ()  # key path of a state_dict, and its keys' prefix
     versions: tuple[tuple[str, str], ...] = ()  # library versions stored in the file
     tensors: TensorSummary = field(default=TensorSummary(), compare=False)
-    trailing_bytes: int = field(default=0, compare=False)
+    trailing_bytes: int = 0

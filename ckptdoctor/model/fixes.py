@@ -17,45 +17,50 @@ class Container(str, Enum):
 
 
 @dataclass(frozen=True)
-class Repack:
+class Fix:
+    """An edit, as data."""
+
+
+@dataclass(frozen=True)
+class Repack(Fix):
     """Write the same content afresh: unwrapped, in order, with a whole directory."""
 
 
 @dataclass(frozen=True)
-class ChangeContainer:
+class ChangeContainer(Fix):
     accepted: frozenset[Container]
 
 
 @dataclass(frozen=True)
-class LowerProtocol:
+class LowerProtocol(Fix):
     highest: int
 
 
 @dataclass(frozen=True)
-class PlainOpcodes:
+class PlainOpcodes(Fix):
     """Use only the opcodes that `torch.save` itself writes at protocol 2."""
 
 
 @dataclass(frozen=True)
-class DecodeStrings:
+class DecodeStrings(Fix):
     """Turn Python 2 strings into text or bytes."""
 
 
 @dataclass(frozen=True)
-class Rename:
+class Rename(Fix):
     old: Global
     new: Global
 
 
 @dataclass(frozen=True)
-class Rewrite:
+class Rewrite(Fix):
     """Store every value of one form in another that gives the same value."""
 
     form: str
 
 
 @dataclass(frozen=True)
-class SetAttribute:
+class SetAttribute(Fix):
     """Give modules of a class an attribute that they lack."""
 
     cls: Global
@@ -64,25 +69,11 @@ class SetAttribute:
 
 
 @dataclass(frozen=True)
-class Retag:
+class Retag(Fix):
     old: str
     new: str
 
 
 @dataclass(frozen=True)
-class SwapBytes:
+class SwapBytes(Fix):
     """Turn big-endian storages into little-endian ones."""
-
-
-Fix = (
-    Repack
-    | ChangeContainer
-    | LowerProtocol
-    | PlainOpcodes
-    | DecodeStrings
-    | Rename
-    | Rewrite
-    | SetAttribute
-    | Retag
-    | SwapBytes
-)

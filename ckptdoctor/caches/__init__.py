@@ -1,0 +1,1 @@
+"""Reads folders whose files belong together."""

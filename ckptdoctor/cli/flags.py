@@ -1,0 +1,138 @@
+"""The flags that every judging command takes."""
+
+import functools
+import inspect
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import typer
+
+from ckptdoctor.cli import exits, settings
+from ckptdoctor.diagnosis.options import Options
+from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.model.errors import UsageError
+from ckptdoctor.model.findings import Verdict
+from ckptdoctor.report.commands import Invocation
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a judging command gets in place of those flags."""
+
+    options: Options
+    invocation: Invocation
+    as_json: bool
+    ignored: tuple[str, ...]
+
+    def shown(self, file: FileReport) -> FileReport:
+        """An ignored finding that decides the verdict stays in sight; only the exit code drops it."""
+        kept = (
+            f for f in file.findings if f.code not in self.ignored or f.effect is not Verdict.LOADS
+        )
+        return replace(file, findings=tuple(kept)) if self.ignored else file
+
+    def exit(self, files: Iterable[FileReport]) -> typer.Exit:
+        return typer.Exit(exits.of((f for file in files for f in file.findings), self.ignored))
+
+
+def program() -> tuple[str, ...]:
+    """The words that started this run."""
+    started = sys.argv[0]
+    is_module = os.path.basename(started) == "__main__.py"
+    executable = sys.executable if is_module else started
+    name = os.path.basename(executable)
+    is_on_path = os.path.abspath(shutil.which(name) or os.devnull) == os.path.abspath(executable)
+    return (name if is_on_path else executable, *(("-m", "ckptdoctor") if is_module else ()))
+
+
+def size_in_bytes(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]?)(i?)b?", text.strip().lower())
+    if found is None:
+        raise UsageError(f"{text!r} is no size, such as 16GB or 512MiB")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2]])
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+def _run(
+    python: Annotated[
+        str | None,
+        _option("--python", "PY", "An interpreter or environment folder. Default: the active one."),
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        _option(
+            "--target",
+            "SPEC",
+            "A declared environment: torch==1.4.0,python==3.6, or a requirements file. Repeats.",
+        ),
+    ] = None,
+    loader: Annotated[
+        str | None,
+        _option("--loader", "NAME", "Such as torch.load or pickle.load. Default: by the suffix."),
+    ] = None,
+    map_location: Annotated[
+        str | None, _option("--map-location", "DEV", "The call's map_location.")
+    ] = None,
+    weights_only: Annotated[
+        bool | None,
+        typer.Option(
+            "--weights-only/--no-weights-only",
+            help="The call's weights_only. Default: the release's own.",
+            show_default=False,
+        ),
+    ] = None,
+    safe_global: Annotated[
+        list[str] | None,
+        _option("--safe-global", "NAME", "A name that the program allows under weights_only."),
+    ] = None,
+    code_path: Annotated[
+        list[str] | None,
+        _option("--path", "DIR", "Where your own code is. Default: here. It is never run."),
+    ] = None,
+    script: Annotated[
+        str | None, _option("--script", "FILE", "The file that is __main__. It is never run.")
+    ] = None,
+    memory: Annotated[
+        str | None, _option("--memory", "SIZE", "The loading machine's memory, such as 16GB.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> Run:
+    stored = settings.load()
+    options = Options(
+        python,
+        tuple(target or ()) or (() if python else stored.targets),
+        loader,
+        map_location,
+        weights_only,
+        tuple(safe_global or ()),
+        tuple(code_path or ()),
+        script,
+        None if memory is None else size_in_bytes(memory),
+    )
+    return Run(options, Invocation(program(), options), as_json, stored.ignore)
+
+
+def judging(function: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the shared flags. Its first parameter receives them as a Run."""
+    shared = inspect.signature(_run).parameters
+    own = list(inspect.signature(function).parameters.values())[1:]
+
+    @functools.wraps(function)
+    def command(**given: Any) -> None:
+        function(_run(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {p.name: p.annotation for p in parameters}
+    return command

@@ -1,0 +1,71 @@
+"""The program: finds the commands, and turns errors into messages and exit codes."""
+
+import importlib
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from ckptdoctor import __version__
+from ckptdoctor.cli import commands, exits
+from ckptdoctor.model.errors import CkptDoctorError, Refusal
+from ckptdoctor.report.text import printable
+
+FIRST = ("inspect", "convert", "repair", "explain")  # in the help; the rest follow by name
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ckptdoctor {__version__}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Says whether a checkpoint loads in an environment and why not, and converts it so that it
+    does. It never runs the file.
+
+    Exit codes: 0 loads, 1 a problem was found, 2 wrong usage or unreadable path, 3 can't tell.
+    """
+
+
+def application(wanted: str | None = None) -> typer.Typer:
+    """With only the wanted command, if there is such a one, because that starts faster."""
+    app = typer.Typer(
+        name="ckptdoctor",
+        callback=_top,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    files = sorted(os.listdir(commands.__path__[0]))
+    names = [file[:-3] for file in files if file.endswith(".py") and not file.startswith("_")]
+    names.sort(key=lambda name: FIRST.index(name) if name in FIRST else len(FIRST))
+    for name in [wanted] if wanted in names else names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        if isinstance(module.command, typer.Typer):
+            app.add_typer(module.command, name=name)
+            continue
+        for alias in (name, *getattr(module, "ALIASES", ())):
+            context = getattr(module, "CONTEXT", None)
+            app.command(alias, context_settings=context, hidden=alias != name)(module.command)
+    return app
+
+
+def main() -> None:
+    if sys.stdout is None:  # it was closed; the exit code still answers
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        application(next(iter(sys.argv[1:]), None))(prog_name="ckptdoctor")
+    except (CkptDoctorError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(exits.PROBLEM if isinstance(error, Refusal) else exits.USAGE)

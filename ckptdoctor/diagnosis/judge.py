@@ -1,0 +1,124 @@
+"""Judges facts against the user's targets."""
+
+import functools
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ckptdoctor.diagnosis import survey
+from ckptdoctor.diagnosis.options import Options
+from ckptdoctor.diagnosis.result import Survey
+from ckptdoctor.environments import installed, profile
+from ckptdoctor.environments.environment import Environment, Target, Variant
+from ckptdoctor.environments.resolver import Files, Resolver, UserCode
+from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD, TORCH_SUFFIXES, Call
+from ckptdoctor.model.facts import Facts, Format
+from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
+from ckptdoctor.rules import table
+from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.checks.containers import NATIVE, TORCH_LOADERS
+
+
+def _targets(options: Options) -> Iterator[Target]:
+    if options.python is not None:
+        yield installed.target_of(options.python)
+    if options.targets:
+        from ckptdoctor.environments import declared
+
+        yield from map(declared.target_of, options.targets)
+
+
+def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding]:
+    """Each fault once. One that only some variants have says which."""
+
+    def identity(finding: Finding) -> object:
+        return finding.code, finding.offset, finding.member, finding.fixes, finding.effect
+
+    present = [set(map(identity, findings)) for _, findings in by_variant]
+    do_neighbours_differ = by_variant[0][0].is_neighbour and (
+        len({verdict_of(findings) for _, findings in by_variant}) > 1
+    )
+    seen: set[object] = set()
+    for (variant, findings), own in zip(by_variant, present, strict=True):
+        for finding in findings:
+            if (key := identity(finding)) in seen:
+                continue
+            lacking = [
+                v for (v, _), keys in zip(by_variant, present, strict=True) if key not in keys
+            ]
+            if lacking and do_neighbours_differ:
+                note = "the release was not measured, and the measured ones around it disagree"
+                finding = replace(finding, effect=Verdict.UNKNOWN, severity=Severity.WARNING)
+                finding = replace(finding, notes=(*finding.notes, note))
+            elif lacking:
+                part = variant.depends_on or lacking[0].depends_on or ""
+                finding = replace(finding, depends_on=part.replace("=", " ").split()[0].lower())
+            yield finding
+        seen |= own
+
+
+class Judge:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.targets = tuple(_targets(options))
+        self.is_default = not self.targets
+        self.targets = self.targets or (installed.default(),)
+        folders = options.code_paths or (os.curdir,)
+        if options.script:
+            folders = (os.path.dirname(options.script) or os.curdir, *folders)
+        files = Files(UserCode(folders, options.script))
+        self.resolver = functools.cache(functools.partial(Resolver, files=files))
+        self.survey = functools.cache(self._survey)
+
+    @property
+    def lacks_torch(self) -> bool:
+        """With no torch anywhere, the range of releases is the answer."""
+        return self.is_default and self.targets[0].environment.torch is None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        if self.lacks_torch:
+            return ("no torch was found, so a file loads if any release loads it",)
+        return tuple(target.label for target in self.targets)
+
+    def call_for(self, facts: Facts, name: str) -> Call:
+        options, suffix = self.options, os.path.splitext(name)[1].lower()
+        native = facts.record and facts.record.native_loader()
+        native = native or NATIVE.get(facts.format, ("", TORCH_LOAD))[1]
+        if suffix in TORCH_SUFFIXES and native != JIT_LOAD and facts.format is not Format.FOLDER:
+            native = TORCH_LOAD
+        return Call(
+            options.loader or native,
+            suffix,
+            options.map_location,
+            options.weights_only,
+            frozenset(options.safe_globals),
+            options.memory,
+        )
+
+    def _survey(self, facts: Facts, call: Call) -> Survey | None:
+        return survey.of(facts, call, self.resolver(self.targets[0].environment))
+
+    def _most_suitable(self, facts: Facts, call: Call) -> list[Finding]:
+        """The findings in the newest release that loads the file or, if none does, the newest."""
+        own, found = self.resolver(self.targets[0].environment), self.survey(facts, call)
+        verdicts = zip(profile.releases("torch"), found.verdicts if found else (), strict=False)
+        loading = [torch for torch, (_, verdict) in verdicts if verdict is Verdict.LOADS]
+        cases = survey.cases(facts, call, (loading or profile.releases("torch"))[-1], own)
+        best = min(cases, key=lambda case: list(Verdict).index(table.verdict(case)))
+        no_gpu = replace(best.environment, os=own.environment.os, devices=lambda kind: None)
+        return self._in(no_gpu, facts, call)
+
+    def _in(self, environment: Environment, facts: Facts, call: Call) -> list[Finding]:
+        return table.apply(Case(facts, environment, call, self.resolver(environment)))
+
+    def findings(self, facts: Facts, call: Call) -> list[Finding]:
+        names = facts.pickle.names if facts.pickle else ()
+        needs_torch = call.loader in TORCH_LOADERS or any(n.package == "torch" for n, _ in names)
+        if self.lacks_torch and needs_torch:
+            return self._most_suitable(facts, call)
+        found: dict[Finding, None] = {}
+        for target in self.targets:
+            by_variant = [(v, self._in(v.environment, facts, call)) for v in target.variants]
+            found |= dict.fromkeys(_merged(by_variant) if by_variant[1:] else by_variant[0][1])
+        return table.in_order(found)

@@ -1,0 +1,53 @@
+"""What an inspection says about one file."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ckptdoctor.model.facts import Facts
+from ckptdoctor.model.findings import Finding, Verdict, verdict_of
+
+UNREADABLE = "unreadable"
+
+
+class TensorEntry(NamedTuple):
+    key: str
+    dtype: str
+    shape: tuple[int, ...]
+    device: str
+
+
+class Origin(NamedTuple):
+    """The releases of a package that can have written a file."""
+
+    package: str
+    releases: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The verdict in each minor release of torch, with a Python and numpy that suit the file."""
+
+    verdicts: tuple[tuple[str, Verdict], ...]
+    loads_on: str  # such as `1.4, 1.6 to 2.5`; empty for none
+    trusted_loads_on: str | None = None  # with weights_only=False, if that differs
+    given: tuple[str, ...] = ()  # the libraries and devices that are taken to be there
+
+
+@dataclass(frozen=True)
+class FileReport:
+    path: str
+    findings: tuple[Finding, ...]
+    loader: str | None = None
+    survey: Survey | None = None
+    origins: tuple[Origin, ...] = ()
+    tensors: tuple[TensorEntry, ...] | None = None
+    facts: Facts | None = field(default=None, repr=False)  # internal; None: it was not read
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.findings)
+
+    @property
+    def is_unreadable(self) -> bool:
+        return any(finding.code == UNREADABLE for finding in self.findings)

@@ -1,0 +1,102 @@
+"""On which releases of torch a file loads, apart from its devices and other people's code."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ckptdoctor.diagnosis.result import Survey
+from ckptdoctor.environments import profile, support
+from ckptdoctor.environments.environment import Environment
+from ckptdoctor.environments.profile import Profile
+from ckptdoctor.environments.resolver import Files, Resolver, UserCode
+from ckptdoctor.environments.symbols import Status, Symbol
+from ckptdoctor.model.call import Call
+from ckptdoctor.model.facts import Facts, Format, Global
+from ckptdoctor.model.findings import Verdict
+from ckptdoctor.rules import table
+from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.checks.trust import dangerous_names
+
+_BEST_FIRST = list(Verdict)
+Resolve = Callable[[Global], Symbol]
+
+
+@functools.cache
+def companions(torch: Profile, system: str) -> tuple[Resolver, ...]:
+    """A release with the newest Python and numpy that it supports, and with the oldest."""
+    pythons = [python for python in support.pythons(torch) if python.minor >= (3,)]
+    return tuple(
+        Resolver(
+            Environment(
+                pythons[end],
+                torch,
+                support.numpys(torch, pythons[end])[end],
+                system,
+                lambda kind: 1 << 16,
+                dict,
+            ),
+            Files(UserCode()),
+        )
+        for end in (-1, 0)
+    )
+
+
+def _is_measured(name: Global) -> bool:
+    pythons = profile.releases("python")
+    return name.package in ("torch", "numpy") or any(p.has(name.package, ".") for p in pythons)
+
+
+def cases(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Iterator[Case]:
+    def resolve(resolver: Resolver, name: Global) -> Symbol:
+        if _is_measured(name):
+            return resolver(name)
+        return Symbol(Status.FOUND, torch_base=own(name).torch_base)
+
+    if not torch.section("loading", "weights_only"):
+        call = replace(call, weights_only=None)
+    for resolver in companions(torch, own.environment.os):
+        yield Case(facts, resolver.environment, call, functools.partial(resolve, resolver))
+
+
+def _best(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Verdict:
+    best = Verdict.FAILS
+    for case in cases(facts, call, torch, own):
+        best = min(best, table.verdict(case), key=_BEST_FIRST.index)
+        if best is Verdict.LOADS:
+            break
+    return best
+
+
+def of(facts: Facts, call: Call, own: Resolver) -> Survey | None:
+    """`own` resolves the names that belong neither to torch, numpy nor Python."""
+    if facts.format in (Format.FOLDER, Format.OTHER):
+        return None
+    releases = profile.releases("torch")
+    if facts.format is Format.NONE or facts.damage:
+        verdict = table.verdict(next(cases(facts, call, releases[-1], own)))
+        return Survey(tuple((profile.short(torch), verdict) for torch in releases), "")
+    verdicts = {torch: _best(facts, call, torch, own) for torch in releases}
+    trusted = dict(verdicts)
+    for torch in releases:
+        case = next(cases(facts, call, torch, own))
+        if (
+            verdicts[torch] is not Verdict.LOADS
+            and case.is_restricted
+            and not dangerous_names(case)
+        ):
+            trusted[torch] = _best(facts, replace(call, weights_only=False), torch, own)
+    loads_on, trusted_on = (
+        profile.spans("torch", {torch: v is Verdict.LOADS for torch, v in found.items()}.get)
+        for found in (verdicts, trusted)
+    )
+    names = facts.pickle.names if facts.pickle and facts.format is not Format.TORCHSCRIPT else ()
+    given = [name.package for name, _ in names if not _is_measured(name)]
+    if call.map_location is None or facts.nested:
+        tags = (tag for each in (facts, *facts.nested) for tag, _ in each.devices)
+        given += [f"a {tag} device" for tag in tags if tag not in ("cpu", "meta")]
+    return Survey(
+        tuple((profile.short(torch), verdict) for torch, verdict in verdicts.items()),
+        loads_on,
+        trusted_on if trusted_on != loads_on else None,
+        tuple(dict.fromkeys(given)),
+    )

@@ -1,0 +1,168 @@
+"""Which names a module's source binds, and what its classes and functions expect."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ckptdoctor.environments.symbols import Arity
+
+_MAKES_NAMES = re.compile(
+    rb"\b(globals|locals|vars)\(\)|\bexec\b|setattr\((sys\.modules|\w*module)|sys\.modules\["
+    rb"|^\s*__getattr__\b|^\s*def __getattr__\((?!self)|, __getattr__\b",
+    re.MULTILINE,
+)
+_MAKES_MODULES = re.compile(
+    rb"sys\.modules\[(?!__name__\])[^\]]*\]\s*=[^=]|sys\.modules\.(update|setdefault)|meta_path"
+    rb"|__path__\s*(=|\+=|\.)|declare_namespace"
+)
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class Imported(NamedTuple):
+    module: str
+    name: str | None  # None: the module itself
+
+
+@dataclass
+class Bindings:
+    names: dict[str, list[ast.AST | Imported]] = field(default_factory=dict)
+    for_type_checkers: dict[str, Imported] = field(default_factory=dict)
+    stars: list[str] = field(default_factory=list)
+    exported: frozenset[str] | None = None  # a literal `__all__`
+    makes_names: bool = False  # in ways that only running would show
+    makes_modules: bool = False
+
+
+def dotted(node: ast.AST) -> str:
+    steps = []
+    while isinstance(node, ast.Attribute):
+        node, steps = node.value, [node.attr, *steps]
+    return ".".join([node.id, *steps]) if isinstance(node, ast.Name) else ""
+
+
+def _imports(node: ast.AST, package: str) -> Iterator[tuple[str, Imported]]:
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            top = alias.name.partition(".")[0]
+            yield alias.asname or top, Imported(alias.name if alias.asname else top, None)
+    elif isinstance(node, ast.ImportFrom):
+        base = package.rsplit(".", node.level - 1)[0] if node.level else ""
+        module = ".".join(filter(None, (base, node.module)))
+        yield from ((a.asname or a.name, Imported(module, a.name)) for a in node.names)
+
+
+def of_block(statements: Iterable[ast.stmt], package: str, is_main: bool = False) -> Bindings:
+    """The names that a module's or a class's body binds."""
+    found = Bindings()
+    pending: list[ast.AST] = list(statements)[::-1]
+    while pending:
+        node = pending.pop()
+        inner = list(ast.iter_child_nodes(node))
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                found.names.setdefault(node.name, []).append(node)
+                continue
+            case ast.Import() | ast.ImportFrom():
+                for name, imported in _imports(node, package):
+                    if name == "*":
+                        found.stars.append(imported.module)
+                    else:
+                        found.names.setdefault(name, []).append(imported)
+            case ast.If(test=test) if dotted(test).endswith("TYPE_CHECKING"):
+                for statement in node.body:
+                    found.for_type_checkers.update(_imports(statement, package))
+                inner = list(node.orelse)
+            case ast.If(test=ast.Compare(ast.Name("__name__"), [ast.Eq()])) if not is_main:
+                inner = list(node.orelse)
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                found.names.setdefault(name, []).append(value or node)
+                continue
+            case ast.Name(name, ast.Store()):
+                found.names.setdefault(name, []).append(ast.Pass())
+            case ast.Delete(targets):
+                for target in targets:
+                    found.names.pop(dotted(target), None)
+        pending += inner[::-1]
+    return found
+
+
+def of_source(source: bytes, package: str, is_main: bool = False) -> Bindings | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    found = of_block(tree.body, package, is_main)
+    for declared in re.findall(rb"^\s+global\s+([\w, ]+)", source, re.MULTILINE):
+        for name in declared.decode().replace(",", " ").split():
+            found.names.setdefault(name, []).append(ast.Pass())
+    match found.names.get("__all__"):
+        case [ast.List(items) | ast.Tuple(items)] if b"__all__." not in source:
+            if all(isinstance(item, ast.Constant) for item in items):
+                found.exported = frozenset(map(ast.literal_eval, items))
+    found.makes_names = bool(_MAKES_NAMES.search(source))
+    found.makes_modules = bool(_MAKES_MODULES.search(source))
+    return found
+
+
+def arity(function: Function, skipped: int = 0) -> Arity | None:
+    if function.decorator_list:
+        return None
+    given = function.args
+    most = len(given.posonlyargs) + len(given.args) - skipped
+    return Arity(max(0, most - len(given.defaults)), None if given.vararg else most)
+
+
+def tuple_arity(node: ast.AST) -> Arity | None:
+    """How many values a named tuple takes."""
+    match node:
+        case ast.Call(maker, [_, fields], []) if dotted(maker).endswith("namedtuple"):
+            if isinstance(fields, ast.Constant) and isinstance(fields.value, str):
+                return Arity(*[len(fields.value.replace(",", " ").split())] * 2)
+            if isinstance(fields, ast.List | ast.Tuple):
+                return Arity(len(fields.elts), len(fields.elts))
+        case ast.ClassDef(bases=[base]) if dotted(base).endswith("NamedTuple"):
+            declared = [line for line in node.body if isinstance(line, ast.AnnAssign)]
+            return Arity(sum(line.value is None for line in declared), len(declared))
+    return None
+
+
+def _own_attributes(function: Function, context: type) -> dict[str, bool]:
+    """The attributes of `self` that a method stores or loads, and whether it always does."""
+    found: dict[str, bool] = {}
+    branching = (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.For, ast.While, ast.Lambda, Function)
+    pending: list[tuple[ast.AST, bool]] = []
+    always = True
+    for statement in function.body:
+        pending.append((statement, always))
+        always &= not any(isinstance(node, ast.Return) for node in ast.walk(statement))
+    while pending:
+        node, always = pending.pop()
+        is_own = isinstance(node, ast.Attribute) and dotted(node.value) == "self"
+        if isinstance(node, ast.Attribute) and is_own and isinstance(node.ctx, context):
+            found[node.attr] = found.get(node.attr, False) or always
+        certain = getattr(node, "test", None) or getattr(node, "iter", None)
+        for child in ast.iter_child_nodes(node):
+            pending.append(
+                (child, always and (child is certain or not isinstance(node, branching)))
+            )
+    return found
+
+
+def needed_attributes(members: Bindings) -> dict[str, bool]:
+    """Attributes that `__init__` sets and `forward` reads, and whether it always reads them."""
+    match members.names.get("__init__"), members.names.get("forward"):
+        case [ast.FunctionDef() as constructor], [ast.FunctionDef() as forward]:
+            if {"__setstate__", "__getattr__"}.isdisjoint(members.names):
+                stored = _own_attributes(constructor, ast.Store)
+                reset = _own_attributes(forward, ast.Store)
+                return {
+                    name: always
+                    for name, always in _own_attributes(forward, ast.Load).items()
+                    if stored.get(name) and name not in members.names and name not in reset
+                }
+    return {}

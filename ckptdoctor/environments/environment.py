@@ -1,0 +1,60 @@
+"""An environment that loads files, and a target, which stands for one or several."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from ckptdoctor.environments.profile import Profile
+
+SYSTEMS = ("linux", "macos", "windows")
+
+
+def canonical(distribution: str) -> str:
+    return re.sub(r"[-_.]+", "-", distribution).lower()
+
+
+@dataclass(frozen=True)
+class Installation:
+    """Where a real interpreter finds its modules."""
+
+    interpreter: str
+    path: tuple[str, ...]
+    editable: tuple[tuple[str, str], ...] = ()  # top-level modules that a finder maps to a place
+    has_import_hooks: bool = False  # finders that may supply any other module
+    variables: frozenset[str] = frozenset()  # the TORCH_FORCE_* variables that are on
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    python: Profile
+    torch: Profile | None
+    numpy: Profile | None
+    os: str
+    # How many devices of a kind there are; None if that can't be told. Asking may be slow.
+    devices: Callable[[str], int | None] = field(repr=False)
+    # Versions by canonical distribution name. A declared one without a pin has "".
+    libraries: Callable[[], Mapping[str, str]] = field(repr=False)
+    installation: Installation | None = None  # None: it is declared
+
+    def __str__(self) -> str:
+        return f"{self.torch} on {self.python}" if self.torch else f"{self.python} without torch"
+
+
+@dataclass(frozen=True)
+class Variant:
+    environment: Environment
+    depends_on: str | None = None  # how it fills what the target leaves open
+    is_neighbour: bool = False  # it stands in for a release that was not measured
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The worst verdict among the variants counts."""
+
+    label: str
+    variants: tuple[Variant, ...]
+
+    @property
+    def environment(self) -> Environment:
+        """The most typical variant."""
+        return self.variants[0].environment

@@ -1,0 +1,116 @@
+"""Finds a module's file as the import system would, without importing anything."""
+
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+LARGEST_SOURCE = 20_000_000
+COMPILED = (".so", ".pyd", ".pyc", ".dylib")
+
+
+@functools.cache
+def _zipped(archive: str) -> frozenset[str]:
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return frozenset(opened.namelist())
+    except (OSError, zipfile.BadZipFile):
+        return frozenset()
+
+
+class Place(NamedTuple):
+    """A file or folder, which may lie inside a zip."""
+
+    path: str
+    archive: str | None = None
+
+    @classmethod
+    def of(cls, entry: str) -> "Place":
+        return cls("", entry) if os.path.isfile(entry) else cls(entry)
+
+    def __str__(self) -> str:
+        return os.path.join(self.archive, self.path) if self.archive else self.path
+
+    def child(self, name: str) -> "Place":
+        if self.archive:
+            return Place(f"{self.path}/{name}".lstrip("/"), self.archive)
+        return Place(os.path.join(self.path, name))
+
+    def names(self) -> frozenset[str]:
+        if self.archive:
+            prefix = f"{self.path}/".lstrip("/")
+            inside = (name for name in _zipped(self.archive) if name.startswith(prefix))
+            return frozenset(name[len(prefix) :].partition("/")[0] for name in inside)
+        try:
+            return frozenset(os.listdir(self.path))
+        except (OSError, ValueError):
+            return frozenset()
+
+    def read(self, most: int = LARGEST_SOURCE) -> bytes | None:
+        if self.archive:
+            import zipfile
+
+            try:
+                with zipfile.ZipFile(self.archive) as opened, opened.open(self.path) as member:
+                    data = member.read(most + 1)
+            except (OSError, KeyError, zipfile.BadZipFile):
+                return None
+        elif os.path.isfile(self.path):
+            try:
+                with open(self.path, "rb") as stream:
+                    data = stream.read(most + 1)
+            except OSError:
+                return None
+        else:
+            return None
+        return data if len(data) <= most else None
+
+
+class Module(NamedTuple):
+    name: str
+    source: Place | None = None
+    compiled: Place | None = None
+    stub: Place | None = None
+    folders: tuple[Place, ...] = ()  # where its submodules are, if it is a package
+
+    @property
+    def is_namespace(self) -> bool:
+        return self.source is None and self.compiled is None
+
+
+class Finder:
+    def __init__(self, allows_namespaces: bool) -> None:
+        self.allows_namespaces = allows_namespaces
+        self.names = functools.cache(Place.names)
+
+    def _file(self, name: str, folder: Place, stem: str, inner: Iterable[Place]) -> Module | None:
+        names = self.names(folder)
+        source, stub = (stem + suffix for suffix in (".py", ".pyi"))
+        built = (n for n in names if n.endswith(COMPILED) and n.partition(".")[0] == stem)
+        compiled = None if source in names else min(built, default=None)
+        if source not in names and compiled is None:
+            return None
+        return Module(
+            name,
+            folder.child(source) if source in names else None,
+            folder.child(compiled) if compiled else None,
+            folder.child(stub) if stub in names else None,
+            tuple(inner),
+        )
+
+    def find(self, name: str, folders: Sequence[Place]) -> Module | None:
+        """The module of a dotted name, in the folders of its parent or of the search path."""
+        stem, portions = name.rpartition(".")[2], []
+        for folder in folders:
+            if stem in self.names(folder):
+                package = folder.child(stem)
+                if found := self._file(name, package, "__init__", [package]):
+                    return found
+                portions += [package] if self.names(package) else []
+            if found := self._file(name, folder, stem, []):
+                return found
+        return (
+            Module(name, folders=tuple(portions)) if portions and self.allows_namespaces else None
+        )

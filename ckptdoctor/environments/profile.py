@@ -1,0 +1,88 @@
+"""What one release of torch, numpy or Python has and accepts."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from ckptdoctor.environments import tables
+from ckptdoctor.environments.tables import Table, numbers
+
+# By package, a small table, whose header lists the measured releases.
+_INDEX = {"torch": "loading", "numpy": "loading", "python": "names"}
+
+
+@dataclass(frozen=True)
+class Profile:
+    package: str
+    version: str  # as installed or declared
+    measured: str  # the release whose measurements answer for it
+    column: int
+    table: Callable[[str], Table] = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{'Python' if self.package == 'python' else self.package} {self.version}"
+
+    @property
+    def minor(self) -> tuple[int, ...]:
+        return numbers(self.measured)[:2]
+
+    @property
+    def is_assumed(self) -> bool:
+        return numbers(self.version)[:2] != self.minor
+
+    def get(self, table: str, section: str, key: str) -> str | None:
+        return self.table(table).get(self.column, section, key)
+
+    def section(self, table: str, section: str) -> Mapping[str, str]:
+        return self.table(table).section(self.column, section)
+
+    def loading(self, section: str, key: str) -> str | None:
+        return self.table("loading").get(self.column, section, key)
+
+    def has(self, module: str, name: str) -> bool:
+        return self.get("names", module, name) is not None
+
+
+@functools.cache
+def releases(package: str) -> tuple[Profile, ...]:
+    """The measured releases, oldest first."""
+    table = functools.cache(functools.partial(tables.shipped, package))
+    versions = table(_INDEX[package]).releases
+    return tuple(Profile(package, v, v, column, table) for column, v in enumerate(versions))
+
+
+@functools.cache
+def around(package: str, version: str) -> tuple[Profile, ...]:
+    """The profile of a version's minor release or, if there is none, those of its neighbours."""
+    wanted, known = numbers(version), releases(package)
+    same = [profile for profile in known if profile.minor == wanted[:2]]
+    if same:
+        earlier = [p for p in same if len(wanted) < 3 or numbers(p.measured) <= wanted]
+        chosen = earlier[-1:] or same[:1]
+    else:
+        chosen = [p for p in known if p.minor < wanted[:2]][-1:]
+        chosen += [p for p in known if p.minor > wanted[:2]][:1]
+    return tuple(Profile(package, version, p.measured, p.column, p.table) for p in chosen)
+
+
+def of_measurement(package: str, version: str, measured: Mapping[str, tables.Sections]) -> Profile:
+    """A profile from the collector's output."""
+    table = functools.cache(lambda name: Table(tables.render({version: measured[name]})))
+    return Profile(package, version, version, 0, table)
+
+
+def short(profile: Profile) -> str:
+    return ".".join(map(str, profile.minor))
+
+
+def spans(package: str, holds: Callable[[Profile], object]) -> str:
+    """The minor releases for which something holds, such as `1.4, 1.6 to 2.5`, or nothing."""
+    known = releases(package)
+    runs: list[list[Profile]] = [[]]
+    for profile in known:
+        if holds(profile):
+            runs[-1].append(profile)
+        elif runs[-1]:
+            runs.append([])
+    ends = [(short(run[0]), short(run[-1])) for run in runs if run]
+    return ", ".join(first if first == last else f"{first} to {last}" for first, last in ends)

@@ -1,0 +1,199 @@
+"""Resolves a pickle's names in an environment, in the order in which Python would.
+
+First a local folder that shadows a package; then the profiles of torch, numpy and the standard
+library; then the environment's own files.
+"""
+
+import functools
+import sys
+from dataclasses import dataclass
+
+from ckptdoctor.environments.environment import Environment, canonical
+from ckptdoctor.environments.finder import Finder, Module, Place
+from ckptdoctor.environments.profile import Profile
+from ckptdoctor.environments.symbols import Arity, Status, Symbol, unknown
+from ckptdoctor.model.facts import Global
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ckptdoctor.environments.source_lookup import SourceLookup
+
+MOST_HOPS = 40  # re-exports that are followed
+# Distributions whose import name is not their own name.
+DISTRIBUTIONS = {
+    "sklearn": ("scikit-learn",),
+    "skimage": ("scikit-image",),
+    "yaml": ("pyyaml",),
+    "PIL": ("pillow",),
+    "cv2": ("opencv-python", "opencv-python-headless"),
+    "hydra": ("hydra-core",),
+    "dateutil": ("python-dateutil",),
+    "attr": ("attrs",),
+    "lightning_fabric": ("lightning-fabric", "pytorch-lightning"),
+    "mmcv": ("mmcv", "mmcv-full"),
+}
+# Already imported when a script starts, so that no local file hides them.
+_UNSHADOWED = {*sys.builtin_module_names, "os", "codecs", "abc", "io", "__builtin__"}
+_ONLY_ON = {"posix": ("linux", "macos"), "nt": ("windows",), "winreg": ("windows",)}
+
+
+@dataclass(frozen=True)
+class UserCode:
+    folders: tuple[str, ...] = ()
+    script: str | None = None
+
+
+class Files:
+    """What was read from disk, which all the environments of one run share."""
+
+    def __init__(self, code: UserCode) -> None:
+        self.code = code
+        self.local = [Place.of(folder) for folder in code.folders]
+        self.finders = {namespaces: Finder(namespaces) for namespaces in (False, True)}
+
+    @functools.cached_property
+    def sources(self) -> "SourceLookup":
+        from ckptdoctor.environments.source_lookup import SourceLookup
+
+        return SourceLookup()
+
+    @functools.cached_property
+    def script_text(self) -> str:
+        data = Place(self.code.script).read() if self.code.script else None
+        return (data or b"").decode(errors="replace")
+
+
+def in_profile(release: Profile, name: Global) -> Symbol:
+    where, module = str(release), name.module
+    while (listing := release.get("names", module, ".")) is None and "." in module:
+        module = module.rpartition(".")[0]
+    if listing == "unlisted":
+        return unknown(f"the names in {module} were not measured")
+    if module != name.module:
+        missing = ".".join(name.module.split(".")[: module.count(".") + 2])
+        return Symbol(Status.NO_MODULE, where, missing, is_measured=True)
+    first, _, rest = name.name.partition(".")
+    kind = release.get("names", module, first)
+    if rest and release.get("names", f"{module}.{first}", "."):
+        return in_profile(release, Global(f"{module}.{first}", rest))
+    if rest and kind and first.startswith("_VariableFunctions"):
+        return in_profile(release, Global("torch", rest))
+    if kind is None:
+        return Symbol(Status.NO_NAME, where, is_measured=True)
+    if rest:
+        return Symbol(Status.FOUND, where, is_measured=True)
+    word, _, arity = kind.partition(" ")
+    return Symbol(
+        Status.FOUND,
+        where,
+        is_measured=True,
+        is_class=word == "class",
+        call_arity=Arity.parse(arity) if arity else None,
+        torch_base=first if word == "class" and module.startswith("torch.nn") else None,
+    )
+
+
+class Resolver:
+    def __init__(self, environment: Environment, files: Files) -> None:
+        self.environment, self.files = environment, files
+        self.finder = files.finders[environment.python.minor >= (3,)]
+        self.known: dict[Global, Symbol] = {}
+        self.hops = 0
+
+    def __call__(self, name: Global) -> Symbol:
+        if name not in self.known:
+            if self.hops >= MOST_HOPS:
+                return unknown(f"{name} is re-exported more than {MOST_HOPS} times")
+            self.known[name] = Symbol(Status.NO_NAME)  # what a circle of imports would find
+            self.hops += 1
+            try:
+                self.known[name] = self._resolve(name)
+            finally:
+                self.hops -= 1
+        return self.known[name]
+
+    def _resolve(self, name: Global) -> Symbol:
+        top, environment = name.package, self.environment
+        if not all(name.module.split(".")):
+            return Symbol(Status.NO_MODULE, "any environment", name.module)
+        if top == "__main__":
+            if self.files.code.script is None:
+                return unknown("it lies in the program that loads the file")
+            return self._in_files(Module(top, Place(self.files.code.script)), name)
+        local = None if top in _UNSHADOWED else self.finder.find(top, self.files.local)
+        if local and not local.is_namespace:
+            return self._in_files(local, name)
+        if top in ("torch", "numpy"):
+            release = environment.torch if top == "torch" else environment.numpy
+            if release is None:
+                return Symbol(Status.NO_MODULE, str(environment), top)
+            return self._measured(release, name)
+        if environment.os not in _ONLY_ON.get(top, (environment.os,)):
+            return Symbol(Status.NO_MODULE, environment.os, top, is_measured=True)
+        if environment.python.get("names", top, "."):
+            return self._measured(environment.python, name)
+        return self._installed(name, local)
+
+    def _measured(self, release: Profile, name: Global) -> Symbol:
+        symbol = in_profile(release, name)
+        if symbol.status is Status.UNKNOWN and (module := self._top_module(name.package)):
+            return self._in_files(module, name)
+        return symbol
+
+    def _top_module(self, top: str) -> Module | None:
+        installation = self.environment.installation
+        if installation is None:
+            return None
+        for module, place in installation.editable:
+            if module == top:
+                package = place.removesuffix("__init__.py").rstrip("/\\")
+                parent = package[: max(package.rfind("/"), package.rfind("\\"))]
+                return self.finder.find(top, [Place(parent)])
+        return self.finder.find(top, [*self.files.local, *map(Place.of, installation.path)])
+
+    def _installed(self, name: Global, local: Module | None) -> Symbol:
+        top, environment = name.package, self.environment
+        installation = environment.installation
+        if installation is None:
+            if local and (symbol := self._in_files(local, name)).status is not Status.NO_MODULE:
+                return symbol
+            distributions = DISTRIBUTIONS.get(top, (canonical(top),))
+            if declared := next((d for d in distributions if d in environment.libraries()), None):
+                return Symbol(Status.FOUND, f"the declared {declared}")
+            if _is_standard_elsewhere(top):
+                return Symbol(Status.NO_MODULE, str(environment.python), top, is_measured=True)
+            return unknown(f"the target doesn't declare {distributions[0]}")
+        if module := self._top_module(top):
+            return self._in_files(module, name)
+        if installation.has_import_hooks:
+            return unknown(f"no file provides {top}, but an import hook may")
+        return self._absent(name, top, installation.interpreter)
+
+    def _absent(self, name: Global, module: str, where: str) -> Symbol:
+        text = self.files.script_text
+        if "sys.modules" in text and any(q + module + q in text for q in "'\""):
+            return unknown(f"{self.files.code.script} may put {module} into sys.modules")
+        return Symbol(Status.NO_MODULE, where, module)
+
+    def _in_files(self, module: Module, name: Global) -> Symbol:
+        parents = [module]
+        for step in name.module.split(".")[1:]:
+            child = self.finder.find(f"{module.name}.{step}", module.folders)
+            if child is None:
+                if maker := next(filter(self.files.sources.makes_modules, parents), None):
+                    return unknown(
+                        f"{module.name}.{step} has no file, but {maker.name} may make it"
+                    )
+                where = module.folders[0] if module.folders else module.source
+                return self._absent(name, f"{module.name}.{step}", str(where))
+            module = child
+            parents.append(child)
+        return self.files.sources.lookup(module, name.name, self)
+
+
+@functools.cache
+def _is_standard_elsewhere(top: str) -> bool:
+    """Whether a module is in the standard library of some other Python."""
+    from ckptdoctor.environments import profile
+
+    return any(python.get("names", top, ".") for python in profile.releases("python")[1:])

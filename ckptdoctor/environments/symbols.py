@@ -1,0 +1,48 @@
+"""What a name in a pickle turns out to be in an environment."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+
+class Status(Enum):
+    FOUND = "found"
+    NO_MODULE = "no module"
+    NO_NAME = "no name"
+    UNKNOWN = "unknown"
+
+
+class Arity(NamedTuple):
+    least: int
+    most: int | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Arity":
+        least, _, most = text.partition("-")
+        return cls(int(least), int(most) if most else None)
+
+    def admits(self, count: int) -> bool:
+        return self.least <= count and (self.most is None or count <= self.most)
+
+    def __str__(self) -> str:
+        if self.most is None:
+            return f"at least {self.least}"
+        return str(self.least) if self.least == self.most else f"{self.least} to {self.most}"
+
+
+@dataclass(frozen=True)
+class Symbol:
+    status: Status
+    where: str = ""  # the release or file that was looked in or, if unknown, the reason
+    missing_module: str | None = None
+    is_measured: bool = False  # it belongs to torch, numpy or the standard library
+    is_class: bool | None = None
+    call_arity: Arity | None = None
+    new_arity: Arity | None = None
+    torch_base: str | None = None  # the torch.nn class whose `forward` it uses
+    needs: frozenset[str] = frozenset()  # attributes that `__init__` sets and `forward` reads
+    may_need: frozenset[str] = frozenset()  # those that `forward` reads only on some branches
+
+
+def unknown(reason: str) -> Symbol:
+    return Symbol(Status.UNKNOWN, reason)

@@ -1,0 +1,82 @@
+"""Reports as JSON. The schema only ever gains fields; `schema.json` describes it."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.model.facts import Facts, ZipRecord
+from ckptdoctor.model.findings import Finding
+from ckptdoctor.report.commands import Invocation, help_for
+
+SCHEMA = 1
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def of_finding(finding: Finding, help_lines: Iterable[str]) -> dict[str, Any]:
+    return _present(
+        {
+            "code": finding.code,
+            "severity": finding.severity.value,
+            "message": finding.message,
+            "effect": finding.effect.value,
+            "details": dict(finding.details),
+            "notes": list(finding.notes),
+            "help": list(help_lines),
+            "fixable": bool(finding.fixes),
+            "error_text": finding.error_text,
+            "member": finding.member,
+            "key_path": finding.key_path,
+            "depends_on": finding.depends_on,
+        }
+    )
+
+
+def _of_facts(facts: Facts) -> dict[str, Any]:
+    pickle, tensors = facts.pickle, facts.tensors
+    devices = (tag for each in (facts, *facts.nested) for tag, _ in each.devices)
+    return {
+        "format": facts.format.value,
+        "size": facts.size,
+        "wrappers": [wrapper.kind for wrapper in facts.wrappers],
+        "archive_version": facts.record.version if isinstance(facts.record, ZipRecord) else None,
+        "pickle_protocol": pickle and pickle.protocol,
+        "imports": [str(name) for name, _ in pickle.names] if pickle else [],
+        "versions": dict(facts.versions),
+        "tensors": {
+            "count": tensors.count,
+            "bytes": tensors.bytes,
+            "dtypes": dict(tensors.dtypes),
+            "devices": list(dict.fromkeys(devices)),
+        },
+    }
+
+
+def of_file(file: FileReport, invocation: Invocation) -> dict[str, Any]:
+    helped = zip(file.findings, help_for(file, invocation), strict=True)
+    survey = file.survey
+    return _present(
+        {
+            "path": file.path,
+            "verdict": file.verdict.value,
+            "findings": [of_finding(finding, lines) for finding, lines in helped],
+            "loader": file.loader,
+            **(_of_facts(file.facts) if file.facts else {}),
+            "written_by": [origin._asdict() for origin in file.origins],
+            "torch_releases": survey
+            and {
+                "loads_on": survey.loads_on,
+                "loads_on_if_trusted": survey.trusted_loads_on or survey.loads_on,
+                "given": list(survey.given),
+                "verdicts": {release: verdict.value for release, verdict in survey.verdicts},
+            },
+            "tensor_list": None if file.tensors is None else [t._asdict() for t in file.tensors],
+        }
+    )
+
+
+def emit(**fields: Any) -> None:
+    print(json.dumps({"schema": SCHEMA, **fields}), flush=True)

@@ -1,0 +1,85 @@
+"""The next step for a file, as a command that carries the flags of this run."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ckptdoctor.diagnosis.options import Options
+from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.model.findings import Finding, Severity
+from ckptdoctor.model.fixes import Repack
+from ckptdoctor.report.text import as_argument, command_line
+
+
+@dataclass(frozen=True)
+class Invocation:
+    program: tuple[str, ...] = ("ckptdoctor",)  # as this run was started
+    options: Options = Options()  # noqa: RUF009 (it is immutable)
+
+    def line(self, *words: str) -> str:
+        return command_line((*self.program, *words))
+
+    def flags(self) -> Iterator[str]:
+        options = self.options
+        valued: dict[str, Sequence[object]] = {
+            "--python": [options.python],
+            "--target": options.targets,
+            "--loader": [options.loader],
+            "--map-location": [options.map_location],
+            "--safe-global": options.safe_globals,
+            "--path": options.code_paths,
+            "--script": [options.script],
+            "--memory": [options.memory],
+        }
+        for flag, values in valued.items():
+            for value in values:
+                yield from () if value is None else (flag, str(value))
+        if options.weights_only is not None:
+            yield "--weights-only" if options.weights_only else "--no-weights-only"
+
+
+def _beside(path: str, word: str) -> str:
+    """A new name, so that a change which loses something leaves the original."""
+    stem, suffix = os.path.splitext(path.rstrip("/\\"))
+    return f"{stem}.{word}{suffix or '.pt'}"
+
+
+def _flags(findings: Sequence[Finding]) -> list[str]:
+    groups: dict[tuple[str, ...], None] = {}
+    for finding in findings:
+        words = finding.flags if not finding.fixes else ()
+        starts = [n for n, word in enumerate(words) if word.startswith("--")]
+        groups |= dict.fromkeys(
+            words[a:b] for a, b in zip(starts, [*starts[1:], None], strict=False)
+        )
+    return [word for group in groups for word in group]
+
+
+def _command(file: FileReport, findings: Sequence[Finding], invocation: Invocation) -> str:
+    flags, path = _flags(findings), as_argument(file.path)
+    is_repair = all(f.fixes == (Repack(),) or f.flags == ("--salvage",) for f in findings)
+    verb = "repair" if is_repair else "convert"
+    is_unpacked = any(finding.code == "unpacked" for finding in findings)
+    word = "repaired" if is_repair else "converted"
+    output = ("-o", _beside(path, word)) if flags or is_unpacked else ("--in-place",)
+    return invocation.line(verb, path, *invocation.flags(), *flags, *output)
+
+
+def help_for(file: FileReport, invocation: Invocation) -> list[tuple[str, ...]]:
+    """For each finding, the lines of help. A command is given only if it cures every error."""
+    errors = [finding for finding in file.findings if finding.severity is Severity.ERROR]
+    sheds_classes = "--state-dict" in _flags(errors)
+    curable = [f for f in errors if f.fixes or f.flags or (sheds_classes and f.offset is not None)]
+    is_curable = bool(errors) and curable == errors and os.path.exists(file.path)
+    lines = []
+    for finding in file.findings:
+        commands = []
+        if is_curable and finding is errors[0]:
+            commands.append(_command(file, errors, invocation))
+        elif not errors and finding.flags and os.path.exists(file.path):
+            commands.append(_command(file, [finding], invocation))
+        advice = (
+            f"or {line}" if commands and line[:1].islower() else line for line in finding.advice
+        )
+        lines.append((*commands, *advice))
+    return lines

@@ -1,0 +1,110 @@
+"""An inspection as the user reads it: each file, the grid of releases, and the summary."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ckptdoctor.diagnosis.result import FileReport, Survey
+from ckptdoctor.model import wording
+from ckptdoctor.model.facts import Facts, Format, ZipRecord
+from ckptdoctor.model.findings import Severity, Verdict
+from ckptdoctor.report.commands import Invocation, help_for
+from ckptdoctor.report.terminal import STYLES, Part, Terminal
+
+FORMAT_NAMES = {
+    Format.ZIP: "torch zip",
+    Format.LEGACY: "torch legacy format",
+    Format.TAR: "torch tar format",
+    Format.PICKLE: "plain pickle",
+    Format.TORCHSCRIPT: "TorchScript",
+    Format.NONE: "no checkpoint",
+}
+MARKS = {Verdict.LOADS: "+", Verdict.UNKNOWN: "?", Verdict.UNUSABLE: "!", Verdict.FAILS: "."}
+
+
+def _format(facts: Facts) -> str:
+    parts = [FORMAT_NAMES.get(facts.format, facts.format.value)]
+    parts += [f"in {wrapper.kind}" for wrapper in reversed(facts.wrappers)]
+    if isinstance(facts.record, ZipRecord) and facts.record.version:
+        parts.append(f"archive version {facts.record.version}")
+    if facts.pickle:
+        parts.append(f"pickle protocol {facts.pickle.protocol}")
+    return ", ".join((*parts, wording.size(facts.size)))
+
+
+def _range(survey: Survey) -> str:
+    text = f"torch {survey.loads_on}" if survey.loads_on else "no release of torch"
+    if survey.trusted_loads_on:
+        text += f"; with weights_only=False, {survey.trusted_loads_on}"
+    has_any = survey.loads_on or survey.trusted_loads_on
+    return text + (f" (given {wording.some(survey.given)})" if survey.given and has_any else "")
+
+
+def _rows(file: FileReport, facts: Facts) -> Iterator[tuple[str, str]]:
+    yield "format", _format(facts)
+    if (tensors := facts.tensors).count:
+        kinds = ", ".join(f"{count:,} {dtype}" for dtype, count in tensors.dtypes)
+        tags = {tag: None for each in (facts, *facts.nested) for tag, _ in each.devices}
+        where = f" on {wording.some(tags, 8)}" if tags else ""
+        yield "tensors", f"{kinds}{where}, {wording.size(tensors.bytes)}"
+    if facts.pickle and facts.pickle.names:
+        names = sorted((name for name, _ in facts.pickle.names), key=lambda n: n.package == "torch")
+        yield "imports", wording.some(names, len(names) if file.tensors is not None else 4)
+    if facts.versions:
+        yield "versions", ", ".join(f"{name} {version}" for name, version in facts.versions)
+    for number, origin in enumerate(file.origins):
+        yield (
+            "" if number else "saved by",
+            f"{origin.package} {origin.releases} ({origin.evidence})",
+        )
+    if file.survey:
+        yield "loads on", _range(file.survey)
+
+
+def show_findings(out: Terminal, file: FileReport, invocation: Invocation) -> None:
+    for finding, lines in zip(file.findings, help_for(file, invocation), strict=True):
+        out.finding(finding, file.path, file.loader, lines)
+
+
+def show(out: Terminal, file: FileReport, invocation: Invocation, brief: bool = False) -> None:
+    """`brief` is for one of many files: a healthy one takes a line."""
+    by = f" with {file.loader}" if file.loader else ""
+    where = f"; {_range(file.survey)}" if brief and file.survey and file.survey.loads_on else ""
+    out.line((file.path, "bold"), ": ", (str(file.verdict), STYLES[file.verdict]), by, where)
+    if file.facts and not brief:
+        out.rows(_rows(file, file.facts))
+    for entry in file.tensors or ():
+        out.line(
+            f"    {entry.key or '(the value)'}  {list(entry.shape)}  {entry.dtype}  {entry.device}"
+        )
+    if not brief or any(finding.severity is not Severity.NOTE for finding in file.findings):
+        show_findings(out, file, invocation)
+        out.line()
+
+
+def show_matrix(out: Terminal, files: Sequence[FileReport]) -> None:
+    surveyed = [(file.path, file.survey.verdicts) for file in files if file.survey]
+    if not surveyed:
+        return
+    releases = [release.split(".") for release, _ in surveyed[0][1]]
+    majors = ((major + ".x" if minor == "0" else "").ljust(3) for major, minor in releases)
+    out.line((" " + "".join(majors).rstrip(), "bold"))
+    out.line(("".join(minor.rjust(2) + " " for _, minor in releases).rstrip(), "bold"))
+    for path, verdicts in surveyed:
+        marks: list[Part] = [(f" {MARKS[verdict]} ", STYLES[verdict]) for _, verdict in verdicts]
+        out.line(*marks, " ", path)
+    out.line(("   ".join(f"{mark} {verdict}" for verdict, mark in MARKS.items()), "dim"))
+    out.line()
+
+
+def show_summary(
+    out: Terminal, files: Sequence[FileReport], labels: Sequence[str], invocation: Invocation
+) -> None:
+    verdicts = Counter(file.verdict for file in files)
+    tally = ", ".join(
+        f"{verdicts[verdict]:,} {verdict}" for verdict in Verdict if verdicts[verdict]
+    )
+    codes = [f.code for file in files for f in file.findings if f.effect is not Verdict.LOADS]
+    more = f" More: {invocation.line('explain', codes[0])}" if codes else ""
+    for label in labels:
+        out.line(("Target: ", "dim"), label)
+    out.line(f"{wording.count(len(files), 'file')}: {tally}.{more}")

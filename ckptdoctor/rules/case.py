@@ -1,0 +1,92 @@
+"""The question that a check is asked: this file, in that environment, by that call."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ckptdoctor.environments.environment import Environment
+from ckptdoctor.environments.profile import Profile
+from ckptdoctor.environments.symbols import Symbol
+from ckptdoctor.model.call import JIT_LOAD, SAFETENSORS_LOAD, TORCH_LOAD, Call
+from ckptdoctor.model.facts import Facts, Format, Global, PickleFacts, Use
+from ckptdoctor.model.fixes import Container
+from ckptdoctor.pickles import opcodes
+
+PICKLED = (Format.ZIP, Format.LEGACY, Format.TAR, Format.PICKLE)
+
+
+def error_of(outcome: str | None) -> str | None:
+    """The error in a measured outcome such as `fails: KeyError: 'x'`."""
+    return (outcome or "").partition(": ")[2] or None
+
+
+@dataclass(frozen=True)
+class Case:
+    facts: Facts
+    environment: Environment
+    call: Call
+    resolve: Callable[[Global], Symbol]
+
+    @property
+    def torch(self) -> Profile | None:
+        return self.environment.torch
+
+    @property
+    def unpickled(self) -> PickleFacts | None:
+        """The pickle, if the call would give it to a Python unpickler."""
+        is_read = self.facts.format in PICKLED and self.call.loader != JIT_LOAD
+        return self.facts.pickle if is_read and self.call.loader != SAFETENSORS_LOAD else None
+
+    @functools.cached_property
+    def forms(self) -> dict[str, Use]:
+        return dict(self.unpickled.forms) if self.unpickled else {}
+
+    @functools.cached_property
+    def is_restricted(self) -> bool:
+        """Whether `weights_only` is in force."""
+        if self.torch is None or self.call.loader != TORCH_LOAD:
+            return False
+        measured = self.torch.section("loading", "weights_only")
+        installation = self.environment.installation
+        variables = installation.variables if installation else frozenset()
+        if not measured:
+            return False
+        if "TORCH_FORCE_WEIGHTS_ONLY_LOAD" in variables:
+            return measured["forced on by variable"] == "yes" or bool(self.call.weights_only)
+        if self.call.weights_only is not None:
+            return self.call.weights_only
+        is_forced_off = "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD" in variables
+        is_forced_off &= measured["forced off by variable"] == "yes"
+        return measured["default"] == "on" and not is_forced_off
+
+    def as_imported(self, name: Global) -> Global:
+        """The name that the unpickler will look for."""
+        pickle = self.facts.pickle
+        if self.environment.python.minor < (3,) and pickle:
+            lowered = opcodes.to_python2(name) if pickle.protocol > 2 else name
+            return dict(pickle.spellings).get(name, lowered)
+        # Source: `load_module_mapping` in torch/serialization.py, which only the zip reader has.
+        is_mapped = name.module == "torch.tensor" and self.facts.format is Format.ZIP
+        if is_mapped and self.torch and self.torch.has("torch._tensor", "."):
+            return Global("torch._tensor", name.name)
+        return name
+
+    def symbol(self, name: Global) -> Symbol:
+        return self.resolve(self.as_imported(name))
+
+    @property
+    def containers(self) -> frozenset[Container]:
+        """Those that the call reads."""
+        if self.call.loader == SAFETENSORS_LOAD:
+            return frozenset({Container.SAFETENSORS})
+        if self.call.loader != TORCH_LOAD:
+            return frozenset({Container.PICKLE})
+        measured = self.torch.section("loading", "containers") if self.torch else {}
+        needs = {
+            Container.ZIP: ("zip version 3", "zip storages under data"),
+            Container.EARLY_ZIP: ("zip version 2", "zip storages under tensors"),
+            Container.LEGACY: (),
+        }
+        if self.call.suffix == ".safetensors" and measured.get("safetensors by suffix") == "ok":
+            return frozenset({Container.SAFETENSORS})
+        return frozenset(c for c in needs if all(measured.get(key) == "ok" for key in needs[c]))

@@ -1,0 +1,1 @@
+"""One module per family of faults: its rules, then the checks that find them."""

@@ -1,0 +1,176 @@
+"""Whole models that load, and then fail or compute something else."""
+
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ckptdoctor.environments import profile
+from ckptdoctor.environments.profile import Profile
+from ckptdoctor.environments.symbols import Status, Symbol
+from ckptdoctor.model import wording
+from ckptdoctor.model.facts import Global, ModuleShape, PickleFacts, Use
+from ckptdoctor.model.findings import Finding, Verdict
+from ckptdoctor.model.fixes import Fix, SetAttribute
+from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.rule import Rule, Stage, check_pickle
+
+MODULE_ATTRIBUTE = Rule(
+    "module-attribute",
+    Stage.USE,
+    Verdict.UNUSABLE,
+    "a pickled module lacks an attribute that its class now needs",
+    "Unpickling skips `__init__`, so a model has the attributes of the release that saved it. "
+    "It loads, and raises when it is called.",
+    "`convert` adds the attributes of torch's own classes. Saving a `state_dict` avoids this.",
+    (r"'\w+' object has no attribute '\w+'",),
+)
+MODULE_SETTING = Rule(
+    "module-setting",
+    Stage.USE,
+    Verdict.UNUSABLE,
+    "a pickled module has a setting that this torch can't honour",
+    'An older class ignores an attribute that it doesn\'t know, so `GELU(approximate="tanh")` '
+    "loads, and computes the exact GELU.",
+    "Use a release that has the setting. No conversion can add it.",
+)
+ATTRIBUTE_DOUBT = Rule(
+    "module-attribute-doubt",
+    Stage.USE,
+    Verdict.LOADS,
+    "a pickled module lacks an attribute that its `forward` may read",
+    "The class's `__init__` sets it, the file doesn't have it, and `forward` reads it on some "
+    "branches only.",
+    "Build the model with today's code, and load the weights from `convert --state-dict`.",
+)
+
+# Settings that choose an implementation, not a result.
+HARMLESS = frozenset({"inplace", "enable_nested_tensor", "mask_check", "_freeze", "training"})
+# Values that keep an older model's behaviour, where the constructor's default would not.
+KEEPING = {"enable_nested_tensor": "False", "use_nested_tensor": "False", "mask_check": "False"}
+# Attributes that a conversion computes from the others.
+DERIVED = frozenset({
+    "_flat_weights", "_flat_weights_names", "_flat_weight_refs", "_padding_repeated_twice",
+    "_reversed_padding_repeated_twice", "activation_relu_or_gelu", "_non_persistent_buffers_set",
+    "_backend", "_size", "_keys", "name",
+})  # fmt: skip
+Rows = Mapping[str, Mapping[str, Any]]
+
+
+@functools.cache
+def _sections(torch: Profile) -> dict[str, str]:
+    """The measured classes by their short names."""
+    names = torch.table("modules").sections()
+    return {name.rpartition(".")[2]: name for name in names if torch.get("modules", name, ".")}
+
+
+@functools.cache
+def _rows(torch: Profile, short: str) -> Rows:
+    section = torch.section("modules", _sections(torch).get(short, ""))
+    return {key: json.loads(value) for key, value in section.items() if value.startswith("{")}
+
+
+@functools.cache
+def _defaults(short: str) -> dict[str, set[str]]:
+    """The settings that a class has in any release, with their defaults."""
+    found: dict[str, set[str]] = {}
+    for release in profile.releases("torch"):
+        for attribute, row in _rows(release, short).items():
+            if "default" in row and attribute not in HARMLESS:
+                found.setdefault(attribute, set()).add(row["default"])
+    return found
+
+
+def _labels(shape: ModuleShape, pickle: PickleFacts) -> set[str]:
+    """Its settings as `name=value`. A layer hands some on to its parts, so those count too."""
+    others = (pair for other, _ in pickle.modules for pair in other.settings)
+    handed_on = (
+        pair for pair in others if pair[0] not in shape.attributes and pair[0] != "buffers"
+    )
+    return {f"{key}={value}" for key, value in (*shape.settings, *handed_on)}
+
+
+def _lacking(shape: ModuleShape, rows: Rows, pickle: PickleFacts) -> Iterator[str]:
+    for attribute, row in rows.items():
+        if "needed" in row and attribute not in shape.attributes:
+            labels = _labels(shape, pickle)
+            is_needed = "when" not in row or not labels.isdisjoint(row["when"])
+            if is_needed and labels.isdisjoint(row.get("unless", ())):
+                yield attribute
+
+
+def _fix(cls: Global, attribute: str, rows: Rows) -> Fix | None:
+    if attribute in DERIVED or attribute.endswith("_hooks"):
+        return SetAttribute(cls, attribute, None)
+    value = KEEPING.get(attribute) or rows[attribute].get("default")
+    return SetAttribute(cls, attribute, value) if value else None
+
+
+def _of_attributes(
+    case: Case, shape: ModuleShape, symbol: Symbol, rows: Rows, use: Use
+) -> Iterator[Finding]:
+    pickle, short = case.facts.pickle, shape.cls.name
+    lacking = list(_lacking(shape, rows, pickle)) if pickle else []
+    own = sorted(symbol.needs - shape.attributes)
+    if lacking or own:
+        fixes = [_fix(shape.cls, attribute, rows) for attribute in lacking]
+        is_fixable = all(fixes) and not own
+        at_load = any(rows[attribute]["needed"] == "load" for attribute in lacking)
+        yield MODULE_ATTRIBUTE.finding(
+            f"{short} needs {wording.some(lacking + own)} in "
+            f"{case.torch if lacking else symbol.where}, and the saved one doesn't have that",
+            effect=Verdict.FAILS if at_load else Verdict.UNUSABLE,
+            offset=use.offset,
+            error_text=f"AttributeError: '{short}' object has no attribute '{(lacking + own)[0]}'",
+            fixes=tuple(filter(None, fixes)) if is_fixable else (),
+            flags=() if is_fixable else ("--state-dict",),
+        )
+    if doubtful := sorted(symbol.may_need - shape.attributes):
+        message = f"{short}.forward may read {wording.some(doubtful)}, which the saved one lacks"
+        yield ATTRIBUTE_DOUBT.finding(message, offset=use.offset)
+
+
+def _of_settings(torch: Profile, shape: ModuleShape, short: str, use: Use) -> Iterator[Finding]:
+    section = torch.section("modules", _sections(torch).get(short, ""))
+    if section.get(".") != "measured":
+        return
+    settings, defaults = dict(shape.settings), _defaults(short)
+    for attribute in sorted(shape.attributes):
+        label = f"{attribute}={settings.get(attribute, '...')}"
+        is_unknown = attribute in defaults and attribute not in section
+        is_ignored = is_unknown and settings.get(attribute) not in defaults[attribute]
+        if is_ignored or section.get(label, "ok") != "ok":
+            key = attribute if is_ignored else label
+            readers = profile.spans("torch", functools.partial(_honours, short, key))
+            verb = "can't run" if section.get(label) == "fails" else "silently ignores"
+            yield MODULE_SETTING.finding(
+                f"{torch} {verb} {short}({label})",
+                offset=use.offset,
+                advice=(f"use torch {readers}",),
+                flags=("--state-dict",),
+            )
+
+
+def _honours(short: str, key: str, torch: Profile) -> bool:
+    measured = torch.get("modules", _sections(torch).get(short, ""), key)
+    return measured not in (None, "fails", "ignored")
+
+
+@check_pickle
+def modules(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
+    findings: dict[str, Finding] = {}
+    for shape, use in pickle.modules:
+        symbol = case.symbol(shape.cls)
+        if case.torch is None or symbol.status is not Status.FOUND:
+            continue
+        short = symbol.torch_base or ""
+        if symbol.is_measured and _sections(case.torch).get(short) != str(shape.cls):
+            short = ""  # a class of the same name elsewhere in torch, such as a quantized one
+        rows = {**_rows(case.torch, "Module"), **_rows(case.torch, short)}
+        found = (
+            *_of_attributes(case, shape, symbol, rows, use),
+            *_of_settings(case.torch, shape, short, use),
+        )
+        for finding in found:
+            findings.setdefault(finding.message, finding)
+    yield from findings.values()

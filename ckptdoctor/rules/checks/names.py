@@ -1,0 +1,184 @@
+"""Whether the names that a pickle imports exist, and take the arguments that it gives them."""
+
+from collections.abc import Iterator
+
+from ckptdoctor.environments import profile
+from ckptdoctor.environments.resolver import in_profile
+from ckptdoctor.environments.symbols import Status, Symbol
+from ckptdoctor.model import wording
+from ckptdoctor.model.facts import CallShape, Global, PickleFacts, Use
+from ckptdoctor.model.findings import Finding, Verdict
+from ckptdoctor.model.fixes import Fix, Rewrite
+from ckptdoctor.rules import moves
+from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.rule import Rule, Stage, check_pickle
+
+NAME_MISSING = Rule(
+    "name-missing",
+    Stage.NAMES,
+    Verdict.FAILS,
+    "the file imports a name that the environment lacks",
+    "A pickle stores classes and functions by module and name. The name may have moved between "
+    "releases, belong to a library that is not installed, or lie in code that is not on the "
+    "path. A dtype that this torch lacks shows in the same way.",
+    "`convert` follows known moves, and your own with `--rename OLD=NEW`. `--path` and `--script` "
+    "say where your code is. `--state-dict` gets a model's weights without its class.",
+    (r"No module named", r"Can't get attribute", r"module '[\w.]+' has no attribute"),
+)
+NAME_UNKNOWN = Rule(
+    "name-unknown",
+    Stage.NAMES,
+    Verdict.UNKNOWN,
+    "a name could not be looked up",
+    "The target doesn't declare its library, it lies in the loading script, or its module is "
+    "compiled or makes names as it runs.",
+    "Declare the library in `--target`, or pass `--python`, `--path` or `--script`.",
+)
+SIGNATURE_CHANGED = Rule(
+    "signature-changed",
+    Stage.NAMES,
+    Verdict.FAILS,
+    "a name exists, but takes other arguments",
+    "The pickle calls a function or class as the release that wrote it defined it.",
+    "Run `convert`, which knows the earlier forms in torch and numpy, or use the writer's release.",
+    (r"takes .*positional arguments? but \d+ (were|was) given", r"missing \d+ required positional"),
+)
+FOREIGN_PATH = Rule(
+    "foreign-path",
+    Stage.NAMES,
+    Verdict.FAILS,
+    "the file holds a path of another operating system",
+    "A `WindowsPath` can be made only on Windows, and a `PosixPath` only elsewhere.",
+    "Run `convert`, which stores a `Path` with the same parts.",
+    (r"cannot instantiate '(Windows|Posix)Path'",),
+)
+OUTSIDE_CODE = Rule(
+    "outside-code",
+    Stage.USE,
+    Verdict.LOADS,
+    "the load runs code that was not measured",
+    "Classes of other libraries and of your own are taken to work once their names resolve.",
+    "`convert --verify` loads a file for real.",
+    is_note=True,
+)
+
+# By callable and the number of arguments in the file: the form to rewrite.
+_RESHAPED = {
+    ("_rebuild_tensor_v2", 7): "tensor with negative bit",
+    ("_rebuild_qtensor", 7): "quantized per tensor",
+    ("_rebuild_qtensor", 8): "quantized flat",
+    ("__generator_ctor", 2): "numpy generator",
+    ("__randomstate_ctor", 2): "numpy generator",
+}
+Found = list[tuple[Global, Use]]
+
+
+def _releases_with(name: Global) -> str | None:
+    package = name.package if name.package in ("torch", "numpy") else "python"
+    found = profile.spans(package, lambda r: in_profile(r, name).status is Status.FOUND)
+    return f"use {'Python' if package == 'python' else package} {found}" if found else None
+
+
+def _advice(case: Case, symbol: Symbol, name: Global) -> tuple[str, ...]:
+    if symbol.is_measured:
+        return tuple(filter(None, [_releases_with(name)]))
+    if name.module == "__main__":
+        return ("define or import it in the script, or move it: convert --rename __main__=MODULE",)
+    if symbol.missing_module == name.package:
+        return (f"install what provides {name.package}, or name its folder with --path",)
+    return ("use the version of that code which saved the file, or convert --rename OLD=NEW",)
+
+
+def _missing(case: Case, pickle: PickleFacts, symbol: Symbol, found: Found) -> Finding:
+    name, use = found[0]
+    cures = [moves.cure_for_missing(case, each) for each, _ in found]
+    dtype, flags = moves.dtype_of(name), ()
+    if symbol.status is Status.NO_MODULE:
+        message = f"there is no module {symbol.missing_module} in {symbol.where}"
+        error = f"ModuleNotFoundError: No module named '{symbol.missing_module}'"
+    else:
+        message = f"{symbol.where} has no {f'dtype {dtype}' if dtype else name}"
+        error = f"AttributeError: Can't get attribute '{name.name}' on <module '{name.module}'>"
+    if dtype or name.name in ("_rebuild_tensor_v3", "UntypedStorage"):
+        flags = moves.cast_flags(case)
+    elif name.package != "torch" or any(shape.cls == name for shape, _ in pickle.modules):
+        is_model = any(shape.cls in dict(found) for shape, _ in pickle.modules)
+        flags = ("--state-dict",) if is_model else ()
+    return NAME_MISSING.finding(
+        message,
+        offset=use.offset,
+        details=(("file imports", wording.some(each for each, _ in found)),),
+        error_text=error,
+        advice=_advice(case, symbol, name),
+        fixes=tuple(dict.fromkeys(fix for cure in cures for fix in cure)) if all(cures) else (),
+        flags=() if all(cures) else flags,
+    )
+
+
+@check_pickle
+def names(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
+    groups: dict[object, tuple[Symbol, Found]] = {}
+    outside: dict[str, None] = {}
+    for name, use in pickle.names:
+        symbol = case.symbol(name)
+        if symbol.status is not Status.FOUND:
+            cause = symbol.missing_module or (name if symbol.status is Status.NO_NAME else symbol)
+            groups.setdefault(cause, (symbol, []))[1].append((name, use))
+        elif not symbol.is_measured:
+            outside[name.package] = None
+    for symbol, found in groups.values():
+        name, use = found[0]
+        if symbol.status is not Status.UNKNOWN:
+            yield _missing(case, pickle, symbol, found)
+            continue
+        settle = NAME_UNKNOWN.cure if case.environment.installation is None else None
+        yield NAME_UNKNOWN.finding(
+            f"can't tell whether {wording.some(n for n, _ in found)} exists: {symbol.where}",
+            offset=use.offset,
+            advice=("name that program with --script",)
+            if name.module == "__main__"
+            else (settle or f"try to import it in {case.environment.python}",),
+        )
+    if outside:
+        yield OUTSIDE_CODE.finding(f"code from {wording.some(outside)} is taken to work")
+
+
+def _reshaped(case: Case, callee: Global, count: int) -> tuple[Fix, ...]:
+    form = _RESHAPED.get((callee.name, count))
+    is_per_channel = any(each.startswith("quantized per channel") for each in case.forms)
+    return (Rewrite(form),) if form and not (is_per_channel and "quantized" in form) else ()
+
+
+def _miscalled(case: Case, shape: CallShape, use: Use) -> Finding | None:
+    if shape.callee is None or shape.arguments is None:
+        return None
+    symbol = case.symbol(shape.callee)
+    arity = symbol.new_arity if shape.new else symbol.call_arity
+    if arity is None or arity.admits(shape.arguments):
+        return None
+    return SIGNATURE_CHANGED.finding(
+        f"{shape.callee} takes {arity} arguments in {symbol.where}, "
+        f"and the file gives it {shape.arguments}",
+        offset=use.offset,
+        fixes=_reshaped(case, shape.callee, shape.arguments),
+    )
+
+
+@check_pickle
+def signatures(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
+    findings = (_miscalled(case, shape, use) for shape, use in pickle.calls)
+    yield from {finding.message: finding for finding in findings if finding}.values()
+
+
+@check_pickle
+def paths(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
+    foreign = "PosixPath" if case.environment.os == "windows" else "WindowsPath"
+    for shape, use in pickle.calls:
+        if shape.callee and shape.callee.package == "pathlib" and shape.callee.name == foreign:
+            yield FOREIGN_PATH.finding(
+                f"a {foreign} can't be made on {case.environment.os}",
+                offset=use.offset,
+                error_text=f"cannot instantiate '{foreign}' on your system",
+                fixes=(Rewrite("foreign path"),),
+            )
+            return
