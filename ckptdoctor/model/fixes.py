@@ -77,3 +77,8 @@ class Retag(Fix):
 @dataclass(frozen=True)
 class SwapBytes(Fix):
     """Turn big-endian storages into little-endian ones."""
+
+
+@dataclass(frozen=True)
+class LibraryFix(Fix):
+    """An edit of another library's file or folder, which has no pickle to rewrite."""
