@@ -6,11 +6,11 @@ import itertools
 import os
 from typing import Any, Callable, Optional, TypeVar
 
-from ckptdoctor.runtime import calls, doctor, fixing, saving
+from ckptdoctor.runtime import doctor, fixing, saving
 from ckptdoctor.runtime.atomic import PathArgument
 from ckptdoctor.runtime.drafts import Draft
 from ckptdoctor.runtime.errors import CheckpointError, printable, warn
-from ckptdoctor.runtime.loading import Load, holds_model
+from ckptdoctor.runtime.loading import TORCH_LOAD, Load, portable
 from ckptdoctor.runtime.locks import locked
 
 Value = TypeVar("Value")
@@ -23,12 +23,11 @@ def _state(path: str) -> Optional[str]:
         return None
 
 
-def _read(load: Load, path: str) -> Any:
-    value = load.call(path)
-    if path == load.origin.path and holds_model(value):
-        answer = load.suspect()
-        if answer is not None and answer.is_unusable:
-            raise CheckpointError(answer.errors[0]["message"])
+def _read(load: Load) -> Any:
+    value = load.call(load.origin.path)
+    flaws = load.flaws(value)
+    if flaws is not None:
+        raise CheckpointError(flaws.errors[0]["message"])
     return value
 
 
@@ -50,7 +49,7 @@ def _set_aside(path: str) -> str:
 def _renew(load: Load, path: str, error: Exception, build: Callable[[], Any]) -> Any:
     cause, answer = printable(repr(error)), None
     with contextlib.suppress(doctor.NoAnswer):
-        answer = load.examine()
+        answer = load.examination.ask()
     if answer is not None and answer.errors:
         cause = printable(answer.errors[0]["message"])
     with Draft(path) as draft:
@@ -58,13 +57,13 @@ def _renew(load: Load, path: str, error: Exception, build: Callable[[], Any]) ->
         if answer is not None and answer.is_bad:
             with contextlib.suppress(Exception):  # then it is rebuilt
                 output = os.path.join(draft.folder, "converted")
-                doctor.ask("convert", [*load.flags(), "-o", output], path)
-                value = _read(load, output)
+                doctor.ask("convert", [*load.examination.flags(), "-o", output], path)
+                value = load.call(output)
                 draft.take(output)
                 converted = True
         if not converted:
             if answer is not None and {f["code"] for f in answer.errors} == {"weights-only"}:
-                load.explain(error)  # a new file would be refused just the same
+                load.examination.explain(error)  # a new file would be refused just the same
                 raise error
             value = build()
             saving.write(draft, value)
@@ -95,13 +94,13 @@ def cached(
     arguments = {"map_location": map_location}
     if weights_only is not None:
         arguments["weights_only"] = weights_only
-    load = Load(calls.TORCH_LOAD, torch.load, path, (), calls.portable(torch, arguments))
+    load = Load(TORCH_LOAD, torch.load, path, (), portable(arguments))
     value: Value
     while True:
         state, failure = _state(path), None
         if state is not None:
             try:
-                value = _read(load, path)
+                value = _read(load)
                 return value
             except Exception as error:
                 if _is_the_machines(error) and not isinstance(error, FileNotFoundError):
@@ -117,7 +116,7 @@ def cached(
                 value = build()
                 saving.save(value, path)
         with contextlib.suppress(doctor.NoAnswer):
-            answer = load.examine()
+            answer = load.examination.ask()
             if answer.is_bad:
                 warn(f"{printable(path)} won't load by this call next time{answer.describe()}")
         return value

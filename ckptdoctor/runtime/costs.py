@@ -35,11 +35,8 @@ def loading(
     objects: int, memoized: int, pickled: int, storages: int, zipped: bool, weights_only: bool
 ) -> int:
     """The peak of a load, from the bytes of its objects, its pickle and its storages."""
-    if weights_only:  # this unpickler is written in Python, and its memo is a dict of numbers
-        slots = 1 << max(3, int(memoized * 1.5).bit_length())
-        memo = 32 * memoized + 4 * slots + 24 * memoized
-    else:
-        memo = 8 * memoized * 3 // 2
+    # The `weights_only` unpickler is written in Python: its memo is a dict, and no array.
+    memo = memoized * (90 if weights_only else 12)
     # An archive's pickle is read whole, and for a moment exists twice.
     return max(objects + memo + storages + pickled * zipped, 2 * pickled * zipped)
 
@@ -83,10 +80,10 @@ class Scale:
         self._tensor = getattr(sys.modules.get("torch"), "Tensor", ())
         self._array = getattr(sys.modules.get("numpy"), "ndarray", ())
 
-    def saving(self) -> int:
-        """The peak of a save, beyond the objects."""
+    def saving(self, zipped: bool = True) -> int:
+        """The peak of a save, beyond the objects. For an archive the pickle is copied once."""
         table = memo_table(self.memoized)
-        return int(self.kept + max(1.5 * table + self.pickled, table + 2 * self.pickled))
+        return int(self.kept + self.pickled + table + max(table / 2, zipped * self.pickled))
 
     def packages(self) -> Set[str]:
         return {str(cls.__module__).partition(".")[0] for cls in self._classes}
@@ -117,7 +114,7 @@ class Scale:
                     share = 1.0
                     # `own` counts the container, `item`, the argument and the sample.
                     if references_to(item) > own:
-                        pickled += 3
+                        pickled += 5
                         if id(item) in shared:
                             continue
                         shared.add(id(item))

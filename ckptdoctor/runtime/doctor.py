@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -26,13 +27,16 @@ class Answer:
     """The tool's report on one file."""
 
     def __init__(self, report: Dict[str, Any]) -> None:
-        self.report = report
         self.verdict: str = report["verdict"]
         self.findings: List[Dict[str, Any]] = report["findings"]
         self.errors = [finding for finding in self.findings if finding["severity"] == "error"]
         self.is_bad = self.verdict in ("fails", "unusable")
-        self.is_unusable = self.verdict == "unusable"
-        self.has_more = bool(report.get("trailing_bytes"))
+        self.has_more = any(finding["code"] == "trailing-bytes" for finding in self.findings)
+
+    def after_loading(self) -> "Answer":
+        """Without the reasons not to load, which a load that has worked has refuted."""
+        kept = [finding for finding in self.errors if finding.get("effect") == "unusable"]
+        return Answer({"verdict": "unusable" if kept else "loads", "findings": kept})
 
     def describe(self, commands: bool = True) -> str:
         """Indented lines for the errors or, where there are none, for the other findings."""
@@ -65,7 +69,7 @@ def _tool() -> Tuple[List[str], Optional[str]]:
     program = shutil.which("ckptdoctor")
     if program is None:
         raise NoAnswer("no `ckptdoctor` is on PATH; start the program with `ckptdoctor run --`")
-    return [os.path.abspath(program)], None
+    return [os.path.abspath(program)], own_pythonpath()
 
 
 def own_pythonpath() -> Optional[str]:
@@ -91,20 +95,30 @@ def spell(arguments: Sequence[str]) -> str:
 
 
 def _quote_for_windows(word: str) -> str:
-    if word and all(c.isalnum() or c in "-_./\\:" for c in word):
+    """For PowerShell, whose single quotes expand nothing."""
+    if re.fullmatch(r"[\w\\/:.=+-]+", word):
         return word
-    return '"' + word.replace('"', '""').replace("%", '"^%"') + '"'
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
+
+
+def _is_installed(folder: str) -> bool:
+    """Whether the tool finds this folder by itself. As a `--path`, it would shadow its torch."""
+    for prefix in (sys.prefix, sys.base_prefix):
+        if folder.startswith(os.path.join(prefix, "")):
+            parts = os.path.relpath(folder, prefix).lower().split(os.sep)
+            if {"lib", "lib64", "dlls"}.intersection(parts):
+                return True
+    holds = (
+        os.path.isfile(os.path.join(folder, name, "version.py")) for name in ("torch", "numpy")
+    )
+    return any(holds) or folder == getattr(sys.modules.get("site"), "USER_SITE", None)
 
 
 def own_code() -> List[str]:
     """Flags for what this program can import and a bare interpreter can't."""
-    prefixes = tuple(os.path.join(prefix, "") for prefix in {sys.prefix, sys.base_prefix})
     flags: List[str] = []
-    for index, entry in enumerate(sys.path):
-        folder = os.path.abspath(entry)
-        inside = os.path.relpath(folder, sys.prefix) if folder.startswith(prefixes) else ""
-        standard = "lib" in inside.lower().split(os.sep) or inside in ("DLLs", "lib64")
-        if (index == 0 or not standard) and os.path.exists(folder) and folder not in flags:
+    for index, folder in enumerate(map(os.path.abspath, sys.path)):
+        if os.path.exists(folder) and folder not in flags and not (index and _is_installed(folder)):
             flags += ["--path", folder]
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     if script and os.path.isfile(script):

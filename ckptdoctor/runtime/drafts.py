@@ -54,7 +54,8 @@ class Draft(Pending):
     def __init__(self, path: PathArgument) -> None:
         super().__init__(os.path.realpath(path))
         self.folder = str(self.temporary)
-        self.temporary /= os.path.splitext(os.path.basename(path))[0] + ".tmp"
+        stem = os.path.splitext(os.path.basename(path))[0]
+        self.temporary /= f"{stem if len(os.fsencode(stem)) < 250 else 'archive'}.tmp"
         # Waiting for the disk protects the previous file. A million new ones shouldn't pay.
         self.durable = self.path.exists()
 

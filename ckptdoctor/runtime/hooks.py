@@ -1,12 +1,13 @@
 """Puts the guard's wrappers into torch, and takes them out again."""
 
 import functools
+import importlib
+import multiprocessing
 import sys
 from typing import Any, Callable, List, Tuple
 
-from ckptdoctor.runtime import guarding, saving, state_dicts, workers
-from ckptdoctor.runtime.calls import JIT_LOAD, TORCH_LOAD
-from ckptdoctor.runtime.loading import Load
+from ckptdoctor.runtime import guarding, loading
+from ckptdoctor.runtime.loading import JIT_LOAD, TORCH_LOAD
 
 Function = Callable[..., Any]
 
@@ -14,8 +15,17 @@ _patches: List[Tuple[Any, str, Function, Function]] = []  # owner, name, origina
 _known_to_torchscript: List[Function] = []
 
 
-def _load(loader: str, original: Function, f: Any, *args: Any, **kwargs: Any) -> Any:
-    return Load(loader, original, f, args, kwargs).run(guarding.fixes())
+def _late(module: str, name: str = "guarded") -> Function:
+    """A function that is imported at its first call, which keeps attaching quick."""
+
+    def call(original: Function, *args: Any, **kwargs: Any) -> Any:
+        try:
+            guarded = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        except ImportError:  # as in a `__del__` while the interpreter shuts down
+            guarded = None
+        return guarded(original, *args, **kwargs) if guarded else original(*args, **kwargs)
+
+    return call
 
 
 def _patch(owners: List[Any], name: str, guarded: Function, needs: Tuple[str, ...]) -> Function:
@@ -43,7 +53,7 @@ def _patch_save(torch: Any) -> None:
     """TorchScript can compile `torch.save`, which it knows by the function's `id`."""
     table = sys.modules.get("torch.jit._builtins", torch.jit)
     operator = hasattr(table, "_register_builtin") and table._find_builtin(torch.save)
-    wrapper = _patch([torch, torch.serialization], "save", saving.guarded, ("obj", "f"))
+    wrapper = _patch([torch, torch.serialization], "save", _late("saving"), ("obj", "f"))
     if operator:
         table._register_builtin(wrapper, operator)
         _known_to_torchscript.append(wrapper)
@@ -55,13 +65,16 @@ def attach(torch: Any) -> None:
     import torch.utils.data as data
 
     jit_homes = [torch.jit, sys.modules.get("torch.jit._serialization")]
-    _patch([torch, torch.serialization], "load", functools.partial(_load, TORCH_LOAD), ("f",))
-    _patch(jit_homes, "load", functools.partial(_load, JIT_LOAD), ("f",))
+    _patch(
+        [torch, torch.serialization], "load", functools.partial(loading.guarded, TORCH_LOAD), ("f",)
+    )
+    _patch(jit_homes, "load", functools.partial(loading.guarded, JIT_LOAD), ("f",))
     _patch_save(torch)
-    _patch([torch.nn.Module], "load_state_dict", state_dicts.guarded, ("self", "state_dict"))
-    _patch([data.DataLoader], "__iter__", workers.guarded, ("self",))
-    if workers.is_starting():
-        _patch([sys], "excepthook", workers.explain_echo, ())
+    _patch([torch.nn.Module], "load_state_dict", _late("state_dicts"), ("self", "state_dict"))
+    _patch([data.DataLoader], "__iter__", _late("workers"), ("self",))
+    # Set in a spawned child while it reads what its parent sends.
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        _patch([sys], "excepthook", _late("workers", "explain_echo"), ())
 
 
 def detach() -> None:

@@ -1,37 +1,26 @@
-"""A guarded load: torch's own call, and the tool only where something is or may be wrong."""
+"""A guarded load: torch's own call, and an examination only where something is or may be wrong."""
 
 import itertools
-import os
-import subprocess
 import sys
 import threading
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Tuple
 
-from ckptdoctor.runtime import calls, doctor, fixing, guarding, state_dicts
-from ckptdoctor.runtime.calls import JIT_LOAD, TORCH_LOAD
-from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
+from ckptdoctor.runtime import guarding, homes
+from ckptdoctor.runtime.errors import CheckpointError, harmless, warn
 from ckptdoctor.runtime.origins import Origin
 
+if TYPE_CHECKING:
+    from ckptdoctor.runtime.doctor import Answer
+    from ckptdoctor.runtime.examining import Examination
+
+TORCH_LOAD, JIT_LOAD = "torch.load", "torch.jit.load"
 # The parameters after `f` that can be passed by position.
 _POSITIONAL = {
     TORCH_LOAD: ("map_location", "pickle_module"),
     JIT_LOAD: ("map_location", "_extra_files", "_restore_shapes"),
 }
-# Any other argument goes to the unpickler, and changes what the file's bytes mean.
-_UNDERSTOOD = {"weights_only", "mmap", *_POSITIONAL[TORCH_LOAD], *_POSITIONAL[JIT_LOAD]}
-_MOST_SECTIONS = 64  # entries of a checkpoint that are searched for a whole model
-_MOST_ANSWERS = 256
-_TRIAL = """\
-import sys, torch
-try:
-    torch.jit.load(sys.argv[1], map_location="cpu")
-except Exception:
-    pass
-"""
 
 _thread = threading.local()
-_answers: Dict[Tuple[str, ...], doctor.Answer] = {}
-_NOTHING = object()
 
 
 def holds_model(value: object, depth: int = 2) -> bool:
@@ -40,7 +29,7 @@ def holds_model(value: object, depth: int = 2) -> bool:
     if not depth or not isinstance(value, (dict, list, tuple)):
         return False
     entries = dict.values(value) if isinstance(value, dict) else value
-    return any(holds_model(e, depth - 1) for e in itertools.islice(entries, _MOST_SECTIONS))
+    return any(holds_model(e, depth - 1) for e in itertools.islice(entries, homes.MOST_SECTIONS))
 
 
 class Load:
@@ -57,7 +46,16 @@ class Load:
         self.loader, self.function, self.args, self.kwargs = loader, function, args, kwargs
         self.arguments = dict(zip(_POSITIONAL[loader], args), **kwargs)
         self.origin = Origin(f)
-        self.not_fixed = ""
+        self._examination: Optional[Examination] = None
+
+    @property
+    def examination(self) -> "Examination":
+        """Imported late: a healthy load of weights needs none of it."""
+        from ckptdoctor.runtime.examining import Examination
+
+        if self._examination is None:
+            self._examination = Examination(self.loader, self.origin, self.arguments)
+        return self._examination
 
     def call(self, f: Any) -> Any:
         # torch calls its loaders from inside a load, once for each tensor in a plain pickle.
@@ -67,80 +65,14 @@ class Load:
         finally:
             _thread.loading = outer
 
-    def flags(self) -> List[str]:
-        return calls.flags(self.loader, self.arguments)
-
-    def examine(self) -> doctor.Answer:
-        with self.origin.on_disk() as path:
-            return doctor.ask("inspect", self.flags(), path)
-
-    def suspect(self) -> Optional[doctor.Answer]:
-        """The answer, if it is bad, on a file that hasn't failed. A file is asked about once."""
+    def flaws(self, value: object, known: "Optional[Answer]" = None) -> "Optional[Answer]":
+        """Why a whole model that has loaded won't work, if there is a reason."""
         with harmless(f"check {self.origin.name}"):
-            if not self.origin.can_be_examined():
-                return None
-            path = self.origin.path
-            key = (fixing.state_of(path), path, *self.flags()) if path else ()
-            answer = _answers.get(key) or self.examine()
-            if key and len(_answers) < _MOST_ANSWERS:
-                _answers[key] = answer
-            return answer if answer.is_bad else None
+            if known is not None or holds_model(value):
+                answer = known or self.examination.suspicion()
+                answer = answer and answer.after_loading()
+                return answer if answer and answer.is_bad else None
         return None
-
-    def findings(self, answer: doctor.Answer) -> str:
-        if self.origin.path is not None:
-            return answer.describe() + self.not_fixed
-        advice = "\n  help: write these bytes to a file, and `ckptdoctor inspect` gives the command"
-        return answer.describe(commands=False) + advice + self.not_fixed
-
-    def explain(self, error: Exception) -> None:
-        name = self.origin.name
-        try:
-            answer = self.examine()
-        except doctor.NoAnswer as reason:
-            annotate(error, f"{self.loader} failed on {name}, which was not examined: {reason}")
-            return
-        if answer.verdict == "loads":
-            text = "No fault shows in the file, so look at the call and the code that it runs."
-            annotate(error, f"{self.loader} failed on {name}. {text}{answer.describe()}")
-        else:
-            annotate(error, f"{self.loader} failed on {name}{self.findings(answer)}")
-
-    def crashes(self) -> bool:
-        """Tries the load in a process of its own, so that no misjudged file is ever refused."""
-        with harmless(f"try {self.origin.name}"), self.origin.on_disk() as path:
-            code = subprocess.call(
-                [sys.executable, "-c", _TRIAL, path],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=doctor.environment(doctor.own_pythonpath()),
-                timeout=doctor.INSPECT_SECONDS,
-            )
-            return code not in (0, 1, -9)  # 1 is an exception; SIGKILL comes from outside
-        return False
-
-    def from_copy(self) -> Any:
-        """The value of a converted copy, or _NOTHING with the reason in `not_fixed`."""
-        origin = self.origin
-        try:
-            unknown = sorted(set(self.arguments) - _UNDERSTOOD)
-            if unknown:
-                raise CheckpointError(f"a conversion can't take `{unknown[0]}` into account")
-            with origin.on_disk() as path:
-                if origin.is_stream and (origin.start or self.examine().has_more):
-                    raise CheckpointError("the open file holds more than this one value")
-                copy = fixing.converted_copy(path, self.flags(), temporary=origin.path is None)
-            if copy is None:
-                return _NOTHING
-            value = self.call(copy)
-        except Exception as reason:
-            self.not_fixed = f"\n  note: fix=True did not help: {reason}"
-            return _NOTHING
-        if origin.is_stream:
-            origin.f.seek(0, os.SEEK_END)
-        warn(f"loaded {origin.name} from a converted copy, {printable(copy)}")
-        return value
 
     def run(self, fix: bool) -> Any:
         if getattr(_thread, "loading", False):
@@ -148,43 +80,58 @@ class Load:
         value = self.checked(fix)
         with harmless("note the keys of a checkpoint"):
             if self.origin.path is not None:
-                state_dicts.remember(value, self.origin.path, self.flags)
+                homes.remember(value, self.origin.path, self.arguments)
         return value
 
     def checked(self, fix: bool) -> Any:
-        is_script, answer = self.loader == JIT_LOAD, None
-        with harmless("look for TorchScript"):
-            is_script = is_script or self.origin.looks_like_torchscript()
-        if is_script:
-            answer = self.suspect()
+        answer, is_script = None, False
+        with harmless(f"check {self.origin.name}"):
+            is_script = self.loader == JIT_LOAD or self.origin.looks_like_torchscript()
+            answer = self.examination.suspicion() if is_script else None
         if answer is not None:
-            value = self.from_copy() if fix else _NOTHING
-            if value is not _NOTHING:
+            for value in self.examination.from_copy(self.call) if fix else ():
                 return value
             fix = False
-            if self.crashes():
+            if self.examination.crashes():
                 text = f"{self.loader} would crash the process on {self.origin.name}"
-                raise CheckpointError(text + self.findings(answer))
+                raise CheckpointError(text + self.examination.findings(answer))
         try:
             value = self.call(self.origin.f)
         except Exception as error:
             with harmless("explain a failed load"):
                 if not isinstance(error, Warning) and self.origin.can_be_examined():
-                    worth_fixing = fix and not isinstance(error, MemoryError)
-                    value = self.from_copy() if worth_fixing else _NOTHING
-                    if value is not _NOTHING:
-                        return value
-                    self.explain(error)
+                    if fix and not isinstance(error, MemoryError):
+                        for value in self.examination.from_copy(self.call):
+                            return value
+                    self.examination.explain(error)
             raise
-        with harmless("look for a whole model"):
-            if not is_script and holds_model(value):
-                answer = self.suspect()
-        if answer is not None and answer.is_unusable:
-            fixed = self.from_copy() if fix else _NOTHING
-            if fixed is not _NOTHING:
+        answer = None if is_script and answer is None else self.flaws(value, answer)
+        if answer is not None:
+            for fixed in self.examination.from_copy(self.call) if fix else ():
                 return fixed
-            warn(f"{self.origin.name} loaded, but won't work as saved{self.findings(answer)}")
+            findings = self.examination.findings(answer)
+            warn(f"{self.origin.name} loaded, but won't work as saved{findings}")
         return value
+
+
+def guarded(loader: str, original: Callable[..., Any], f: Any, *args: Any, **kwargs: Any) -> Any:
+    return Load(loader, original, f, args, kwargs).run(guarding.fixes())
+
+
+def knows_weights_only() -> bool:
+    import inspect
+
+    return "weights_only" in inspect.signature(sys.modules["torch.serialization"].load).parameters
+
+
+def portable(arguments: Dict[str, Any]) -> Dict[str, Any]:
+    """Lets one program say `weights_only=False` to every torch: before 1.13 that is the rule."""
+    if "weights_only" not in arguments or knows_weights_only():
+        return arguments
+    if arguments["weights_only"]:
+        version = sys.modules["torch"].__version__
+        raise ValueError(f"torch {version} has no weights_only; it came with 1.13")
+    return {name: value for name, value in arguments.items() if name != "weights_only"}
 
 
 def load(
@@ -199,4 +146,4 @@ def load(
     import torch
 
     function = torch.load if loader == TORCH_LOAD else torch.jit.load
-    return Load(loader, function, f, args, calls.portable(torch, kwargs)).run(guarding.fixes(fix))
+    return Load(loader, function, f, args, portable(kwargs)).run(guarding.fixes(fix))

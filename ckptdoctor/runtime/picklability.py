@@ -119,7 +119,8 @@ class _Search:
         if isinstance(recipe, str):
             pickle.dumps(value)
             return
-        function, arguments, state, items, pairs = [*recipe, None, None, None][:5]
+        function, arguments, *rest = recipe
+        state, items, pairs = [*rest, None, None, None][:3]
         yield from (("", part) for part in (function, *arguments))
         for part in state if type(state) is tuple else (state,):
             yield from _entries(part.items(), True) if type(part) is dict else [("", part)]

@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import inspect
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import traceback
@@ -23,13 +25,19 @@ _SHARDS = "ckptdoctor.save_shards(items, folder) writes a long list in pieces th
 _thread = threading.local()
 
 
-def _weigh(obj: object, name: str) -> Set[str]:
+def writes_zip(kwargs: Dict[str, Any]) -> bool:
+    option = "_use_new_zipfile_serialization"
+    parameter = inspect.signature(sys.modules["torch"].save).parameters.get(option)
+    return bool(kwargs.get(option, parameter and parameter.default))
+
+
+def _weigh(obj: object, name: str, kwargs: Dict[str, Any]) -> Set[str]:
     """Warns if the save won't fit. Returns the packages whose objects it saw."""
     scale = Scale()
     with harmless("estimate the memory of a save"):
         scale.add(obj, quickly=True)
-        needed = scale.saving()
-        free = free_memory() if needed > _WORTH_A_LOOK else None
+        free = free_memory() if scale.saving() > _WORTH_A_LOOK else None
+        needed = 0 if free is None else scale.saving(writes_zip(kwargs))
         if free is not None and needed > free:
             warn(
                 f"saving {name} takes about {spell_size(needed)} more memory, for about "
@@ -90,7 +98,7 @@ class Save:
         raise CheckpointError(f"{name} can't be made to load in {printable(target)}{reason}")
 
     def write(self, draft: Draft, name: str) -> Any:
-        packages = _weigh(self.obj, name)
+        packages = _weigh(self.obj, name, self.kwargs)
         result = self.call(str(draft.temporary))
         if self.target:
             self.convert(draft, name, self.target)
@@ -131,7 +139,7 @@ class Save:
             )
         with _explained(text):
             if not (self.by_name or self.target):
-                _weigh(self.obj, name)
+                _weigh(self.obj, name, self.kwargs)
                 return self.call(f)
             with Draft(path or os.path.join(tempfile.gettempdir(), "archive")) as draft:
                 result = self.write(draft, name)

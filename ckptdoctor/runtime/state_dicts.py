@@ -1,47 +1,17 @@
 """Explains a failed `load_state_dict`, with the command that fits the file to the model."""
 
-import collections
 import itertools
 import os
 import re
 import sys
-from typing import Any, Callable, Deque, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
 
-from ckptdoctor.runtime import doctor, key_matching
+from ckptdoctor.runtime import homes, key_matching
 from ckptdoctor.runtime.errors import annotate, harmless, printable, warn
+from ckptdoctor.runtime.homes import MOST_SECTIONS, Home
+from ckptdoctor.runtime.loading import TORCH_LOAD
 
-MOST_SECTIONS = 64
-MOST_KEYS = 100_000
 MOST_FLAGS = 200  # a longer command is no longer one to read before it is pasted
-
-
-class Home(NamedTuple):
-    """Where a state_dict came from. It holds no reference, which would keep the tensors alive."""
-
-    fingerprint: Tuple[int, int]
-    path: str
-    section: str  # its key path in the file, with a final dot
-    flags: Callable[[], List[str]]
-
-
-_homes: Deque[Home] = collections.deque(maxlen=64)
-
-
-def _fingerprint(state: Mapping[Any, Any]) -> Tuple[int, int]:
-    return hash(tuple(state)), id(next(iter(state.values()), None))
-
-
-def remember(
-    value: object, path: str, flags: Callable[[], List[str]], section: str = "", depth: int = 2
-) -> None:
-    """Notes the state_dicts in a value that was just loaded."""
-    if not isinstance(value, dict) or not 0 < len(value) <= MOST_KEYS:
-        return
-    if isinstance(next(iter(value.values())), sys.modules["torch"].Tensor):
-        _homes.appendleft(Home(_fingerprint(value), os.path.abspath(path), section, flags))
-    for key, inner in itertools.islice(value.items(), MOST_SECTIONS if depth else 0):
-        if isinstance(inner, dict) and isinstance(key, str):
-            remember(inner, path, flags, f"{section}{key}.", depth - 1)
 
 
 def _shapes(entries: Mapping[Any, Any]) -> Dict[str, Optional[Tuple[int, ...]]]:
@@ -69,6 +39,8 @@ def _some(keys: Sequence[str]) -> str:
 
 
 def _command(match: key_matching.Match, home: Optional[Home]) -> List[str]:
+    from ckptdoctor.runtime import calls, doctor
+
     section = home.section if home else ""
     edits = [f"--strip-prefix={match.prefix}"] if match.prefix else []
     edits += [f"--rename-key={section}{old}={section}{new}" for old, new in match.renames.items()]
@@ -80,13 +52,14 @@ def _command(match: key_matching.Match, home: Optional[Home]) -> List[str]:
         command = doctor.spell(["convert", "FILE", *edits, "-o", "NEW_FILE"])
         return [f"help: if the program takes these keys from a file as they are: {command}"]
     stem, suffix = os.path.splitext(home.path)
-    arguments = ["convert", home.path, *home.flags(), *edits, "-o", f"{stem}.fixed{suffix}"]
+    flags = calls.flags(TORCH_LOAD, home.arguments)
+    arguments = ["convert", home.path, *flags, *edits, "-o", f"{stem}.fixed{suffix}"]
     return [f"help: {doctor.spell(arguments)}"]
 
 
 def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str]) -> str:
     given, model = _shapes(state), _shapes(_slots(module))
-    home = next((home for home in _homes if home.fingerprint == _fingerprint(state)), None)
+    home = homes.of(state)
     where = f" at {home.section[:-1]}" if home and home.section else ""
     source = f"the state_dict{where} in {home.path}" if home else "the state_dict"
     lines = [f"{source} doesn't fit this {type(module).__name__}"]

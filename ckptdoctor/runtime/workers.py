@@ -76,11 +76,6 @@ def guarded(original: Callable[..., Any], loader: Any) -> Any:
     return iterator
 
 
-def is_starting() -> bool:
-    """Whether this is a child that is still reading what its parent sends."""
-    return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
-
-
 def explain_echo(original: Callable[..., Any], kind: Any, error: Any, trace: Any) -> Any:
     """An `excepthook` for a child whose parent died while it sent the child its work."""
     with harmless("explain a worker's failure"):

@@ -1,0 +1,109 @@
+"""What the guard does about a load that has failed, or may: it asks, explains and converts."""
+
+import os
+import subprocess
+import sys
+import traceback
+from typing import Any, Callable, Dict, List, Optional, Tuple
+
+from ckptdoctor.runtime import calls, doctor, fixing
+from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
+from ckptdoctor.runtime.memory import free_memory
+from ckptdoctor.runtime.origins import Origin
+
+# Any other argument goes to the unpickler, and changes what the file's bytes mean.
+_UNDERSTOOD = {
+    "map_location", "pickle_module", "weights_only", "mmap", "_extra_files", "_restore_shapes",
+}  # fmt: skip
+_MOST_ANSWERS = 256
+_TRIAL = """\
+import sys, torch
+torch.jit.load(sys.argv[1], map_location="cpu")
+"""
+
+_answers: Dict[Tuple[str, ...], doctor.Answer] = {}
+
+
+class Examination:
+    """Of one call: a loader's name, what it reads, and its other arguments by name."""
+
+    def __init__(self, loader: str, origin: Origin, arguments: Dict[str, Any]) -> None:
+        self.loader, self.origin, self.arguments = loader, origin, arguments
+        self.not_fixed = ""
+
+    def flags(self) -> List[str]:
+        return calls.flags(self.loader, self.arguments)
+
+    def ask(self, *flags: str) -> doctor.Answer:
+        with self.origin.on_disk() as path:
+            return doctor.ask("inspect", [*self.flags(), *flags], path)
+
+    def suspicion(self) -> Optional[doctor.Answer]:
+        """The answer, if it is bad, on a file that hasn't failed. A file is asked about once."""
+        if not self.origin.can_be_examined():
+            return None
+        path = self.origin.path
+        key = (fixing.state_of(path), path, *self.flags()) if path else ()
+        answer = _answers.get(key) or self.ask()
+        if key and len(_answers) < _MOST_ANSWERS:
+            _answers[key] = answer
+        return answer if answer.is_bad else None
+
+    def findings(self, answer: doctor.Answer) -> str:
+        if self.origin.path is not None:
+            return answer.describe() + self.not_fixed
+        advice = "\n  help: write these bytes to a file, and `ckptdoctor inspect` gives the command"
+        return answer.describe(commands=False) + advice + self.not_fixed
+
+    def explain(self, error: Exception) -> None:
+        failed, free = f"{self.loader} failed on {self.origin.name}", None
+        if isinstance(error, MemoryError):
+            traceback.clear_frames(error.__traceback__)  # they hold what was loaded so far
+            free = free_memory()
+        try:
+            answer = self.ask(*(["--memory", str(free)] if free else []))
+        except doctor.NoAnswer as reason:
+            annotate(error, f"{failed}, which was not examined: {reason}")
+            return
+        if answer.verdict == "loads" and not isinstance(error, MemoryError):
+            text = "No fault shows in the file, so look at the call and the code that it runs."
+            annotate(error, f"{failed}. {text}{answer.describe()}")
+        else:
+            annotate(error, failed + self.findings(answer))
+
+    def crashes(self) -> bool:
+        """Tries the load in a process of its own, so that no misjudged file is ever refused."""
+        with harmless(f"try {self.origin.name}"), self.origin.on_disk() as path:
+            code = subprocess.call(
+                [sys.executable, "-c", _TRIAL, path],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=doctor.environment(doctor.own_pythonpath()),
+                timeout=doctor.INSPECT_SECONDS,
+            )
+            return code not in (0, 1, -9)  # 1 is an exception; SIGKILL comes from outside
+        return False
+
+    def from_copy(self, load: Callable[[str], Any]) -> List[Any]:
+        """The value of a converted copy, alone in a list; or none, and `not_fixed` says why."""
+        origin = self.origin
+        try:
+            unknown = sorted(set(self.arguments) - _UNDERSTOOD)
+            if unknown:
+                raise CheckpointError(f"a conversion can't take `{unknown[0]}` into account")
+            with origin.on_disk() as path:
+                if origin.is_stream and (origin.start or self.ask().has_more):
+                    raise CheckpointError("the open file holds more than this one value")
+                copy = fixing.converted_copy(path, self.flags(), temporary=origin.path is None)
+            if copy is None:
+                return []
+            value = load(copy)
+        except Exception as reason:
+            lines = map(printable, str(reason).splitlines())
+            self.not_fixed = "\n  note: fix=True did not help: " + "\n  ".join(lines)
+            return []
+        if origin.is_stream:
+            origin.f.seek(0, os.SEEK_END)
+        warn(f"loaded {origin.name} from a converted copy, {printable(copy)}")
+        return [value]
