@@ -6,6 +6,9 @@ as much again as the objects themselves. The constants are those of 64-bit CPyth
 `benchmarks/memory_estimates.py` compares the results with real peaks.
 """
 
+import collections
+import contextlib
+import functools
 import gc
 import itertools
 import sys
@@ -59,6 +62,13 @@ def is_loose_view(tensor: Any) -> bool:
     return not vars(tensor) and storage_of(tensor)[1] > 2 * size
 
 
+@functools.lru_cache(maxsize=1024)
+def _pickles_itself(kind: type) -> bool:
+    hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
+    own = any(getattr(kind, hook, None) is not getattr(object, hook, None) for hook in hooks)
+    return own and not issubclass(kind, (list, collections.deque))  # these give their items apart
+
+
 def spread(items: Collection[Any], count: int) -> List[Any]:
     """A sample of about `count` items, of at least as many."""
     if isinstance(items, (list, tuple)) and len(items) > count:
@@ -68,9 +78,14 @@ def spread(items: Collection[Any], count: int) -> List[Any]:
 
 
 class Scale:
-    """Adds up the cost of objects that go into one file. It pickles nothing."""
+    """Adds up the cost of objects that go into one file. Long containers are sampled.
 
-    def __init__(self) -> None:
+    A `quick` one is for any save: it bounds its work, calls no pickling method and touches no
+    tensor. It may come out too low, and its `alive` leaves out the tensors' numbers.
+    """
+
+    def __init__(self, quick: bool = False) -> None:
+        self.quick = quick
         self.alive = 0.0  # bytes that the objects take
         self.memoized = 0.0  # entries in the pickler's table
         self.pickled = 0.0  # bytes of pickle
@@ -88,12 +103,11 @@ class Scale:
     def packages(self) -> Set[str]:
         return {str(cls.__module__).partition(".")[0] for cls in self._classes}
 
-    def add(self, value: object, quickly: bool = False) -> None:
-        """Long containers are sampled. `quickly` also bounds the work, at the risk of too low."""
+    def add(self, value: object) -> None:
         pending: List[Tuple[Collection[Any], float]] = [((value,), 1.0)]
         shared, visits = self._shared, 0
         size_of, references_to = sys.getsizeof, sys.getrefcount
-        while pending and not (quickly and visits > QUICK_VISITS):
+        while pending and not (self.quick and visits > QUICK_VISITS):
             items, weight = pending.pop()
             most, own = SAMPLE if weight == 1 else NESTED_SAMPLE, 3
             if len(items) > most:
@@ -155,7 +169,7 @@ class Scale:
             self.memoized += weight * PICKLED_TENSOR[0]
             self.pickled += weight * PICKLED_TENSOR[1]
             self.kept += weight * PICKLED_TENSOR[2]
-            return TENSOR + self._numbers(item)
+            return TENSOR + (0 if self.quick else self._numbers(item))
         if issubclass(kind, self._array):
             self.memoized += weight * 6
             self.pickled += weight * (item.nbytes + 60)
@@ -167,6 +181,10 @@ class Scale:
         if issubclass(kind, dict):
             pending += [(dict.keys(item), weight), (dict.values(item), weight)]
             return 2 * dict.__sizeof__(item)
+        if not self.quick and _pickles_itself(kind):  # such as an image, whose pixels are in C
+            with contextlib.suppress(Exception):  # the save will raise it again
+                pending.append(((item.__reduce_ex__(2)[1:3],), weight))
+                return 64
         parts = gc.get_referents(item)
         if not any(type(part) is dict for part in parts):  # pickling will make its `__dict__`
             self.memoized += weight

@@ -33,9 +33,9 @@ def writes_zip(kwargs: Dict[str, Any]) -> bool:
 
 def _weigh(obj: object, name: str, kwargs: Dict[str, Any]) -> Set[str]:
     """Warns if the save won't fit. Returns the packages whose objects it saw."""
-    scale = Scale()
+    scale = Scale(quick=True)
     with harmless("estimate the memory of a save"):
-        scale.add(obj, quickly=True)
+        scale.add(obj)
         free = free_memory() if scale.saving() > _WORTH_A_LOOK else None
         needed = 0 if free is None else scale.saving(writes_zip(kwargs))
         if free is not None and needed > free:

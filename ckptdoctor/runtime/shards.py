@@ -59,16 +59,20 @@ def save_shards(
             shard.clear()
 
         batch: List[Any] = []
-        scale, warned = Scale(), False
+        scale, most, warned = Scale(), room, False
         for item in items:
             scale.add(item)
-            if batch and scale.alive + scale.saving() > room:
+            if batch and scale.alive + scale.saving() > most:
                 write(batch)
                 scale = Scale()
                 scale.add(item)
-            if not batch and not warned and scale.alive + scale.saving() > budget:
-                warned, cost = True, spell_size(scale.alive + scale.saving())
-                warn(f"one item takes about {cost} to save, more than the {spell_size(budget)}")
+            if not batch:
+                # If every item refers to one huge object, a file for each would fill the disk.
+                cost = scale.alive + scale.saving()
+                most = max(room, 1.1 * cost)
+                if cost > budget and not warned:
+                    warned = True
+                    warn(f"one item takes about {spell_size(cost)} to save, more than {memory}")
             scale.alive += 8
             batch.append(item)
         if batch:
