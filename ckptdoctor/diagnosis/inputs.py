@@ -28,7 +28,7 @@ def _is_candidate(entry: os.DirEntry[str]) -> bool:
     name = entry.name.lower()
     if name.endswith(".bak") or not (entry.is_file() or not os.path.exists(entry.path)):
         return False
-    if name.endswith(SUFFIXES + SUFFIXES_WHEN_WRAPPED):
+    if name.endswith(SUFFIXES + SUFFIXES_WHEN_WRAPPED) or folders.file_reader_for(entry.name):
         return True
     if name.endswith(".bin") and any(word in name for word in MODEL_WORDS):
         return True
@@ -54,9 +54,10 @@ def _walk(top: str) -> Iterator[Input]:
         except OSError:
             yield Input(folder, relative)  # reading it gives the reason
             continue
-        if folders.reader_for({entry.name for entry in entries}):
+        if folders.reader_for(names := {entry.name for entry in entries}):
             yield Input(folder, relative or os.path.basename(os.path.abspath(top)))
-            continue
+            separate = folders.separate(names)
+            entries = [entry for entry in entries if entry.name in separate]
         inner = []
         for entry in entries:
             if entry.name.startswith(".") or entry.name in SKIPPED_FOLDERS:
@@ -90,4 +91,5 @@ def opened(path: str) -> Iterator[tuple[Reading, Source | None]]:
         yield read(path), None
     else:
         with File.open(path) as file:
-            yield detect.read(file), file
+            read = folders.file_reader_for(path)
+            yield read(path) if read else detect.read(file), file
