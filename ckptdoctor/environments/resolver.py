@@ -78,6 +78,10 @@ def in_profile(release: Profile, name: Global) -> Symbol:
         return in_profile(release, Global(f"{module}.{first}", rest))
     if rest and kind and first.startswith("_VariableFunctions"):
         return in_profile(release, Global("torch", rest))
+    if kind is None and first.startswith("__") and first.endswith("__"):
+        if module == "copyreg":  # its documented helpers
+            return Symbol(Status.FOUND, where, is_measured=True)
+        return unknown(f"names like {first} were not measured")
     if kind is None:
         return Symbol(Status.NO_NAME, where, is_measured=True)
     if rest:

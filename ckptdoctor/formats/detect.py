@@ -155,6 +155,8 @@ def _read(source: Source, depth: int) -> Reading:
     """Where the file is damaged, tries the two causes that would explain it better."""
     limits.WRAPPERS.check(depth)
     reading = nested.include(_by_magic(source, depth))
+    if depth and reading.unwrapped is None:
+        reading = replace(reading, unwrapped=source)
     facts = reading.facts
     harms = {damage.harm for damage in facts.damage}
     if not harms & {Harm.CORRUPT, Harm.TRUNCATED} or facts.wrappers or not source.seeks_cheaply:
@@ -162,7 +164,7 @@ def _read(source: Source, depth: int) -> Reading:
     if restored := wrappers.without_carriage_returns(source):
         inner = nested.include(_by_magic(restored, depth))
         if inner.graph and not inner.facts.damage and not inner.facts.trailing_bytes:
-            return _wrapped(inner, Wrapper("crlf"))
+            return _wrapped(replace(inner, unwrapped=restored), Wrapper("crlf"))
         if Harm.CORRUPT in harms and source.size - restored.size > 2:
             what = (
                 "every line feed has a carriage return before it, as after a transfer in text mode"

@@ -1,9 +1,10 @@
 """A file's value: the graph of its pickle, with the storages and tensors that it refers to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.dtypes import Dtype
 from ckptdoctor.model.facts import Facts, Global
@@ -227,3 +228,5 @@ class Reading:
     bad_checksums: Callable[[], Iterator[str]] | None = None
     # For TorchScript: by class, the attributes that `state_dict()` returns.
     script_weights: dict[str, list[str]] | None = None
+    members: Mapping[str, Member] | None = None  # of a torch archive, by their paths in its folder
+    unwrapped: Source | None = None  # the file inside the wrappers, if they hold it as one

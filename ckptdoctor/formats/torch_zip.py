@@ -106,7 +106,8 @@ def read_members(everything: Mapping[str, Member], root: str, size: int) -> Read
     facts = Facts(Format.ZIP, size, record)
     checksums = functools.partial(bad_checksums, members)
     if "model.json" in members and "data.pkl" not in members:
-        return Reading(torchscript.describe_json(facts, record, members), bad_checksums=checksums)
+        facts = torchscript.describe_json(facts, record, members)
+        return Reading(facts, bad_checksums=checksums, members=members)
     if "data.pkl" not in members:
         died = not any(name.startswith(("data/", "tensors/", "code/")) for name in members)
         harm = Harm.SAVE_DIED if died else Harm.MEMBER_MISSING
@@ -125,9 +126,9 @@ def read_members(everything: Mapping[str, Member], root: str, size: int) -> Read
         damage += attach(graphs[-1], members, folder, record.big_endian)
     facts = census.describe(replace(facts, damage=tuple(damage)), graphs[0])
     if not is_script:
-        return Reading(facts, graphs[0], checksums)
+        return Reading(facts, graphs[0], checksums, members=members)
     facts, weights = torchscript.describe(facts, record, members, graphs[1:])
-    return Reading(facts, graphs[0], checksums, weights)
+    return Reading(facts, graphs[0], checksums, weights, members)
 
 
 def read(source: Source, entries: list[Entry], root: str) -> Reading:

@@ -109,6 +109,7 @@ class Pickle:
     py2_strings: list[tuple[Py2String | Blob, int]] = field(default_factory=list)  # maybe not ASCII
     shared: dict[int, Node] = field(default_factory=dict)  # by id: what the memo handed out again
     irregular: str | None = None  # why the graph alone doesn't say all that the pickle does
+    is_verbatim: bool = True  # False: its bytes are no pickle on their own, so can't be copied
 
 
 def name(path: str) -> Name:

@@ -29,7 +29,7 @@ UNLISTED = re.compile(
     r"|(ao\.)?quantization\.(fx|pt2e|quantizer|experimental)|lib|share|include|csrc|test|_thnn)"
     r"|numpy\.(distutils|f2py|testing|typing|_typing|doc|_pyinstaller|array_api|conftest)"
     r"|antigravity|this|idlelib|turtle\w*|[tT]kinter|test|_?_?test\w*|lib2to3|ensurepip|venv|user"
-    r"|distutils|pydoc\w*|__\w+__|encodings\.\w+|_pyrepl|bsddb|xx\w*|_xx\w*|_sysconfigdata.*"
+    r"|distutils|pydoc\w*|__(?!builtin)\w+__|encodings\.\w+|_pyrepl|bsddb|xx\w*|_xx\w*|_sysconfigdata.*"
     r"|.*\.(tests?|setup|setupscons|__main__|examples|generate_numpy_api|cversions))$"
 )
 # Modules whose plain values (dtypes, layouts, ufuncs) are pickled by name.

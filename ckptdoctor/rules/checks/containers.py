@@ -153,13 +153,15 @@ def loader(case: Case) -> Iterator[Finding]:
             yield LOOSE_PICKLE.finding(message, advice=(LOOSE_PICKLE.cure,))
             return
     if not _suits(case, native) and not facts.damage:
-        can_change = JIT_LOAD not in (native, called)
+        can_change = JIT_LOAD not in (native, called) and called != SAFETENSORS_LOAD
+        flags: tuple[str, ...] = ("--state-dict",) if native == JIT_LOAD else ()
+        flags += ("--format", "safetensors") if called == SAFETENSORS_LOAD else ()
         yield WRONG_LOADER.finding(
             f"this is {what}, which {called} doesn't read",
             error_text=None if case.is_restricted else _MISLOADED.get((facts.format, called)),
             advice=(f"use {native}",),
             fixes=(ChangeContainer(case.containers),) if can_change else (),
-            flags=("--state-dict",) if (native, called) == (JIT_LOAD, TORCH_LOAD) else (),
+            flags=flags,
         )
 
 

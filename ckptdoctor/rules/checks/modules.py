@@ -50,9 +50,8 @@ HARMLESS = frozenset({"inplace", "enable_nested_tensor", "mask_check", "_freeze"
 KEEPING = {"enable_nested_tensor": "False", "use_nested_tensor": "False", "mask_check": "False"}
 # Attributes that a conversion computes from the others.
 DERIVED = frozenset({
-    "_flat_weights", "_flat_weights_names", "_flat_weight_refs", "_padding_repeated_twice",
-    "_reversed_padding_repeated_twice", "activation_relu_or_gelu", "_non_persistent_buffers_set",
-    "_backend", "_size", "_keys", "name",
+    "_flat_weights", "_flat_weights_names", "activation_relu_or_gelu",
+    "_non_persistent_buffers_set", "_backend", "_size", "_keys", "name",
 })  # fmt: skip
 Rows = Mapping[str, Mapping[str, Any]]
 

@@ -9,7 +9,6 @@ from ckptdoctor.model.call import TORCH_LOAD
 from ckptdoctor.model.facts import Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import ChangeContainer, Container, Fix, Rewrite
-from ckptdoctor.rules import moves
 from ckptdoctor.rules.case import Case, error_of
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
 
@@ -45,16 +44,18 @@ _REWRITTEN = (
     "subclass without state",
     "quantized per channel, tensors",
     "storage of cuda type",
+    "storage Untyped",
 )
 # Checked as they are built, which in the legacy format is before their bytes are read. A
 # measurement of these depends on what the memory held.
 _READ_TOO_EARLY = ("nested tensor", "generator")
+_UNTYPED = ("storage Untyped", "tensor of untyped storage")  # the experiment for that form
 _PHRASES = {
     "sparse coo with flag": "a sparse tensor with its is_coalesced flag",
     "subclass without state": "a tensor subclass without attributes",
     "subclass attributes": "a tensor subclass",
     "tensor attributes": "a tensor's attributes",
-    "tensor of untyped storage": "a tensor of a newer dtype",
+    "storage Untyped": "a tensor of a newer dtype",
     "generator": "a torch.Generator",
 }
 # Errors that the checks of names and signatures report.
@@ -62,7 +63,7 @@ _REPORTED_BY_NAME = ("Can't get attribute", "No module named", "positional argum
 
 
 def _outcome(torch: Profile, container: str, form: str) -> str | None:
-    outcome = torch.loading(f"values in {container}", form)
+    outcome = torch.loading(f"values in {container}", form.replace(*_UNTYPED))
     if container == "zip" or any(text in (outcome or "") for text in _REPORTED_BY_NAME):
         return outcome
     validates_late = torch.has("torch._utils", "_validate_loaded_sparse_tensors")
@@ -104,7 +105,7 @@ def _of_tensors(case: Case, torch: Profile, form: str) -> Iterator[Finding]:
         error_text=error_of(outcome),
         advice=(f"use torch {readers}",) if readers else (),
         fixes=fixes,
-        flags=moves.cast_flags(case) if form == "tensor of untyped storage" and not fixes else (),
+        flags=("--plain",) if form == "tensor attributes" else (),
     )
 
 
@@ -125,7 +126,7 @@ def tensors(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         elif form == "foreign reference" and case.facts.format is not Format.PICKLE:
             message = "the pickle has a reference that only another loader can resolve"
             yield VALUE_UNSUPPORTED.finding(message, offset=use.offset)
-        else:
+        elif form != _UNTYPED[1]:
             yield from _of_tensors(case, torch, form)
 
 
