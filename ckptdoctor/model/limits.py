@@ -21,6 +21,8 @@ LINE = Limit("bytes in one line of a text pickle", 1 << 30)
 MEMBERS = Limit("members of an archive", 2_000_000)
 WRAPPERS = Limit("files nested in one another", 8)
 DESCRIPTION = Limit("bytes of JSON or TorchScript code", 100_000_000)
+KEY_DEPTH = Limit("levels of dicts or submodules whose keys are edited", 200)
+STATE_DICT = Limit("entries of a state_dict", 2_000_000)
 
 FREE_EXPANSION = 64 << 20
 EXPANSION_RATIO = 200

@@ -181,7 +181,7 @@ def weights_only():
         "forced on by variable": "no" if on == "ok" else "yes",
         "forced off by variable": "yes" if off == "ok" else "no",
         "tar": attempt(early_tar(VALUES), options={"weights_only": True}),
-        "python 2 names": restricted(call("__builtin__.bytearray"))[:5],
+        "python 2 names": restricted(call("__builtin__.set", [1]), [set])[:5],
         "new of a default name": restricted(new("torch.Size", (1,))),
         "build of a default name": restricted(built(call("collections.Counter"), {"a": 1})),
         "new and build of an allowed class": restricted(

@@ -1,0 +1,5 @@
+"""One module per kind of edit.
+
+An edit is a function from a node to the node that is written in its place. It changes no node:
+it returns a new one, or the same one if it doesn't apply, and it doesn't apply to its own result.
+"""

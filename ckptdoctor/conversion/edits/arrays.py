@@ -1,0 +1,102 @@
+"""numpy's arrays and random generators, in the forms that every numpy reads."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.formats import elements, nested
+from ckptdoctor.formats.graph import Tensor, integers, row_major
+from ckptdoctor.model import dtypes
+from ckptdoctor.model.dtypes import Dtype
+from ckptdoctor.model.source import Source
+from ckptdoctor.pickles.nodes import ABSENT, Blob, Call, Node, call, callee_of, fields, name, named
+
+PICKLE_HELPERS = "numpy.random._pickle"
+
+
+class Array(NamedTuple):
+    code: str  # such as `f8` or `U12`
+    is_big_endian: bool
+    shape: tuple[int, ...]
+    is_fortran: bool
+    data: Node  # bytes or, for objects, a list
+
+    @property
+    def dtype(self) -> Dtype | None:
+        return dtypes.BY_NUMPY.get(self.code)
+
+    def content(self) -> Source | None:
+        """The numbers, little-endian, if they are of a dtype that torch has and are all there."""
+        content, dtype = nested.bytes_of(self.data), self.dtype
+        if content is None or dtype is None or content.size != math.prod(self.shape) * dtype.size:
+            return None
+        return elements.swapped(content, dtype) if self.is_big_endian else content
+
+    def as_tensor(self) -> Tensor:
+        strides = row_major(self.shape[::-1])[::-1] if self.is_fortran else row_major(self.shape)
+        return Tensor(self.dtype.name if self.dtype else "", self.shape, "cpu", strides=strides)
+
+
+def numpy_function(node: Node) -> str | None:
+    callee = callee_of(node)
+    return callee.name if callee and callee.package == "numpy" else None
+
+
+def array_of(node: Node) -> Array | None:
+    """An array or scalar, in any of the forms that numpy pickles them."""
+    match numpy_function(node), getattr(node, "arguments", None), getattr(node, "state", None):
+        case "_reconstruct", (kind, *_), (_, shape, dtype, is_fortran, data):
+            if named(kind) != ("numpy", "ndarray"):
+                return None
+        case "_frombuffer", (data, dtype, shape, "C" | "F" as order), _:
+            is_fortran = order == "F"
+        case "scalar", (dtype, data), _:
+            shape, is_fortran = (), False
+        case _:
+            return None
+    match dtype, integers(shape):
+        case Call(arguments=(str(code), *_), state=(_, str(order), *_)), tuple(lengths):
+            return Array(str(code), order == ">", lengths, bool(is_fortran), data)
+    return None
+
+
+def from_buffer(bench: Workbench, node: Node) -> Node:
+    if numpy_function(node) != "_frombuffer":
+        return node
+    array = array_of(node)
+    if array is None or (content := nested.bytes_of(array.data)) is None:
+        raise bench.refusal(node, "this numpy array has no older form")
+    state = 1, array.shape, node.arguments[1], array.is_fortran, Blob("bytes", content)
+    made = call("numpy.core.multiarray._reconstruct", name("numpy.ndarray"), (0,), b"b")
+    return replace(made, state=state)
+
+
+def generator_state(node: Call) -> Node:
+    """The dict that a generator, a bit generator or a RandomState is restored from."""
+    state = node.state
+    if state is ABSENT and type(node.arguments) is tuple and node.arguments:
+        state = getattr(node.arguments[0], "state", ABSENT)
+    return state[0] if type(state) is tuple and len(state) == 2 else state
+
+
+def oldest_generator(bench: Workbench, node: Node) -> Node:
+    callee = callee_of(node)
+    if callee is None or callee.module != PICKLE_HELPERS or type(node.arguments) is not tuple:
+        return node
+    state = generator_state(node)
+    parts = fields(state)
+    inner, kind = fields(parts.get("state")), parts.get("bit_generator")
+    if not isinstance(kind, str):
+        raise bench.refusal(node, "this random generator has no older form")
+    if callee.name == "__randomstate_ctor" and kind == "MT19937":
+        numbers = (inner.get("key"), inner.get("pos"), parts.get("has_gauss"), parts.get("gauss"))
+        return replace(call("numpy.random.__RandomState_ctor"), state=(kind, *numbers))
+    if node.arguments == (kind,) and node.state is state:
+        return node
+    source = node.arguments[0] if node.arguments else None
+    if type(source) is Call and id(source) in bench.graph.pickle.shared:
+        raise bench.refusal(node, "the older form of a generator can't share its bit generator")
+    if type(source) is Call or type(node.state) is tuple:
+        bench.note(node, "the generator gives the same numbers; spawn() loses its seed sequence")
+    return Call(node.callee, (kind,), state=state)

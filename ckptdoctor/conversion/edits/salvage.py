@@ -1,0 +1,28 @@
+"""Leaves out the tensors whose bytes are lost. No value is ever filled in."""
+
+from ckptdoctor.conversion.changes import Change
+from ckptdoctor.conversion.edits.keys import with_entries
+from ckptdoctor.conversion.workbench import Edit, Workbench
+from ckptdoctor.formats.census import module_attributes
+from ckptdoctor.pickles.nodes import Call, Node, pairs
+
+
+def dropping_lost(bench: Workbench) -> Edit:
+    graph = bench.graph
+    lost = [key for key, tensor in graph.keyed_tensors() if not graph.is_whole(tensor)]
+    bench.listed += [Change("lost, and left out", key) for key in lost]
+
+    def is_lost(node: Node) -> bool:
+        if reference := graph.references.get(id(node)):
+            return reference[0].content is None
+        return (tensor := graph.tensor(node)) is not None and not graph.is_whole(tensor)
+
+    def edit(node: Node) -> Node:
+        if lost and type(node) is Call and module_attributes(node):
+            raise bench.refusal(node, "a model can't work without its weights; add --state-dict")
+        entries = pairs(node) or []
+        if any(is_lost(value) for _, value in entries):
+            return with_entries(node, (entry for entry in entries if not is_lost(entry[1])))
+        return None if is_lost(node) else node  # in a list, so that the others keep their places
+
+    return edit

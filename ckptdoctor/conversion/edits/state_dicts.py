@@ -1,0 +1,89 @@
+"""A pickled model becomes what its `state_dict()` would return, without its class."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ckptdoctor.conversion.workbench import Edit, Workbench
+from ckptdoctor.formats.census import module_attributes
+from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, inner_call, torch_function
+from ckptdoctor.model import limits
+from ckptdoctor.pickles.nodes import Call, Node, Set, call, class_of, fields, sequence
+
+Entries = list[tuple[str, Node]]
+
+
+def detached(node: Node) -> Node:
+    """The plain tensor inside a parameter or subclass, without `requires_grad`."""
+    for _ in range(4):
+        function = torch_function(node)
+        if function is None or type(node.arguments) is not tuple:
+            break
+        if function in PARAMETERS:
+            is_early = type(node.state) is tuple and len(node.state) == 5
+            node = node.state[0] if is_early else next(iter(node.arguments), None)
+        elif function in TYPED and (inner := inner_call(node)):
+            node = inner
+        elif function in DENSE[1:3] and node.arguments[4:5] == (True,):
+            return replace(node, arguments=(*node.arguments[:4], False, *node.arguments[5:]))
+    return node
+
+
+def _members(node: Node) -> list[Node]:
+    if type(node) is Call and type(node.arguments) is tuple and node.arguments:
+        return sequence(node.arguments[0]) or []
+    return node.items if type(node) is Set else []
+
+
+def _parts(
+    bench: Workbench, node: Node, scripted: dict[str, list[str]]
+) -> tuple[Entries, Entries] | None:
+    """A module's own weights and its submodules."""
+    cls = class_of(node) if type(node) is Call else None
+    if cls and cls.package == "__torch__":
+        if str(cls) not in scripted or not (state := fields(node.state)):
+            raise bench.refusal(node, f"{cls} packs its weights in a form of its own")
+        weights = [(key, state.get(key)) for key in scripted[str(cls)]]
+        inner = ((key, value) for key, value in state.items() if type(value) is Call)
+        return weights, [(k, v) for k, v in inner if str(class_of(v)).startswith("__torch__")]
+    if cls and cls.package == "torch" and "quantized" in cls.module:
+        raise bench.refusal(node, f"{cls} makes its state_dict with code of its own")
+    attributes = module_attributes(node) if cls else None
+    if attributes is None:
+        return None
+    transient = [
+        key
+        for key in _members(attributes.get("_non_persistent_buffers_set"))
+        if isinstance(key, str)
+    ]
+    buffers = [
+        entry for entry in fields(attributes.get("_buffers")).items() if entry[0] not in transient
+    ]
+    weights = [*fields(attributes["_parameters"]).items(), *buffers]
+    return weights, list(fields(attributes["_modules"]).items())
+
+
+def _weights(
+    bench: Workbench, model: Node, scripted: dict[str, list[str]]
+) -> Iterator[tuple[str, Node]]:
+    pending, count = [("", model, 0)], 0
+    while pending:
+        prefix, module, depth = pending.pop()
+        weights, children = _parts(bench, module, scripted) or ([], [])
+        count += 1 + len(weights)
+        limits.STATE_DICT.check(count)
+        limits.KEY_DEPTH.check(depth)
+        yield from ((prefix + key, detached(value)) for key, value in weights if value is not None)
+        pending += [(f"{prefix}{key}.", child, depth + 1) for key, child in reversed(children)]
+
+
+def replacing_modules(bench: Workbench, scripted: dict[str, list[str]] | None) -> Edit:
+    def edit(node: Node) -> Node:
+        if _parts(bench, node, scripted or {}) is None:
+            return node
+        items = [part for entry in _weights(bench, node, scripted or {}) for part in entry]
+        bench.note(
+            node, f"a {class_of(node)} becomes its state_dict, of {len(items) // 2:,} tensors"
+        )
+        return replace(call("collections.OrderedDict"), items=items)
+
+    return edit

@@ -1,0 +1,193 @@
+"""Tensors in the forms of other releases."""
+
+import functools
+from collections import defaultdict
+from dataclasses import replace
+
+from ckptdoctor.conversion.edits import arrays
+from ckptdoctor.conversion.workbench import Edit, Workbench
+from ckptdoctor.formats import elements
+from ckptdoctor.formats.graph import (
+    DENSE,
+    FROM_CPU,
+    FROM_NUMPY,
+    SPARSE,
+    TYPED,
+    Tensor,
+    inner_call,
+    torch_function,
+)
+from ckptdoctor.model import dtypes
+from ckptdoctor.pickles.nodes import Call, Dict, List, Node, call, name, named
+
+
+def sparse_without_flag(bench: Workbench, node: Node) -> Node:
+    match torch_function(node), getattr(node, "arguments", None):
+        case "_rebuild_sparse_tensor", (
+            Call(arguments=("torch.sparse_coo",)) as layout,
+            (*data, _),
+        ):
+            if len(data) == 3:
+                return replace(node, arguments=(layout, tuple(data)))
+    return node
+
+
+def _csr_through(function: str, bench: Workbench, node: Node) -> Node:
+    if torch_function(node) in SPARSE and torch_function(node) != function:
+        tensor = bench.graph.tensor(node)
+        if tensor and tensor.layout == "sparse_csr":
+            return replace(node, callee=name(f"torch._utils.{function}"))
+    return node
+
+
+csr_by_its_own_function = functools.partial(_csr_through, SPARSE[1])
+csr_like_other_layouts = functools.partial(_csr_through, SPARSE[0])
+
+
+def subclass_with_state(bench: Workbench, node: Node) -> Node:
+    match getattr(node, "arguments", None):
+        case (function, kind, arguments, None) if torch_function(node) in TYPED:
+            return replace(node, arguments=(function, kind, arguments, Dict([])))
+    return node
+
+
+def subclass_first_form(bench: Workbench, node: Node) -> Node:
+    if torch_function(node) != TYPED[1]:
+        return node
+    match node.arguments:
+        case (function, kind, arguments, Dict() | None as state) if named(kind) != (
+            "torch",
+            "Tensor",
+        ):
+            return call(f"torch.tensor.{TYPED[0]}", function, kind, arguments, state or Dict([]))
+    raise bench.refusal(node, "the target can't keep this tensor's attributes; --plain drops them")
+
+
+def subclass_second_form(bench: Workbench, node: Node) -> Node:
+    is_first = torch_function(node) == TYPED[0]
+    return replace(node, callee=name(f"torch._tensor.{TYPED[1]}")) if is_first else node
+
+
+def size_by_call(bench: Workbench, node: Node) -> Node:
+    return (
+        replace(node, how="call") if torch_function(node) == "Size" and node.how == "new" else node
+    )
+
+
+def quantized_flat(bench: Workbench, node: Node) -> Node:
+    match torch_function(node), getattr(node, "arguments", None):
+        case "_rebuild_qtensor", (*view, (_, scale, zero_point), needs_grad, hooks):
+            return replace(node, arguments=(*view, scale, zero_point, needs_grad, hooks))
+    return node
+
+
+def quantized_with_scheme(bench: Workbench, node: Node) -> Node:
+    match torch_function(node), getattr(node, "arguments", None):
+        case "_rebuild_qtensor", (*view, float(scale), int(zero_point), needs_grad, hooks):
+            scheme = name("torch.per_tensor_affine"), scale, zero_point
+            return replace(node, arguments=(*view, scheme, needs_grad, hooks))
+    return node
+
+
+def quantized_with_lists(bench: Workbench, node: Node) -> Node:
+    match torch_function(node), getattr(node, "arguments", None):
+        case "_rebuild_qtensor", (
+            *view,
+            (scheme, Call() as scales, zeros, axis),
+            needs_grad,
+            hooks,
+        ):
+            lists = []
+            for tensor in map(bench.graph.tensor, (scales, zeros)):
+                if tensor is None or tensor.dtype not in elements.LETTERS:
+                    raise bench.refusal(node, "the scales of this quantized tensor can't be read")
+                lists.append(
+                    List(list(elements.decode(elements.in_order(tensor).read(), tensor.dtype)))
+                )
+            return replace(node, arguments=(*view, (scheme, *lists, axis), needs_grad, hooks))
+    return node
+
+
+def from_device(bench: Workbench, node: Node) -> Node:
+    """XLA and the like store a copy on the CPU, in a dtype that holds every value."""
+    if torch_function(node) not in (*FROM_NUMPY, FROM_CPU):
+        return node
+    wanted = bench.graph.tensor(node)
+    array = wanted and arrays.array_of(wanted.parts[0])
+    stored = array.as_tensor() if array else wanted and bench.graph.tensor(wanted.parts[0])
+    content = (
+        array.content()
+        if array
+        else stored and stored.storage and elements.content_of(stored.storage)
+    )
+    if not (wanted and stored and content):
+        raise bench.refusal(node, "this tensor's copy on the CPU can't be read")
+    dtype = dtypes.named(wanted.dtype)
+    if stored.dtype != wanted.dtype:
+        content = elements.cast(content, dtypes.named(stored.dtype), dtype)
+    bench.note(node, f"a tensor on {wanted.device} moves to the CPU")
+    storage = bench.storage(content, dtype)
+    return bench.dense(stored._replace(dtype=wanted.dtype), storage, node.arguments[3] is True)
+
+
+def _sign_bytes(tensor: Tensor) -> set[int] | None:
+    size, is_complex = dtypes.named(tensor.dtype).size, tensor.dtype.startswith("complex")
+    if not (is_complex or tensor.dtype in ("float16", "bfloat16", "float32", "float64")):
+        return None
+    signs = {size - 1, size // 2 - 1 if is_complex else size - 1} if "neg" in tensor.bits else set()
+    return signs ^ ({size - 1} if is_complex and "conj" in tensor.bits else set())
+
+
+def resolved_bits(bench: Workbench) -> Edit:
+    """A lazily conjugated or negated tensor gets a storage that holds its values."""
+    readings: dict[int, set[tuple[str, ...]]] = defaultdict(set)
+    for tensor in filter(None, map(bench.graph.tensor, bench.graph.pickle.calls)):
+        readings[id(tensor.storage)].add(tensor.bits)
+    flipped: dict[int, Node] = {}
+
+    def edit(node: Node) -> Node:
+        if torch_function(node) != DENSE[1] or len(node.arguments) != 7:
+            return node
+        tensor = bench.graph.tensor(node)
+        if tensor is None or tensor.storage is None or not tensor.bits:
+            return replace(node, arguments=node.arguments[:6])
+        storage, signs = tensor.storage, _sign_bytes(tensor)
+        if signs is None or len(readings[id(storage)]) > 1:
+            raise bench.refusal(node, "a conjugated view shares its memory, which needs torch 2")
+        if id(storage) not in flipped:
+            content = elements.content_of(storage)
+            content = elements.with_signs_flipped(content, storage.dtype.size, sorted(signs))
+            flipped[id(storage)] = bench.storage(content, storage.dtype, storage.device)
+        return bench.dense(tensor, flipped[id(storage)], node.arguments[4] is True)
+
+    return edit
+
+
+def cast(bench: Workbench, casts: dict[str, str]) -> Edit:
+    made: dict[tuple[int, str], Node] = {}
+    results: set[int] = set()
+
+    def edit(node: Node) -> Node:
+        if torch_function(node) in TYPED and (inner := inner_call(node)):
+            if (changed := edit(inner)) is inner:
+                return node
+            _, kind, _, state = node.arguments
+            return replace(node, arguments=(changed.callee, kind, changed.arguments, state))
+        tensor = bench.graph.tensor(node) if torch_function(node) in DENSE else None
+        if not tensor or not tensor.storage or tensor.dtype not in casts:
+            return node
+        if id(node.arguments[0]) in results:
+            return node
+        old, new = dtypes.named(tensor.dtype), dtypes.named(casts[tensor.dtype])
+        needs_grad = node.arguments[4:5] == (True,)
+        if tensor.bits or (needs_grad and "float" not in new.name):
+            raise bench.refusal(node, f"this tensor can't become {new.name}")
+        key = id(tensor.storage), old.name
+        if key not in made:
+            content = elements.cast(elements.content_of(tensor.storage, old), old, new)
+            made[key] = bench.storage(content, new, tensor.device)
+            results.add(id(made[key]))
+        bench.note(node, f"{old.name} becomes {new.name}, with the same values")
+        return bench.dense(tensor._replace(dtype=new.name), made[key], needs_grad)
+
+    return edit

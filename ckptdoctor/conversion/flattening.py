@@ -1,0 +1,47 @@
+"""A dict of tensors, as safetensors holds it."""
+
+from ckptdoctor.conversion.changes import Change
+from ckptdoctor.conversion.edits import tensors
+from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.formats import writers
+from ckptdoctor.formats.graph import DENSE, Tensor, torch_function
+from ckptdoctor.model import limits, wording
+from ckptdoctor.model.errors import Refusal
+from ckptdoctor.model.facts import Facts, SafetensorsRecord
+from ckptdoctor.model.source import Source
+from ckptdoctor.pickles.nodes import Node, pairs
+
+
+def _entries(bench: Workbench) -> list[tuple[Node, Node]]:
+    entries = pairs(bench.graph.pickle.root)
+    for _ in range(limits.KEY_DEPTH.most):
+        if not entries or entries[1:] or pairs(entries[0][1]) is None:
+            break
+        bench.listed.append(Change("its entries become the file's own", str(entries[0][0])))
+        entries = pairs(entries[0][1])
+    if entries is None:
+        raise Refusal("safetensors holds a dict of tensors; for a pickled model, add --state-dict")
+    return entries
+
+
+def as_safetensors(bench: Workbench, facts: Facts) -> Source:
+    graph, resolve = bench.graph, tensors.resolved_bits(bench)
+    entries = _entries(bench)
+    if others := [str(k) for k, v in entries if not isinstance(k, str) or not graph.tensor(v)]:
+        raise Refusal(
+            f"safetensors holds only tensors under text keys, and not {wording.some(others)}; "
+            "use --select, --drop or --state-dict"
+        )
+    flat: list[tuple[str, Tensor]] = []
+    owners: dict[int, str] = {}
+    for key, node in entries:
+        tensor = graph.tensor(resolve(tensors.from_device(bench, node)))
+        if tensor is None or tensor.bits or tensor.storage is None:
+            raise bench.refusal(node, "safetensors holds only dense tensors that have values")
+        if (owner := owners.setdefault(id(tensor.storage), key)) != key:
+            bench.listed.append(Change(f"becomes a copy, and no longer shares with {owner}", key))
+        if torch_function(node) not in DENSE and id(node) not in graph.stand_ins:
+            bench.listed.append(Change("becomes a plain tensor", key))
+        flat.append((str(key), tensor))
+    metadata = facts.record.metadata if isinstance(facts.record, SafetensorsRecord) else ()
+    return writers.safetensors_file(flat, metadata)

@@ -1,0 +1,154 @@
+"""One pass over a graph: its edits are applied, and it is put in a container."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ckptdoctor.conversion.workbench import Edit, Workbench
+from ckptdoctor.formats import elements, writers
+from ckptdoctor.formats.graph import DENSE, Storage, torch_function
+from ckptdoctor.model import dtypes
+from ckptdoctor.model.errors import Refusal
+from ckptdoctor.model.facts import Global
+from ckptdoctor.model.fixes import Container
+from ckptdoctor.model.source import Memory, Source, spool
+from ckptdoctor.pickles.emitter import Emitter, dumps
+from ckptdoctor.pickles.nodes import Blob, Call, Node, Persistent, call, name, named
+
+MOST_EDITS = 64  # of one node; more would be a circle
+
+
+@dataclass
+class Pass:
+    container: Container
+    protocol: int | None = None  # None: as it is
+    edits: Sequence[Edit] = ()
+    rename: Callable[[Global], Global] | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    rebuilds_storages: bool = False
+
+    @property
+    def keeps_pickle(self) -> bool:
+        changes = self.protocol, self.edits, self.rename, self.tags, self.rebuilds_storages
+        return not any(changes)
+
+
+class _Storer:
+    """The last edit of every pass: nodes that stand for storages, as the container wants them."""
+
+    def __init__(self, bench: Workbench, work: Pass) -> None:
+        self.bench, self.graph, self.work = bench, bench.graph, work
+        self.storages: dict[str, Storage] = {}
+        self.written: dict[int, Node] = {}  # by id of a Storage
+        self.final: set[int] = set()
+        self.dtypes = {}
+        if any(storage.big_endian for storage in self.graph.storages.values()):
+            tensors = filter(None, map(self.graph.tensor, self.graph.pickle.calls))
+            self.dtypes = {id(tensor.storage): dtypes.named(tensor.dtype) for tensor in tensors}
+        for text in ("storage", "cpu"):
+            self.graph.pickle.shared[id(text)] = text
+
+    def _reference(self, storage: Storage, key: str, is_legacy: bool) -> Persistent:
+        # The legacy reader needs a typed storage, and a tensor of a newer dtype takes any.
+        kind = storage.dtype.storage or ("ByteStorage" if is_legacy else "storage.UntypedStorage")
+        device = self.work.tags.get(storage.device, storage.device)
+        identity = "storage", name(f"torch.{kind}"), key, "cpu" if device == "cpu" else device
+        return Persistent((*identity, storage.count, *([None] if is_legacy else [])))
+
+    def _node_for(self, storage: Storage) -> Node:
+        if storage.big_endian:
+            content = elements.content_of(storage, self.dtypes.get(id(storage)))
+            storage = replace(storage, content=lambda: content, big_endian=False, crc=None)
+        if self.work.container is Container.PICKLE:
+            pickle = Memory(dumps(self._reference(storage, "0", True)))
+            nested = Blob("bytes", writers.legacy_file(pickle, {"0": storage}))
+            return call("torch.storage._load_from_bytes", nested)
+        key = str(len(self.storages))
+        self.storages[key] = storage
+        return self._reference(storage, key, self.work.container is Container.LEGACY)
+
+    def _whole(self, storage: Storage) -> Node:
+        if id(storage) not in self.written:
+            node = self.written[id(storage)] = self._node_for(storage)
+            self.graph.pickle.shared[id(node)] = node
+            self.final.add(id(node))
+        return self.written[id(storage)]
+
+    def _is_view(self, node: Node) -> bool:
+        node = self.graph.stand_ins.get(id(node), node)
+        if type(node) is not Persistent or id(node) not in self.graph.references:
+            return False
+        return node.identity is None or (type(node.identity) is tuple and any(node.identity[5:]))
+
+    def __call__(self, node: Node) -> Node:
+        graph = self.graph
+        if id(node) in self.final:
+            return node
+        if id(node) in graph.stand_ins:
+            return graph.stand_ins[id(node)]
+        if id(node) in graph.references:
+            if self._is_view(node):
+                raise self.bench.refusal(node, "a view of a storage exists only in old formats")
+            is_nested = type(node) is Call and self.work.container is Container.PICKLE
+            if is_nested and not self.work.rebuilds_storages:
+                return node
+            return self._whole(graph.references[id(node)][0])
+        if type(node) is Persistent and named(node):
+            return node.identity[1]  # a class, without the source code that only warns of changes
+        if (function := torch_function(node)) and type(node.arguments) is tuple:
+            part = "arguments" if function in DENSE else "state"
+            values = getattr(node, part)
+            if type(values) is tuple and values and self._is_view(values[0]):
+                if (tensor := graph.tensor(node)) and tensor.storage:
+                    moved = graph.add(tensor.storage), tensor.start, *values[2:]
+                    return replace(node, **{part: moved})
+        return node
+
+
+def _chained(edits: Sequence[Edit], bench: Workbench) -> Edit:
+    """A node that an edit gives back is edited in turn, with one result wherever it occurs."""
+    shared, results = bench.graph.pickle.shared, {}
+
+    def edit(node: Node) -> Node:
+        passed = []
+        for _ in range(MOST_EDITS):
+            if id(node) in results:
+                node = results[id(node)]
+                break
+            passed.append(node)
+            for each in edits:
+                if (node := each(passed[-1])) is not passed[-1]:
+                    break
+            else:
+                break
+        else:
+            raise Refusal("a value stands for itself, so it has no other form")
+        for earlier in passed:
+            if id(earlier) in shared:
+                results[id(earlier)], shared[id(node)] = node, node
+        return node
+
+    return edit
+
+
+def store(bench: Workbench, work: Pass, was: Container | None) -> Source:
+    graph, pickle = bench.graph, bench.graph.pickle
+    zips = (Container.ZIP, Container.EARLY_ZIP)
+    fits = was is work.container or (was in zips and work.container in zips)
+    has_references = bool(pickle.persistents or graph.storages)
+    is_swapped = any(storage.big_endian for storage in graph.storages.values())
+    is_copyable = pickle.size and pickle.is_verbatim and not is_swapped
+    if work.keeps_pickle and is_copyable and (fits or not has_references):
+        content, storages = pickle.source.slice(0, pickle.size), graph.storages
+    elif pickle.irregular:
+        raise Refusal(f"the pickle can't be rewritten safely: {pickle.irregular}")
+    else:
+        storer = _Storer(bench, work)
+        protocol = work.protocol or max(2, pickle.protocol)
+        edit = _chained([*work.edits, storer], bench)
+        emitter = Emitter(protocol, pickle, edit, work.rename or (lambda name: name))
+        content, storages = spool(emitter.chunks(pickle.root)), storer.storages
+    if work.container is Container.PICKLE:
+        return content
+    if work.container is Container.LEGACY:
+        return writers.legacy_file(content, storages)
+    return writers.zip_file(content, storages, work.container is Container.EARLY_ZIP)
