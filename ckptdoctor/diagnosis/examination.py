@@ -1,8 +1,9 @@
 """One path, from its bytes to its report."""
 
+import contextlib
 import functools
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, is_dataclass, replace
 
 from ckptdoctor.diagnosis import inputs, origins
 from ckptdoctor.diagnosis.judge import Judge
@@ -11,13 +12,25 @@ from ckptdoctor.diagnosis.result import FileReport, TensorEntry
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import wording
 from ckptdoctor.model.errors import LimitExceeded, Unreadable
-from ckptdoctor.model.facts import Damage, Harm
+from ckptdoctor.model.facts import Damage, Facts, Harm, Use
 from ckptdoctor.model.findings import Finding
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.walk import key_paths
+from ckptdoctor.remote import urls
 from ckptdoctor.rules.checks.damage import UNREADABLE
 
 _origins = functools.lru_cache(256)(origins.of)
+Tensors = tuple[TensorEntry, ...] | None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """All that a report needs from a file, so that one machine can read it and another judge it."""
+
+    path: str
+    facts: Facts
+    tensors: Tensors
+    key_paths: Mapping[int, str]  # for every offset that a finding may name
 
 
 def _changed_content(reading: Reading, source: Source | None, depth: Depth) -> Iterator[Damage]:
@@ -38,40 +51,85 @@ def _changed_content(reading: Reading, source: Source | None, depth: Depth) -> I
             yield Damage(Harm.CHECKSUM, f"its SHA-256 is {digest.hexdigest()}")
 
 
-def _located(findings: list[Finding], reading: Reading) -> tuple[Finding, ...]:
-    offsets = {finding.offset for finding in findings if finding.offset is not None}
-    if not offsets or reading.graph is None:
-        return tuple(findings)
-    paths = key_paths(reading.graph.pickle.root, offsets)
-    return tuple(
+def _key_paths(reading: Reading, offsets: set[int]) -> Mapping[int, str]:
+    return key_paths(reading.graph.pickle.root, offsets) if reading.graph and offsets else {}
+
+
+def _tensors(reading: Reading) -> Tensors:
+    keyed = reading.graph.keyed_tensors() if reading.graph else ()
+    return tuple(TensorEntry(key, t.dtype, t.shape, t.device) for key, t in keyed)
+
+
+def _report(
+    path: str,
+    facts: Facts,
+    tensors: Tensors,
+    locate: Callable[[set[int]], Mapping[int, str]],
+    judge: Judge,
+) -> FileReport:
+    call = judge.call_for(facts, path)
+    findings: list[Finding] = judge.findings(facts, call)
+    paths = locate({finding.offset for finding in findings if finding.offset is not None})
+    located = tuple(
         replace(finding, key_path=paths[finding.offset])
         if finding.offset is not None and paths.get(finding.offset)
         else finding
         for finding in findings
     )
+    survey = judge.survey(facts, call)
+    return FileReport(
+        urls.shown(path), located, call.loader, survey, _origins(facts), tensors, facts
+    )
 
 
 def report_on(reading: Reading, path: str, judge: Judge, list_tensors: bool = False) -> FileReport:
-    facts, tensors = reading.facts, None
-    call = judge.call_for(facts, path)
-    if list_tensors:
-        keyed = reading.graph.keyed_tensors() if reading.graph else ()
-        tensors = tuple(TensorEntry(key, t.dtype, t.shape, t.device) for key, t in keyed)
-    findings = _located(judge.findings(facts, call), reading)
-    survey = judge.survey(facts, call)
-    return FileReport(path, findings, call.loader, survey, _origins(facts), tensors, facts)
+    tensors = _tensors(reading) if list_tensors else None
+    return _report(path, reading.facts, tensors, functools.partial(_key_paths, reading), judge)
 
 
 def unreadable(path: str, error: Exception) -> FileReport:
-    return FileReport(path, (UNREADABLE.finding(str(error)),))
+    return FileReport(urls.shown(path), (UNREADABLE.finding(str(error)),))
+
+
+@contextlib.contextmanager
+def _read(path: str, depth: Depth) -> Iterator[Reading]:
+    with inputs.opened(path) as (reading, source):
+        if changes := tuple(_changed_content(reading, source, depth)):
+            facts = replace(reading.facts, damage=(*reading.facts.damage, *changes))
+            reading = replace(reading, facts=facts)
+        yield reading
 
 
 def examine(path: str, judge: Judge, depth: Depth) -> FileReport:
     try:
-        with inputs.opened(path) as (reading, source):
-            if changes := tuple(_changed_content(reading, source, depth)):
-                facts = replace(reading.facts, damage=(*reading.facts.damage, *changes))
-                reading = replace(reading, facts=facts)
+        with _read(path, depth) as reading:
             return report_on(reading, path, judge, depth.tensors)
     except Unreadable as error:
         return unreadable(path, error)
+
+
+def _offsets(part: object) -> Iterator[int]:
+    if isinstance(part, Use):
+        yield from () if part.offset is None else (part.offset,)
+    elif isinstance(part, tuple):
+        for inner in part:
+            yield from _offsets(inner)
+    elif is_dataclass(part):
+        for field in part.__dataclass_fields__:
+            yield from _offsets(getattr(part, field))
+
+
+def observe(path: str, depth: Depth) -> Observation:
+    """The half of `examine` that needs the file and no environment. Raises Unreadable."""
+    with _read(path, depth) as reading:
+        offsets = set(_offsets(reading.facts))
+        if reading.graph:  # only these have a key path, and the walk ends when it has them all
+            pickle = reading.graph.pickle
+            groups = pickle.calls, pickle.persistents, pickle.names.values()
+            offsets &= {node.offset for nodes in groups for node in nodes}
+        tensors = _tensors(reading) if depth.tensors else None
+        return Observation(path, reading.facts, tensors, _key_paths(reading, offsets))
+
+
+def conclude(seen: Observation, judge: Judge) -> FileReport:
+    return _report(seen.path, seen.facts, seen.tensors, lambda offsets: seen.key_paths, judge)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from ckptdoctor.formats import detect
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.source import File, Source
+from ckptdoctor.remote import urls
 
 # In a folder, a file with one of these suffixes is judged whatever it holds.
 SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".safetensors", ".jit", ".pth.tar")
@@ -24,13 +26,23 @@ class Input(NamedTuple):
     relative: str  # its name, or its path under the folder that was named
 
 
+def _is_skipped(name: str) -> bool:
+    return name.startswith(".") or name in SKIPPED_FOLDERS
+
+
+def _has_telling_name(name: str) -> bool:
+    name = name.lower()
+    if name.endswith(".bin"):
+        return any(word in name for word in MODEL_WORDS)
+    return name.endswith(SUFFIXES) or name.endswith(SUFFIXES_WHEN_WRAPPED)
+
+
 def _is_candidate(entry: os.DirEntry[str]) -> bool:
-    name = entry.name.lower()
-    if name.endswith(".bak") or not (entry.is_file() or not os.path.exists(entry.path)):
+    if entry.name.lower().endswith(".bak") or not (
+        entry.is_file() or not os.path.exists(entry.path)
+    ):
         return False
-    if name.endswith(SUFFIXES + SUFFIXES_WHEN_WRAPPED) or folders.file_reader_for(entry.name):
-        return True
-    if name.endswith(".bin") and any(word in name for word in MODEL_WORDS):
+    if _has_telling_name(entry.name) or folders.file_reader_for(entry.name):
         return True
     try:
         with File.open(entry.path) as file:
@@ -60,20 +72,52 @@ def _walk(top: str) -> Iterator[Input]:
             entries = [entry for entry in entries if entry.name in separate]
         inner = []
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in SKIPPED_FOLDERS:
+            if _is_skipped(entry.name):
                 continue
-            if os.path.isdir(entry.path):
-                inner.append(entry.path)
-            elif os.path.islink(entry.path) and not os.path.exists(entry.path):
+            if entry.is_symlink() and not os.path.exists(entry.path):
                 yield Input(entry.path, os.path.join(relative, entry.name))
+            elif entry.is_dir():
+                inner.append(entry.path)
             elif _is_candidate(entry):
                 yield Input(entry.path, os.path.join(relative, entry.name))
         pending += reversed(inner)
 
 
+def _under_url(url: str) -> list[tuple[str, str]] | None:
+    from ckptdoctor.diagnosis import remote_inputs
+
+    return remote_inputs.candidates(url, _is_skipped, _has_telling_name)
+
+
+def _named(path: str) -> Iterator[Input]:
+    if not urls.is_url(path):
+        yield from _walk(path) if os.path.isdir(path) else [Input(path, os.path.basename(path))]
+        return
+    with contextlib.suppress(Unreadable):  # reading it gives the reason
+        listed = _under_url(path)
+        if listed is None:
+            yield Input(path, urls.address(path).rpartition("/")[2])
+        for url, name in listed or ():
+            # A key may hold anything. `..` is skipped, and no step may name a root or a drive.
+            steps = (re.sub(r"[\\:]", "_", step) for step in name.split("/"))
+            yield Input(url, os.path.join(*steps))
+
+
+def _open_url(url: str) -> Source:
+    from ckptdoctor.diagnosis import remote_inputs
+    from ckptdoctor.remote.failures import IsPrefix
+
+    try:
+        return remote_inputs.open_file(url)
+    except IsPrefix:
+        if _under_url(url):
+            raise Unreadable(f"{urls.shown(url)} could not be listed; try again") from None
+        raise Unreadable(f"there is no checkpoint in {urls.shown(url)}") from None
+
+
 def expand(paths: Iterable[str]) -> Iterator[Input]:
     for path in paths:
-        found = _walk(path) if os.path.isdir(path) else iter([Input(path, os.path.basename(path))])
+        found = _named(path)
         yield next(found, None) or Input(path, "")
         yield from found
 
@@ -81,7 +125,10 @@ def expand(paths: Iterable[str]) -> Iterator[Input]:
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[tuple[Reading, Source | None]]:
     """What a path holds, and its bytes unless it is a folder. Raises Unreadable."""
-    if os.path.isdir(path):
+    if urls.is_url(path):
+        source = _open_url(path)
+        yield detect.read(source), source
+    elif os.path.isdir(path):
         try:
             read = folders.reader_for(set(os.listdir(path)))
         except OSError as error:

@@ -14,9 +14,12 @@ from ckptdoctor.environments.resolver import Files, Resolver, UserCode
 from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD, TORCH_SUFFIXES, Call
 from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
+from ckptdoctor.remote import urls
 from ckptdoctor.rules import table
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import NATIVE, TORCH_LOADERS
+
+MOST_REMEMBERED = 4096  # distinct facts
 
 
 def _targets(options: Options) -> Iterator[Target]:
@@ -68,7 +71,11 @@ class Judge:
             folders = (os.path.dirname(options.script) or os.curdir, *folders)
         files = Files(UserCode(folders, options.script))
         self.resolver = functools.cache(functools.partial(Resolver, files=files))
-        self.survey = functools.cache(self._survey)
+        self.survey = functools.lru_cache(MOST_REMEMBERED)(self._survey)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker process that doesn't inherit the judge makes its own."""
+        return Judge, (self.options,)
 
     @property
     def lacks_torch(self) -> bool:
@@ -82,7 +89,7 @@ class Judge:
         return tuple(target.label for target in self.targets)
 
     def call_for(self, facts: Facts, name: str) -> Call:
-        options, suffix = self.options, os.path.splitext(name)[1].lower()
+        options, suffix = self.options, os.path.splitext(urls.address(name))[1].lower()
         native = facts.record and facts.record.native_loader()
         native = native or NATIVE.get(facts.format, ("", TORCH_LOAD))[1]
         if suffix in TORCH_SUFFIXES and native != JIT_LOAD and facts.format is not Format.FOLDER:

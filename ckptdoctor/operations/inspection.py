@@ -1,18 +1,23 @@
 """Will these files load?"""
 
-from collections.abc import Iterable, Iterator
+import contextlib
+import os
+from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ckptdoctor.diagnosis import inputs
-from ckptdoctor.diagnosis.examination import examine
+from ckptdoctor.diagnosis import inputs, many
+from ckptdoctor.diagnosis.baseline import Baseline, Change, Compared
 from ckptdoctor.diagnosis.judge import Judge
-from ckptdoctor.diagnosis.options import Depth
+from ckptdoctor.diagnosis.options import Depth, Options
 from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.diagnosis.summary import Summary
 from ckptdoctor.model.findings import Finding, Verdict
-from ckptdoctor.operations.arguments import Judging, Paths, options_of, several
+from ckptdoctor.operations.arguments import Judging, PathLike, Paths, options_of, several
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from typing_extensions import Unpack
 
 
@@ -30,10 +35,43 @@ class Report:
     def findings(self) -> tuple[Finding, ...]:
         return tuple(finding for file in self.files for finding in file.findings)
 
+    @property
+    def summary(self) -> Summary:
+        return Summary(self.files)
 
-def each_report(paths: Iterable[str], judge: Judge, depth: Depth) -> Iterator[FileReport]:
-    for found in inputs.expand(paths):
-        yield examine(found.path, judge, depth)
+    @property
+    def newly_broken(self) -> tuple[FileReport, ...]:
+        """The files that the target doesn't load, though the baseline may have."""
+        return tuple(
+            f for f in self.files if isinstance(f, Compared) and f.change is Change.NEWLY_BROKEN
+        )
+
+
+class Inspection:
+    """An inspection whose reports are taken one by one."""
+
+    def __init__(
+        self,
+        paths: Iterable[str],
+        options: Options,
+        depth: Depth,
+        baseline: str | None = None,
+        ignored: Collection[str] = (),
+    ) -> None:
+        self.judge, self.depth = Judge(options), depth
+        self.baseline = None if baseline is None else Baseline(baseline, options, ignored)
+        self.baseline_labels = self.baseline.judge.labels if self.baseline else ()
+        self.paths = [found.path for found in inputs.expand(paths)]
+        self.summary = Summary()  # of the reports so far
+
+    def reports(
+        self, jobs: int | None, executor: "Executor | None"
+    ) -> Generator[FileReport, None, None]:
+        reports = many.reports(self.paths, self.judge, self.depth, jobs, executor)
+        with contextlib.closing(reports):
+            for report in map(self.baseline.compare, reports) if self.baseline else reports:
+                self.summary.add(report)
+                yield report
 
 
 def inspect(
@@ -42,14 +80,19 @@ def inspect(
     tensors: bool = False,
     deep: bool = False,
     sha256: str | None = None,
+    baseline: PathLike | None = None,
+    jobs: int | None = 1,
+    executor: "Executor | None" = None,
     **judging: "Unpack[Judging]",
 ) -> Report:
-    """Says whether files, or the files in folders, load. Nothing in them is run.
+    """Says whether files, or the files in folders or under URLs, load. Nothing in them is run.
+
+    `jobs` is the number of workers to start, or None for as many as pay off. With an `executor`,
+    its workers read the files, and they are judged here; it is left running.
 
     A path that can't be read gets the finding `unreadable`. A wrong argument raises
     CkptDoctorError.
     """
-    judge = Judge(options_of(judging))
-    return Report(
-        tuple(each_report(several(paths), judge, Depth(tensors, deep, sha256))), judge.labels
-    )
+    before = None if baseline is None else os.fspath(baseline)
+    work = Inspection(several(paths), options_of(judging), Depth(tensors, deep, sha256), before)
+    return Report(tuple(work.reports(jobs, executor)), work.judge.labels)

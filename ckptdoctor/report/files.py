@@ -1,8 +1,8 @@
-"""An inspection as the user reads it: each file, the grid of releases, and the summary."""
+"""An inspection as the user reads it: each file, and the grid of releases."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ckptdoctor.diagnosis.baseline import Change, Compared
 from ckptdoctor.diagnosis.result import FileReport, Survey
 from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Facts, Format, ZipRecord
@@ -19,6 +19,11 @@ FORMAT_NAMES = {
     Format.NONE: "no checkpoint",
 }
 MARKS = {Verdict.LOADS: "+", Verdict.UNKNOWN: "?", Verdict.UNUSABLE: "!", Verdict.FAILS: "."}
+CHANGES = {
+    Change.NEWLY_BROKEN: " (newly broken)",
+    Change.ALREADY_BROKEN: " (broken in the baseline too)",
+    Change.FIXED: " (broken in the baseline only)",
+}
 
 
 def _format(facts: Facts) -> str:
@@ -69,7 +74,9 @@ def show(out: Terminal, file: FileReport, invocation: Invocation, brief: bool = 
     """`brief` is for one of many files: a healthy one takes a line."""
     by = f" with {file.loader}" if file.loader else ""
     where = f"; {_range(file.survey)}" if brief and file.survey and file.survey.loads_on else ""
-    out.line((file.path, "bold"), ": ", (str(file.verdict), STYLES[file.verdict]), by, where)
+    change = CHANGES.get(file.change, "") if isinstance(file, Compared) else ""
+    verdict = str(file.verdict), STYLES[file.verdict]
+    out.line((file.path, "bold"), ": ", verdict, by, change, where)
     if file.facts and not brief:
         out.rows(_rows(file, file.facts))
     for entry in file.tensors or ():
@@ -94,17 +101,3 @@ def show_matrix(out: Terminal, files: Sequence[FileReport]) -> None:
         out.line(*marks, " ", path)
     out.line(("   ".join(f"{mark} {verdict}" for verdict, mark in MARKS.items()), "dim"))
     out.line()
-
-
-def show_summary(
-    out: Terminal, files: Sequence[FileReport], labels: Sequence[str], invocation: Invocation
-) -> None:
-    verdicts = Counter(file.verdict for file in files)
-    tally = ", ".join(
-        f"{verdicts[verdict]:,} {verdict}" for verdict in Verdict if verdicts[verdict]
-    )
-    codes = [f.code for file in files for f in file.findings if f.effect is not Verdict.LOADS]
-    more = f" More: {invocation.line('explain', codes[0])}" if codes else ""
-    for label in labels:
-        out.line(("Target: ", "dim"), label)
-    out.line(f"{wording.count(len(files), 'file')}: {tally}.{more}")

@@ -1,17 +1,56 @@
+import contextlib
 import os
-from typing import Annotated
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ckptdoctor.cli import exits
 from ckptdoctor.cli.flags import Run, judging
+from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from ckptdoctor.operations.inspection import Inspection
 
 MOST_IN_FULL = 3  # files; in a longer list, a healthy one takes a line
+
+
+def _print_json(run: Run, reports: Iterable[FileReport], work: "Inspection", lines: bool) -> None:
+    from ckptdoctor.report import as_json, summary_json
+
+    files = (summary_json.of_file(file, run.invocation) for file in reports)
+    if lines:
+        for file in files:
+            as_json.emit(**file)
+        return
+    baseline = {"baseline": work.baseline_labels} if work.baseline_labels else {}
+    listed, summary = list(files), summary_json.of_summary(work.summary)
+    as_json.emit(targets=work.judge.labels, **baseline, files=listed, summary=summary)
+
+
+def _print_text(
+    run: Run, reports: Iterable[FileReport], work: "Inspection", matrix: bool, brief: bool
+) -> None:
+    from ckptdoctor.report import files, summary
+    from ckptdoctor.report.terminal import Terminal
+
+    out, in_matrix = Terminal(), []
+    for report in reports:
+        if matrix and report.survey:
+            in_matrix.append(report)
+        else:
+            files.show(out, report, run.invocation, brief)
+    files.show_matrix(out, in_matrix)
+    summary.show(out, work.summary, work.judge.labels, work.baseline_labels, run.invocation)
 
 
 @judging
 def command(
     run: Run,
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders.")],
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Files, folders, URLs or prefixes.")
+    ],
     tensors: Annotated[bool, typer.Option("--tensors", help="List keys and shapes.")] = False,
     deep: Annotated[bool, typer.Option("--deep", help="Read everything; check the CRCs.")] = False,
     sha256: Annotated[
@@ -20,31 +59,52 @@ def command(
     matrix: Annotated[
         bool, typer.Option("--matrix", help="Draw a grid of files by torch releases.")
     ] = False,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC|PY", help="The environment before an upgrade. Only new faults exit 1."
+        ),
+    ] = None,
+    jsonl: Annotated[
+        bool, typer.Option("--jsonl", help="Print a line of JSON for each file, as it is done.")
+    ] = False,
+    jobs: Annotated[
+        int | None,
+        typer.Option("--jobs", "-j", metavar="N", help="Files at once. Default: one per core."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Read the files on a Dask cluster.")
+    ] = None,
 ) -> None:
     """Say whether files load in an environment, and why not."""
-    from ckptdoctor.diagnosis.judge import Judge
+    from ckptdoctor.diagnosis.baseline import counted
     from ckptdoctor.diagnosis.options import Depth
-    from ckptdoctor.operations.inspection import each_report
+    from ckptdoctor.operations.inspection import Inspection
+    from ckptdoctor.report.progress import tracked
 
-    depth, judge = Depth(tensors, deep, sha256), Judge(run.options)
-    reports = map(run.shown, each_report(paths, judge, depth))
-    if run.as_json:
-        from ckptdoctor.report import as_json
+    if jsonl and run.as_json:
+        raise UsageError("--json and --jsonl exclude each other")
+    work = Inspection(paths, run.options, Depth(tensors, deep, sha256), baseline, run.ignored)
+    codes = set()
 
-        done = list(reports)
-        as_json.emit(targets=judge.labels, files=[as_json.of_file(f, run.invocation) for f in done])
-        raise run.exit(done)
+    def shown(reports: Iterable[FileReport]) -> Iterator[FileReport]:
+        for report in reports:
+            codes.add(exits.of(counted(report), run.ignored))
+            yield run.shown(report)
 
-    from ckptdoctor.report import files
-    from ckptdoctor.report.terminal import Terminal
+    with contextlib.ExitStack() as stack:
+        executor = None
+        if scheduler is not None:
+            from ckptdoctor.diagnosis import cluster
 
-    out, done = Terminal(), []
-    is_many = len(paths) > MOST_IN_FULL or any(map(os.path.isdir, paths))
-    for report in reports:
-        done.append(report)
-        if not matrix or report.survey is None:
-            files.show(out, report, run.invocation, brief=is_many)
-    if matrix:
-        files.show_matrix(out, done)
-    files.show_summary(out, done, judge.labels, run.invocation)
-    raise run.exit(done)
+            executor = stack.enter_context(cluster.connected(scheduler))
+        reports = stack.enter_context(contextlib.closing(work.reports(jobs, executor)))
+        watched = tracked(shown(reports), len(work.paths), prints=not run.as_json)
+        stack.callback(watched.close)
+        if jsonl or run.as_json:
+            _print_json(run, watched, work, jsonl)
+        else:
+            brief = len(work.paths) > MOST_IN_FULL or any(map(os.path.isdir, paths))
+            _print_text(run, watched, work, matrix, brief)
+    gravest_first = (exits.USAGE, exits.PROBLEM, exits.UNKNOWN)
+    raise typer.Exit(next((code for code in gravest_first if code in codes), exits.FINE))

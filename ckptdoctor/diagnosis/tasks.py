@@ -1,0 +1,58 @@
+"""What a worker does with a batch of paths. No fault of one file reaches the others."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ckptdoctor import __version__
+from ckptdoctor.diagnosis.examination import Observation, examine, observe, unreadable
+from ckptdoctor.diagnosis.judge import Judge
+from ckptdoctor.diagnosis.options import Depth
+from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.model.errors import Unreadable, UsageError
+from ckptdoctor.remote import urls
+
+Result = FileReport | Observation
+_judges: list[Judge] = []  # in a worker process, the one that it was started with
+
+
+def failed(path: str, error: BaseException) -> FileReport:
+    """The report on a file whose inspection, not whose load, has failed."""
+    said = urls.scrubbed(f"{type(error).__name__}: {error}".removesuffix(": "), path)
+    return unreadable(path, Unreadable(f"the inspection of {urls.shown(path)} failed ({said})"))
+
+
+def examine_one(path: str, judge: Judge, depth: Depth) -> FileReport:
+    try:
+        return examine(path, judge, depth)
+    except UsageError:
+        raise
+    except Exception as error:
+        return failed(path, error)
+
+
+def adopt(judge: Judge) -> None:
+    _judges[:] = [judge]
+
+
+def examine_all(depth: Depth, paths: Sequence[str]) -> list[Result]:
+    """For a process of our own, which sees the same interpreters and code as its parent."""
+    return [examine_one(path, _judges[0], depth) for path in paths]
+
+
+def _observe_one(path: str, folder: str, depth: Depth) -> Result:
+    is_found = urls.is_url(path) or os.getcwd() == folder
+    place = path if is_found else os.path.join(folder, path)
+    try:
+        return replace(observe(place, depth), path=path)
+    except Unreadable as error:
+        return unreadable(path, Unreadable(str(error).replace(place, path)))
+    except Exception as error:
+        return failed(path, error)
+
+
+def observe_all(version: str, folder: str, depth: Depth, paths: Sequence[str]) -> list[Result]:
+    """For any other worker. It only reads, because its interpreters are not the user's."""
+    if version != __version__:
+        raise UsageError(f"a worker has ckptdoctor {__version__}, and this is {version}")
+    return [_observe_one(path, folder, depth) for path in paths]

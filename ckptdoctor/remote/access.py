@@ -1,0 +1,16 @@
+"""Opens or lists a URL of any kind. Both raise nothing but Unreadable."""
+
+from ckptdoctor.model.source import Source
+from ckptdoctor.remote import failures, stores, urls, web
+
+
+def open_file(url: str) -> Source:
+    with failures.explained(url):
+        return web.open_file(url) if urls.scheme(url) in urls.WEB else stores.open_file(url)
+
+
+def listing(url: str) -> list[tuple[str, str]] | None:
+    """The URL and relative name of each file under a prefix; None if the URL names a file."""
+    with failures.explained(url):
+        found = web.listing(url) if urls.scheme(url) in urls.WEB else stores.listing(url)
+        return None if found is None else list(found)

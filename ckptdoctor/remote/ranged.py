@@ -1,0 +1,61 @@
+"""A Source over range requests, which makes few of them for the many small reads of a reader."""
+
+from collections.abc import Callable
+
+from ckptdoctor.model.source import Source
+from ckptdoctor.remote import failures
+
+# The two ends of a torch file hold all that a verdict needs, unless its pickle is larger.
+EDGE = 1 << 17
+LEAST = 1 << 12  # a member's header and name, with room to spare
+MOST_AHEAD = 1 << 23
+MOST_KEPT = 1 << 25
+
+
+class Ranged(Source):
+    def __init__(
+        self, url: str, size: int, request: Callable[[int, int], bytes], head: bytes = b""
+    ) -> None:
+        """`request` takes a start and an end. `head` is what has already arrived."""
+        super().__init__(size)
+        self.url, self.request = url, request
+        self.seeks_cheaply = size <= 2 * EDGE
+        self.parts: list[tuple[int, bytes]] = [(0, head)] if head else []  # newest last
+
+    def fetch(self, offset: int, size: int) -> bytes:
+        pieces, end = [], offset + size
+        while offset < end:
+            start, data = self._kept(offset) or self._get(offset, end)
+            pieces.append(data[offset - start : end - start])
+            offset += len(pieces[-1])
+        return b"".join(pieces)
+
+    def _kept(self, offset: int) -> tuple[int, bytes] | None:
+        return next((p for p in reversed(self.parts) if 0 <= offset - p[0] < len(p[1])), None)
+
+    def _widened(self, start: int, end: int) -> tuple[int, int]:
+        """The range to ask for. It doubles while the reads go straight on."""
+        ahead = EDGE if start == 0 else LEAST
+        if before := self._kept(start - 1):
+            ahead = min(2 * len(before[1]), MOST_AHEAD)
+        low, high = min(start, max(0, self.size - EDGE)), max(end, start + ahead)
+        if high > self.size - EDGE:
+            high = self.size
+        for kept, data in self.parts:
+            if kept > start:
+                high = min(high, kept)
+            else:
+                low = max(low, kept + len(data))
+        return low, high
+
+    def _get(self, start: int, end: int) -> tuple[int, bytes]:
+        start, end = self._widened(start, end)
+        with failures.explained(self.url):
+            data = self.request(start, end)
+            if len(data) != end - start:
+                is_short = len(data) < end - start
+                raise failures.Failure(failures.DROPPED if is_short else failures.IGNORES_RANGES)
+        self.parts.append((start, data))
+        while len(self.parts) > 64 or sum(len(d) for _, d in self.parts[:-1]) > MOST_KEPT:
+            del self.parts[0]
+        return start, data

@@ -1,0 +1,168 @@
+"""`http://` and `https://`.
+
+fsspec's own file doesn't look at what comes back: a login page or a whole file would pass for
+the range that was asked for. So the requests are made here, on fsspec's session and settings.
+"""
+
+import contextlib
+import html
+import re
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
+from urllib.parse import quote, unquote, urljoin
+
+from ckptdoctor.remote import clients, failures, urls
+from ckptdoctor.remote.failures import Failure
+from ckptdoctor.remote.ranged import EDGE, Ranged
+
+PAUSES = (0.1, 0.4)  # seconds, before each further try
+LONGEST_INDEX = 1 << 26
+DEEPEST_INDEX = 16
+_STATUSES = {
+    401: "access is denied; the server wants a login",
+    403: "access is denied; the credentials lack the permission, or the link has expired",
+    404: "there is no such file",
+    410: "there is no such file",
+    412: failures.CHANGED,
+}
+_PASSING = (429, 500, 502, 503, 504)
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: Any
+    body: bytes
+    is_whole: bool  # False: there is more than was wanted
+
+
+async def _exchange(system: Any, url: str, extra: dict[str, str], most: int) -> Answer:
+    import yarl
+
+    options = dict(system.kwargs)
+    headers = {**options.pop("headers", {}), "Accept-Encoding": "identity", **extra}
+    exact = yarl.URL(quote(url, safe="%/:?#[]@!$&'()*+,;="), encoded=True)
+    session = await system.set_session()
+    async with session.get(exact if url.isascii() else url, headers=headers, **options) as response:
+        body = bytearray()
+        while len(body) <= most and (more := await response.content.read(most + 1 - len(body))):
+            body += more
+        return Answer(response.status, response.headers, bytes(body), len(body) <= most)
+
+
+def _get(url: str, headers: dict[str, str], most: int) -> Answer:
+    """Tries again after a dropped connection or a passing error of the server."""
+    import aiohttp
+    from fsspec.asyn import sync
+
+    system = clients.filesystem("https")
+    drops = aiohttp.ClientPayloadError, aiohttp.ServerDisconnectedError, aiohttp.ClientOSError
+
+    def ask() -> Answer:
+        return cast(Answer, sync(system.loop, _exchange, system, url, headers, most))
+
+    for pause in PAUSES:
+        with contextlib.suppress(*drops):
+            if (answer := ask()).status not in _PASSING:
+                return answer
+        time.sleep(pause)
+    return ask()
+
+
+def _check_status(answer: Answer) -> None:
+    if answer.status not in (200, 206):
+        cause = _STATUSES.get(answer.status, "the server gave no file")
+        raise Failure(f"{cause} (HTTP {answer.status})")
+
+
+def _check_is_no_page(answer: Answer) -> None:
+    """Some servers call every file HTML, so the content must agree."""
+    text = answer.body[:EDGE].decode("utf-8-sig", "replace").lstrip()
+    if "html" in answer.headers.get("Content-Type", "").lower() and text.startswith("<"):
+        found = re.search(r"<title[^>]*>([^<]{1,200})<", text, re.IGNORECASE)
+        title = f' ("{" ".join(html.unescape(found[1]).split())}")' if found else ""
+        raise Failure(
+            f"the server sent a web page{title} in place of the file; "
+            "it may want a login, or the link may lead to a page about the file"
+        )
+
+
+def _size(answer: Answer, start: int, end: int) -> int:
+    """The size of the file, from an answer that holds all that exists of the range."""
+    if answer.status == 200:
+        if start or not answer.is_whole:
+            raise Failure(failures.IGNORES_RANGES)
+        if "Content-Length" not in answer.headers and "Transfer-Encoding" not in answer.headers:
+            raise Failure(failures.IGNORES_RANGES)  # and its end looks like a dropped connection
+        return len(answer.body)
+    said = answer.headers.get("Content-Range", "")
+    found = re.fullmatch(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})", said.strip())
+    if not found or (int(found[1]), int(found[2]) + 1) != (start, min(end, int(found[3]))):
+        raise Failure(f"the server answered bytes {start}-{end - 1} with the range {said!r}")
+    if len(answer.body) != int(found[2]) + 1 - start:
+        raise Failure(failures.DROPPED)
+    return int(found[3])
+
+
+def _range(url: str, start: int, end: int) -> Answer:
+    return _get(url, {"Range": f"bytes={start}-{end - 1}"}, end - start)
+
+
+def open_file(url: str) -> Ranged:
+    """The first request brings the size along with the first bytes."""
+    if urls.address(url).endswith("/"):
+        raise failures.IsPrefix(f"{urls.shown(url)} is no file")
+    opening = _range(url, 0, EDGE)
+    if opening.status == 416:  # not even the first byte exists
+        return Ranged(url, 0, lambda start, end: b"")
+    _check_status(opening)
+    _check_is_no_page(opening)
+    size = _size(opening, 0, EDGE)
+
+    def request(start: int, end: int) -> bytes:
+        answer = _range(url, start, end)
+        if answer.status == 416:
+            raise Failure(failures.CHANGED)
+        _check_status(answer)
+        if answer.status == 200:
+            _check_is_no_page(answer)
+        mark = "ETag" if "ETag" in opening.headers else "Last-Modified"
+        if _size(answer, start, end) != size or answer.headers.get(mark) != opening.headers.get(
+            mark
+        ):
+            raise Failure(failures.CHANGED)
+        return answer.body
+
+    return Ranged(url, size, request, opening.body)
+
+
+def _links(folder: str) -> set[str]:
+    """What an index page names directly under its own address, as it is spelled in a URL."""
+    answer = _get(folder, {}, LONGEST_INDEX)
+    _check_status(answer)
+    if not answer.is_whole:
+        raise Failure(f"its index page has more than {LONGEST_INDEX:,} bytes")
+    base, page = urls.address(folder), answer.body.decode("utf-8", "replace")
+    targets = re.findall(r"""<a\s[^>]{0,500}?href=["']([^"']+)""", page, re.IGNORECASE)
+    linked = (urls.address(urljoin(base, html.unescape(target))) for target in targets)
+    return {link[len(base) :] for link in linked if link.startswith(base) and link != base}
+
+
+def listing(url: str) -> Iterator[tuple[str, str]] | None:
+    """The URL and relative name of each file under a URL that ends in a slash, by index pages."""
+    if not urls.address(url).endswith("/"):
+        return None
+    top, mark, query = url.partition("?")
+    files, pending, seen = set(), [""], set()
+    while pending:
+        if (folder := pending.pop()) in seen:
+            continue
+        seen.add(folder)
+        if folder.count("/") > DEEPEST_INDEX:
+            raise Failure(f"its index pages nest more than {DEEPEST_INDEX} deep")
+        for link in _links(top + folder + mark + query):
+            if link.endswith("/"):
+                pending.append(folder + link)
+            else:
+                files.add(folder + link)
+    return ((top + name + mark + query, unquote(name)) for name in sorted(files))

@@ -1,0 +1,155 @@
+import base64
+import gzip
+import hashlib
+import json
+import pickle
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+import ckptdoctor
+
+NEW, OLD = "torch==2.6.0,python==3.12", "torch==1.4.0,python==3.6"
+
+
+def only(path, target=NEW, **options):
+    (file,) = ckptdoctor.inspect(path, target=target, **options).files
+    return file
+
+
+def refusal(url):
+    (finding,) = only(url).findings
+    assert finding.code == "unreadable"
+    return finding.message
+
+
+def test_a_gibibyte_costs_two_requests_and_under_a_megabyte(web, save_hollow):
+    save_hollow(web.folder / "big.pt", 2**30)
+    file = only(f"{web.url}/big.pt", OLD)
+    assert "archive-too-new" in [finding.code for finding in file.findings]
+    assert file.facts.tensors.count == 300
+    assert len(web.requests) == 2
+    assert web.sent < 1_000_000
+
+
+def test_a_long_pickle_is_read_in_growing_steps(web):
+    (web.folder / "a.pkl").write_bytes(pickle.dumps([f"{n:0100}" for n in range(100_000)]))
+    assert only(f"{web.url}/a.pkl").verdict == "loads"
+    assert web.sent == (web.folder / "a.pkl").stat().st_size
+    assert len(web.requests) <= 8
+
+
+@pytest.mark.parametrize("floats", [10, 100_000])
+def test_a_remote_file_gets_the_report_of_its_local_copy(web, floats):
+    weights = {name: torch.rand(floats) for name in "abcd"}
+    torch.save(weights | {"range": range(3)}, web.folder / "zip.pt")
+    torch.save(weights, web.folder / "legacy.pt", _use_new_zipfile_serialization=False)
+    for name in ("zip", "legacy"):
+        whole = (web.folder / f"{name}.pt").read_bytes()
+        (web.folder / f"cut {name}.pt").write_bytes(whole[: len(whole) * 2 // 3])
+    (web.folder / "wrapped.pt.gz").write_bytes(gzip.compress(whole, 1))
+    (web.folder / "empty.pt").touch()
+    (web.folder / "plain.pkl").write_bytes(pickle.dumps(weights))
+    local = ckptdoctor.inspect(web.folder, target=NEW, tensors=True).files
+    remote = ckptdoctor.inspect(f"{web.url}/", target=NEW, tensors=True, jobs=4).files
+    by_name = {file.path.rpartition("/")[2].replace("%20", " "): file for file in remote}
+    assert len(local) == len(remote) == 7
+    for file in local:
+        assert replace(by_name[file.path[len(str(web.folder)) + 1 :]], path=file.path) == file
+
+
+def test_deep_finds_a_hole_and_the_hash_is_of_every_byte(web):
+    torch.save({name: torch.rand(100_000) for name in "abcd"}, path := web.folder / "a.pt")
+    data = bytearray(path.read_bytes())
+    assert only(f"{web.url}/a.pt", sha256=hashlib.sha256(data).hexdigest()).verdict == "loads"
+    data[700_000:900_000] = bytes(200_000)
+    path.write_bytes(data)
+    assert only(f"{web.url}/a.pt", deep=True).verdict != "loads"
+
+
+@pytest.mark.parametrize("healthy_requests", [0, 1])
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("no ranges", "ignores range requests"),
+        ("login", 'a web page ("Sign in")'),
+        ("circle", "redirects in a circle"),
+        ("wrong range", "with the range 'bytes 1-"),
+        ("drop", "the connection dropped"),
+        (401, "wants a login (HTTP 401)"),
+        (403, "lack the permission"),
+        (404, "there is no such file"),
+        (503, "HTTP 503"),
+    ],
+)
+def test_a_fault_of_the_server_is_never_damage(
+    web, save_hollow, monkeypatch, fault, said, healthy_requests
+):
+    monkeypatch.setattr("ckptdoctor.remote.web.PAUSES", (0,))
+    save_hollow(web.folder / "a.pt", 2**21, tensors=2)
+    web.fault, web.healthy_requests = fault, healthy_requests
+    assert said in refusal(f"{web.url}/a.pt")
+
+
+def test_a_file_that_is_replaced_midway_is_not_judged(web, save_hollow):
+    save_hollow(web.folder / "a.pt", 2**21, tensors=2)
+    web.fault, web.healthy_requests = "replaced", 1
+    assert "changed while it was read" in refusal(f"{web.url}/a.pt")
+
+
+@pytest.mark.parametrize("fault", ["drop once", "no ranges"])
+def test_a_small_file_is_read_despite_a_harmless_fault(web, fault):
+    torch.save(torch.ones(3), web.folder / "a.pt")
+    web.fault = fault
+    assert only(f"{web.url}/a.pt").verdict == "loads"
+
+
+def test_a_page_that_is_stored_as_the_file_is_a_finding(web):
+    (web.folder / "a.pt").write_text("<html><title>Sign in</title></html>")
+    assert only(f"{web.url}/a.pt").findings[0].code == "web-page"
+
+
+def test_addresses_that_lead_nowhere(web):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert "no connection" in refusal(f"http://127.0.0.1:{closed.getsockname()[1]}/a.pt")
+    assert "no valid URL" in refusal("http:///a.pt")
+    assert "must start with https://" in refusal("ftp://127.0.0.1/a.pt")
+    assert "there is no checkpoint" in refusal(f"{web.url}/")
+
+
+def test_an_index_is_followed_down_and_odd_names_are_looked_into(web):
+    (web.folder / "run 1").mkdir()
+    torch.save(1, web.folder / "run 1" / "last.ckpt")
+    torch.save(1, web.folder / "cached_train_512")
+    torch.save(1, web.folder / ".hidden.pt")
+    (web.folder / "LICENSE").write_text("none")
+    (web.folder / "notes.txt").write_text("none")
+    files = ckptdoctor.inspect(f"{web.url}/", target=NEW).files
+    assert [f.path[len(web.url) :] for f in files] == ["/cached_train_512", "/run%201/last.ckpt"]
+    assert "/notes.txt" not in [path for path, _ in web.requests]
+
+
+@pytest.mark.parametrize(("fault", "flags"), [(None, []), ("circle", ["--json"])])
+def test_credentials_are_sent_as_given_and_never_printed(web, fault, flags):
+    (web.folder / "a.pt").write_bytes(pickle.dumps(1))
+    web.fault = fault
+    url = web.url.replace("://", "://alice:hunter2@") + "/a.pt?Signature=s3cr%2Fet~&download=1"
+    command = [sys.executable, "-m", "ckptdoctor", "inspect", url, "--target", NEW, *flags]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    path, headers = web.requests[0]
+    assert path == "/a.pt?Signature=s3cr%2Fet~&download=1"
+    assert headers["Authorization"] == "Basic " + base64.b64encode(b"alice:hunter2").decode()
+    assert run.returncode == (2 if fault else 1)  # the suffix asks for torch.load
+    assert "/a.pt?Signature=***&download=1" in run.stdout
+    assert not any(word in run.stdout + run.stderr for word in ("alice", "hunter2", "s3cr"))
+    assert not flags or json.loads(run.stdout)["files"][0]["verdict"] == "unknown"
+
+
+def test_the_missing_extra_is_named(web, monkeypatch):
+    monkeypatch.setitem(sys.modules, "aiohttp", None)
+    assert "ckptdoctor[remote]" in refusal(f"{web.url}/a.pt")
