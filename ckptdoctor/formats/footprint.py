@@ -6,6 +6,7 @@ up, so the work doesn't grow with the file. Sizes are those of 64-bit CPython, a
 """
 
 import functools
+import itertools
 import re
 import sys
 from collections.abc import Sequence
@@ -30,7 +31,8 @@ SAMPLE, NESTED_SAMPLE = 128, 16  # elements that stand for a longer container
 MOST_VISITS = 30_000
 MOST_UNFOLDED = 400_000  # bytes of skimmed records that are parsed for the sample
 NUMBERS_READ = 512  # bytes of a run of numbers that stand for the rest
-TENSOR, STORAGE, ARRAY, INSTANCE = 260, 560, 128, 56
+TENSOR, STORAGE, ARRAY, INSTANCE = 360, 600, 240, 56
+LONGEST_COPIED = 1000  # numpy copies an array of up to this many bytes out of the pickle's string
 
 _NUMBER = re.compile(rb"K.|M..|J....|G.{8}", re.DOTALL)
 
@@ -58,6 +60,7 @@ class Tally:
         self.pickle = pickle
         self.objects = self.memoized = self.pickled = 0.0
         self.seen: set[int] = set()
+        self.early = set(itertools.islice(pickle.shared, 64))  # likely in a one-byte memo slot
         self.visits, self.unfoldable = 0, MOST_UNFOLDED
         self.pending: list[tuple[Sequence[Node], float]] = []
 
@@ -74,7 +77,7 @@ class Tally:
                 if id(node) not in shared:
                     self.count(node, weight)
                     continue
-                self.pickled += weight * (2 if len(shared) < 256 else 4)
+                self.pickled += weight * (2 if id(node) in self.early else 5)
                 if id(node) not in self.seen:
                     self.seen.add(id(node))
                     self.count(node, 1.0)
@@ -176,6 +179,9 @@ class Tally:
         if callee is not None and callee.package == "torch" and "_rebuild" in callee.name:
             return TENSOR
         if callee is not None and callee.package == "numpy":
+            match node.state:
+                case (*_, Call(arguments=(str(data), _)) | bytes(data)):
+                    return ARRAY + len(data) * (len(data) <= LONGEST_COPIED)
             return ARRAY
         if callee == ("collections", "OrderedDict"):
             return size + 80

@@ -8,7 +8,6 @@ as much again as the objects themselves. The constants are those of 64-bit CPyth
 
 import collections
 import contextlib
-import functools
 import gc
 import itertools
 import sys
@@ -62,7 +61,6 @@ def is_loose_view(tensor: Any) -> bool:
     return not vars(tensor) and storage_of(tensor)[1] > 2 * size
 
 
-@functools.lru_cache(maxsize=1024)
 def _pickles_itself(kind: type) -> bool:
     hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
     own = any(getattr(kind, hook, None) is not getattr(object, hook, None) for hook in hooks)

@@ -78,3 +78,30 @@ def match(given: Shapes, model: Shapes, missing: List[str], unexpected: List[str
         [key for key in left if given.get(key) in open_shapes],
         missing,
     )
+
+
+def _gist(old: str, new: str) -> Tuple[str, str]:
+    """The dotted steps that differ, if both keys have some."""
+    before, after = old.split("."), new.split(".")
+    start = len(_shared_start(before, after))
+    end = len(_shared_start(before[start:][::-1], after[start:][::-1]))
+    before, after = before[start : len(before) - end], after[start : len(after) - end]
+    return (".".join(before), ".".join(after)) if before else (old, new)
+
+
+def _applied(renaming: List[Tuple[str, str]], key: str) -> str:
+    """As `--rename-key` does: each rule replaces the first run of steps that it finds."""
+    for old, new in renaming:
+        key = f".{key}.".replace(f".{old}.", f".{new}." if new else ".", 1)[1:-1]
+    return key
+
+
+def rules(keys: Sequence[str], found: Match) -> Optional[List[Tuple[str, str]]]:
+    """Values for `--rename-key` that make just these renames, or None if they would do more."""
+    pairs = list(found.renames.items())
+    kept = set(keys) - set(found.stale)
+    for renaming in (list(dict.fromkeys(_gist(*pair) for pair in pairs)), pairs):
+        is_spellable = not any("=" in old for old, _ in renaming)
+        if is_spellable and all(_applied(renaming, k) == found.renames.get(k, k) for k in kept):
+            return renaming
+    return None

@@ -12,6 +12,7 @@ from ckptdoctor.runtime.homes import MOST_SECTIONS, Home
 from ckptdoctor.runtime.loading import TORCH_LOAD
 
 MOST_FLAGS = 200  # a longer command is no longer one to read before it is pasted
+_PLAIN_PATH = re.compile(r"[\w.-]+")
 
 
 def _shapes(entries: Mapping[Any, Any]) -> Dict[str, Optional[Tuple[int, ...]]]:
@@ -38,16 +39,24 @@ def _some(keys: Sequence[str]) -> str:
     return ", ".join(keys[:4]) + (f" and {len(keys) - 4:,} more" if len(keys) > 4 else "")
 
 
-def _command(match: key_matching.Match, home: Optional[Home]) -> List[str]:
+def _command(match: key_matching.Match, keys: List[str], home: Optional[Home]) -> List[str]:
     from ckptdoctor.runtime import calls, doctor
 
     section = home.section if home else ""
-    edits = [f"--strip-prefix={match.prefix}"] if match.prefix else []
-    edits += [f"--rename-key={section}{old}={section}{new}" for old, new in match.renames.items()]
-    edits += [f"--drop={section}{key}" for key in match.stale]
-    if not edits or len(edits) > MOST_FLAGS:
+    rules = key_matching.rules([key[len(match.prefix) :] for key in keys], match)
+    dropped = [section + match.prefix + key for key in match.stale]
+    edits = ["--strip-prefix", match.prefix] if match.prefix else []
+    for old, new in rules or ():
+        edits += ["--rename-key", f"{old}={new}"]
+    for path in dropped:
+        edits += ["--drop", path]
+    # `--drop` takes a key path, and with it all that lies under that path.
+    under = tuple(f"{match.prefix}{key}." for key in match.stale)
+    is_exact = all(map(_PLAIN_PATH.fullmatch, dropped)) and not any(
+        k.startswith(under) for k in keys
+    )
+    if not 0 < len(edits) <= 2 * MOST_FLAGS or rules is None or not is_exact:
         return []
-    edits = [word for edit in edits for word in edit.split("=", 1)]
     if home is None:
         command = doctor.spell(["convert", "FILE", *edits, "-o", "NEW_FILE"])
         return [f"help: if the program takes these keys from a file as they are: {command}"]
@@ -85,7 +94,7 @@ def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str])
         ("of another shape, so build the model as it was built for the save", misfits),
     ):
         lines += [f"{label}: {_some(keys)}"] if keys else []
-    return "\n  ".join(map(printable, lines + _command(match, home)))
+    return "\n  ".join(map(printable, lines + _command(match, list(given), home)))
 
 
 def _listed(kind: str, error: Exception) -> List[str]:
