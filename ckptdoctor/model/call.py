@@ -4,11 +4,30 @@ from dataclasses import dataclass
 
 TORCH_LOAD = "torch.load"
 JIT_LOAD = "torch.jit.load"
+EXPORT_LOAD = "torch.export.load"
+DISTRIBUTED_LOAD = "torch.distributed.checkpoint.load"
 PICKLE_LOAD = "pickle.load"
+JOBLIB_LOAD = "joblib.load"
+PANDAS_LOAD = "pandas.read_pickle"
+DILL_LOAD = "dill.load"
+NUMPY_LOAD = "numpy.load"
 SAFETENSORS_LOAD = "safetensors.torch.load_file"
-LOADERS = (TORCH_LOAD, JIT_LOAD, PICKLE_LOAD, SAFETENSORS_LOAD)
+SAFETENSORS_NUMPY_LOAD = "safetensors.numpy.load_file"
+PICKLE_LOADERS = (PICKLE_LOAD, JOBLIB_LOAD, PANDAS_LOAD, DILL_LOAD, "cloudpickle.load")
+SAFETENSORS_LOADERS = (SAFETENSORS_LOAD, SAFETENSORS_NUMPY_LOAD)
+LOADERS = (
+    TORCH_LOAD,
+    JIT_LOAD,
+    EXPORT_LOAD,
+    DISTRIBUTED_LOAD,
+    *PICKLE_LOADERS,
+    NUMPY_LOAD,
+    *SAFETENSORS_LOADERS,
+)
 TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin")
-UNPACKED_BY: dict[str, tuple[str, ...]] = {}
+# joblib goes by the content, and pandas by the suffix.
+JOBLIB_COMPRESSIONS = ("zlib", "gzip", "bzip2", "xz", "lzma")
+PANDAS_COMPRESSIONS = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zip": "zip"}
 
 
 @dataclass(frozen=True)
@@ -16,10 +35,17 @@ class Call:
     loader: str
     suffix: str = ""  # of the file's name, which some loaders look at
     map_location: str | None = None
-    weights_only: bool | None = None  # None: the argument is left out
+    weights_only: bool | None = None  # None: left out. To numpy.load, False is allow_pickle=True.
     safe_globals: frozenset[str] = frozenset()
     memory: int | None = None  # bytes that the loading machine has, if it is not this one
 
     def unpacks(self, wrapper: str) -> bool:
         """Whether the loader takes off a kind of compression by itself."""
-        return wrapper in UNPACKED_BY.get(self.loader, ())
+        if self.loader == PANDAS_LOAD:
+            return PANDAS_COMPRESSIONS.get(self.suffix) == wrapper
+        return self.loader == JOBLIB_LOAD and wrapper in JOBLIB_COMPRESSIONS
+
+    @property
+    def reads_plain_pickles(self) -> bool:
+        is_trusting = self.loader == NUMPY_LOAD and self.weights_only is False
+        return is_trusting or self.loader in PICKLE_LOADERS

@@ -16,6 +16,8 @@ class Format(str, Enum):
     PICKLE = "pickle"
     TORCHSCRIPT = "torchscript"
     SAFETENSORS = "safetensors"
+    NUMPY = "numpy"  # .npy or .npz
+    EXPORT = "pt2"
     FOLDER = "folder"  # files that belong together; the record says how
     OTHER = "other"  # a healthy file of a format that is only named
     NONE = "none"  # not a checkpoint at all
@@ -65,6 +67,15 @@ class ModuleShape(NamedTuple):
     settings: frozenset[tuple[str, str]]
 
 
+class CodeShape(NamedTuple):
+    """Code objects that dill or cloudpickle stored in one way."""
+
+    by_dill: bool
+    arguments: int  # of `CodeType`, which differ between Pythons
+    traits: frozenset[str]  # see formats/bytecode.py
+    instructions: frozenset[tuple[int, int]]  # opcodes, and the cache entries that follow them
+
+
 @dataclass(frozen=True)
 class PickleFacts:
     protocol: int
@@ -75,6 +86,8 @@ class PickleFacts:
     forms: tuple[tuple[str, Use], ...] = ()  # see formats/value_forms.py
     modules: tuple[tuple[ModuleShape, Use], ...] = ()
     size: int = field(default=0, compare=False)
+    estimators: tuple[tuple[ModuleShape, Use], ...] = ()  # objects of scikit-learn's classes
+    code: tuple[tuple[CodeShape, Use], ...] = ()
 
 
 @dataclass(frozen=True)

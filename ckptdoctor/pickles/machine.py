@@ -89,6 +89,9 @@ def _is_data(call: Call) -> bool:
 
 
 class Machine:
+    # For formats with data after a BUILD: takes the stack and the offset, returns where to go on.
+    after_build: Callable[[list[Node], int], int] | None = None
+
     def __init__(self, source: Source, skims: bool = True) -> None:
         self.pickle = Pickle(source)
         self.window = Window(source)
@@ -101,13 +104,13 @@ class Machine:
         self.batch_size = 0
         self.unfold_numbers: Callable[[Span], list[Node]] = functools.partial(_unfold, source, {})
 
-    def run(self) -> Pickle:
+    def run(self, start: int = 0) -> Pickle:
         """The loop holds the frequent opcodes inline, most frequent first, for speed."""
         pickle, window, memo = self.pickle, self.window, self.memo
         shared, calls, first = pickle.shared, pickle.calls, pickle.opcodes
         stack: list[Node] = []
         marks: list[list[Node]] = []  # the stacks that each open MARK has set aside
-        data, base, last, at = b"", 0, -1, 0
+        data, base, last, at = b"", start, -1, 0
         opcode, item = 0, None
         try:
             while True:
@@ -191,6 +194,8 @@ class Machine:
                 elif opcode == 0x62:  # BUILD
                     item = stack.pop()
                     self.build(stack[-1], item)
+                    if self.after_build:
+                        at = self.after_build(stack, base + at) - base
                 elif opcode == 0x47:  # BINFLOAT
                     stack.append(_f8(data, at)[0])
                     at += 8

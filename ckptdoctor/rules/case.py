@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from ckptdoctor.environments.environment import Environment
 from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.symbols import Symbol
-from ckptdoctor.model.call import JIT_LOAD, SAFETENSORS_LOAD, TORCH_LOAD, Call
+from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, Call
 from ckptdoctor.model.facts import Facts, Format, Global, PickleFacts, Use
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.pickles import opcodes
+from ckptdoctor.rules import library_names
 
 PICKLED = (Format.ZIP, Format.LEGACY, Format.TAR, Format.PICKLE)
 
@@ -34,8 +35,8 @@ class Case:
     @property
     def unpickled(self) -> PickleFacts | None:
         """The pickle, if the call would give it to a Python unpickler."""
-        is_read = self.facts.format in PICKLED and self.call.loader != JIT_LOAD
-        return self.facts.pickle if is_read and self.call.loader != SAFETENSORS_LOAD else None
+        unpickles = self.call.loader == TORCH_LOAD or self.call.reads_plain_pickles
+        return self.facts.pickle if unpickles and self.facts.format in PICKLED else None
 
     @functools.cached_property
     def forms(self) -> dict[str, Use]:
@@ -72,7 +73,7 @@ class Case:
         return name
 
     def symbol(self, name: Global) -> Symbol:
-        return self.resolve(self.as_imported(name))
+        return library_names.look_up(self, self.as_imported(name))
 
     @property
     def containers(self) -> frozenset[Container]:

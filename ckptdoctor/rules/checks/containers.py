@@ -5,7 +5,13 @@ from collections.abc import Iterator
 
 from ckptdoctor.environments import profile
 from ckptdoctor.environments.profile import Profile
-from ckptdoctor.model.call import JIT_LOAD, PICKLE_LOAD, SAFETENSORS_LOAD, TORCH_LOAD
+from ckptdoctor.model.call import (
+    JIT_LOAD,
+    PICKLE_LOAD,
+    SAFETENSORS_LOAD,
+    SAFETENSORS_LOADERS,
+    TORCH_LOAD,
+)
 from ckptdoctor.model.facts import Format, OtherRecord, ZipRecord
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import ChangeContainer, Fix, Repack, SwapBytes
@@ -130,7 +136,9 @@ def newest_version(torch: Profile, is_script: bool) -> int:
 def _suits(case: Case, native: str) -> bool:
     loader, torch = case.call.loader, case.torch
     if loader != TORCH_LOAD or torch is None:
-        return loader == native or (native == PICKLE_LOAD and loader not in TORCH_LOADERS)
+        if native == SAFETENSORS_LOAD:
+            return loader in SAFETENSORS_LOADERS
+        return loader == native or (native == PICKLE_LOAD and case.call.reads_plain_pickles)
     by_suffix = torch.loading("containers", "safetensors by suffix") == "ok"
     if by_suffix and case.call.suffix == ".safetensors":
         return native == SAFETENSORS_LOAD
@@ -153,13 +161,13 @@ def loader(case: Case) -> Iterator[Finding]:
             yield LOOSE_PICKLE.finding(message, advice=(LOOSE_PICKLE.cure,))
             return
     if not _suits(case, native) and not facts.damage:
-        can_change = JIT_LOAD not in (native, called) and called != SAFETENSORS_LOAD
+        can_change = native != JIT_LOAD and (called == TORCH_LOAD or case.call.reads_plain_pickles)
         flags: tuple[str, ...] = ("--state-dict",) if native == JIT_LOAD else ()
-        flags += ("--format", "safetensors") if called == SAFETENSORS_LOAD else ()
+        flags += ("--format", "safetensors") if called in SAFETENSORS_LOADERS else ()
         yield WRONG_LOADER.finding(
             f"this is {what}, which {called} doesn't read",
             error_text=None if case.is_restricted else _MISLOADED.get((facts.format, called)),
-            advice=(f"use {native}",),
+            advice=(f"use {(facts.record and facts.record.native_loader()) or native}",),
             fixes=(ChangeContainer(case.containers),) if can_change else (),
             flags=flags,
         )
@@ -168,7 +176,7 @@ def loader(case: Case) -> Iterator[Finding]:
 @check_record(OtherRecord)
 def other_format(case: Case, record: OtherRecord) -> Iterator[Finding]:
     advice = (f"use {record.loader}",)
-    if case.call.loader in (*TORCH_LOADERS, PICKLE_LOAD):
+    if case.call.loader != record.loader:
         message = f"{case.call.loader} doesn't read this format: {record.name}"
         yield WRONG_LOADER.finding(message, advice=advice)
     else:
