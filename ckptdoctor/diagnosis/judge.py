@@ -8,8 +8,9 @@ from dataclasses import replace
 from ckptdoctor.diagnosis import survey
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import Survey
-from ckptdoctor.environments import installed, profile
-from ckptdoctor.environments.environment import Environment, Target, Variant
+from ckptdoctor.diagnosis.targets import Targets
+from ckptdoctor.environments import profile
+from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import Files, Resolver, UserCode
 from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD, TORCH_SUFFIXES, Call
 from ckptdoctor.model.facts import Facts, Format
@@ -19,16 +20,25 @@ from ckptdoctor.rules import table
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import NATIVE, TORCH_LOADERS
 
-MOST_REMEMBERED = 4096  # distinct facts
+MOST_REMEMBERED = 1024  # distinct facts
+PLAIN = (Format.ZIP, Format.LEGACY, Format.PICKLE)
 
 
-def _targets(options: Options) -> Iterator[Target]:
-    if options.python is not None:
-        yield installed.target_of(options.python)
-    if options.targets:
-        from ckptdoctor.environments import declared
-
-        yield from map(declared.target_of, options.targets)
+def _particulars(facts: Facts) -> object:
+    """What equal facts may differ in and a finding may quote. None if that isn't known."""
+    if facts.format not in PLAIN or facts.wrappers or facts.nested or facts.pickle is None:
+        return None
+    pickle = facts.pickle
+    tallies = (
+        pickle.opcodes,
+        pickle.names,
+        pickle.calls,
+        pickle.forms,
+        pickle.modules,
+        facts.devices,
+    )
+    uses = tuple([(use.count, use.offset) for tally in tallies for _, use in tally])
+    return facts.size, pickle.size, facts.tensors, uses
 
 
 def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding]:
@@ -61,17 +71,21 @@ def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding
 
 
 class Judge:
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.targets = tuple(_targets(options))
-        self.is_default = not self.targets
-        self.targets = self.targets or (installed.default(),)
+    def __init__(self, options: Options, asked: Targets | None = None) -> None:
+        """`asked` holds the targets of these options, if they were asked for beforehand."""
+        asked = asked or Targets(options)
+        table.rules()  # imported while the interpreter answers
+        self.options, self.targets = options, asked.get()
+        self.is_default = options.python is None and not options.targets
         folders = options.code_paths or (os.curdir,)
         if options.script:
             folders = (os.path.dirname(options.script) or os.curdir, *folders)
         files = Files(UserCode(folders, options.script))
         self.resolver = functools.cache(functools.partial(Resolver, files=files))
         self.survey = functools.lru_cache(MOST_REMEMBERED)(self._survey)
+        self._known_findings = functools.lru_cache(MOST_REMEMBERED)(
+            lambda particulars, facts, call: self._findings(facts, call)
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker process that doesn't inherit the judge makes its own."""
@@ -120,6 +134,12 @@ class Judge:
         return table.apply(Case(facts, environment, call, self.resolver(environment)))
 
     def findings(self, facts: Facts, call: Call) -> list[Finding]:
+        """The checkpoints of one run differ in their numbers alone, and are judged once."""
+        if (particulars := _particulars(facts)) is None:
+            return self._findings(facts, call)
+        return list(self._known_findings(particulars, facts, call))
+
+    def _findings(self, facts: Facts, call: Call) -> list[Finding]:
         names = facts.pickle.names if facts.pickle else ()
         needs_torch = call.loader in TORCH_LOADERS or any(n.package == "torch" for n, _ in names)
         if self.lacks_torch and needs_torch:

@@ -1,5 +1,6 @@
 """Which releases can have written a file, and what shows it."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 from ckptdoctor.diagnosis.result import Origin
@@ -15,9 +16,11 @@ Clue = tuple[str, Callable[[Profile], object]]
 PYTHON2_OPCODES = ("STRING", "BINSTRING", "SHORT_BINSTRING")
 
 
+@functools.lru_cache(1024)
 def _imports(name: Global) -> Clue:
     absent = (Status.NO_MODULE, Status.NO_NAME)
-    return f"it imports {name}", lambda release: in_profile(release, name).status not in absent
+    has_it = functools.cache(lambda release: in_profile(release, name).status not in absent)
+    return f"it imports {name}", has_it
 
 
 def _has_member(member: str, is_there: bool) -> Clue:

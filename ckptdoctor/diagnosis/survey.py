@@ -1,7 +1,7 @@
 """On which releases of torch a file loads, apart from its devices and other people's code."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ckptdoctor.diagnosis.result import Survey
@@ -18,44 +18,35 @@ from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.trust import dangerous_names
 
 _BEST_FIRST = list(Verdict)
-Resolve = Callable[[Global], Symbol]
 
 
 @functools.cache
-def companions(torch: Profile, system: str) -> tuple[Resolver, ...]:
-    """A release with the newest Python and numpy that it supports, and with the oldest."""
-    pythons = [python for python in support.pythons(torch) if python.minor >= (3,)]
-    return tuple(
-        Resolver(
-            Environment(
-                pythons[end],
-                torch,
-                support.numpys(torch, pythons[end])[end],
-                system,
-                lambda kind: 1 << 16,
-                dict,
-            ),
-            Files(UserCode()),
-        )
-        for end in (-1, 0)
-    )
+def _companion(torch: Profile, system: str, end: int) -> Resolver:
+    """A release with the newest (-1) or the oldest (0) Python and numpy that it supports."""
+    python = [python for python in support.pythons(torch) if python.minor >= (3,)][end]
+    numpy = support.numpys(torch, python)[end]
+    environment = Environment(python, torch, numpy, system, lambda kind: 1 << 16, dict)
+    return Resolver(environment, Files(UserCode()))
 
 
+@functools.lru_cache(4096)
 def _is_measured(name: Global) -> bool:
     pythons = profile.releases("python")
     return name.package in ("torch", "numpy") or any(p.has(name.package, ".") for p in pythons)
 
 
-def cases(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Iterator[Case]:
-    def resolve(resolver: Resolver, name: Global) -> Symbol:
-        if _is_measured(name):
-            return resolver(name)
-        return Symbol(Status.FOUND, torch_base=own(name).torch_base)
+def _resolve(own: Resolver, companion: Resolver, name: Global) -> Symbol:
+    if _is_measured(name):
+        return companion(name)
+    return Symbol(Status.FOUND, torch_base=own(name).torch_base)
 
-    if not torch.section("loading", "weights_only"):
+
+def cases(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Iterator[Case]:
+    if call.weights_only is not None and not torch.section("loading", "weights_only"):
         call = replace(call, weights_only=None)
-    for resolver in companions(torch, own.environment.os):
-        yield Case(facts, resolver.environment, call, functools.partial(resolve, resolver))
+    for end in (-1, 0):
+        companion = _companion(torch, own.environment.os, end)
+        yield Case(facts, companion.environment, call, functools.partial(_resolve, own, companion))
 
 
 def _best(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Verdict:
@@ -77,13 +68,9 @@ def of(facts: Facts, call: Call, own: Resolver) -> Survey | None:
         return Survey(tuple((profile.short(torch), verdict) for torch in releases), "")
     verdicts = {torch: _best(facts, call, torch, own) for torch in releases}
     trusted = dict(verdicts)
-    for torch in releases:
+    for torch in (torch for torch in releases if verdicts[torch] is not Verdict.LOADS):
         case = next(cases(facts, call, torch, own))
-        if (
-            verdicts[torch] is not Verdict.LOADS
-            and case.is_restricted
-            and not dangerous_names(case)
-        ):
+        if case.is_restricted and not dangerous_names(case):
             trusted[torch] = _best(facts, replace(call, weights_only=False), torch, own)
     loads_on, trusted_on = (
         profile.spans("torch", {torch: v is Verdict.LOADS for torch, v in found.items()}.get)

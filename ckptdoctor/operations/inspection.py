@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ckptdoctor.diagnosis import inputs, many
 from ckptdoctor.diagnosis.baseline import Baseline, Change, Compared
 from ckptdoctor.diagnosis.judge import Judge
-from ckptdoctor.diagnosis.options import Depth, Options
+from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.diagnosis.summary import Summary
 from ckptdoctor.model.findings import Finding, Verdict
@@ -53,13 +53,13 @@ class Inspection:
     def __init__(
         self,
         paths: Iterable[str],
-        options: Options,
+        judge: Judge,
         depth: Depth,
         baseline: str | None = None,
         ignored: Collection[str] = (),
     ) -> None:
-        self.judge, self.depth = Judge(options), depth
-        self.baseline = None if baseline is None else Baseline(baseline, options, ignored)
+        self.judge, self.depth = judge, depth
+        self.baseline = None if baseline is None else Baseline(baseline, judge.options, ignored)
         self.baseline_labels = self.baseline.judge.labels if self.baseline else ()
         self.paths = [found.path for found in inputs.expand(paths)]
         self.summary = Summary()  # of the reports so far
@@ -94,5 +94,6 @@ def inspect(
     CkptDoctorError.
     """
     before = None if baseline is None else os.fspath(baseline)
-    work = Inspection(several(paths), options_of(judging), Depth(tensors, deep, sha256), before)
+    depth, judge = Depth(tensors, deep, sha256), Judge(options_of(judging))
+    work = Inspection(several(paths), judge, depth, before)
     return Report(tuple(work.reports(jobs, executor)), work.judge.labels)

@@ -7,6 +7,7 @@ import typer
 
 from ckptdoctor.cli import exits
 from ckptdoctor.cli.flags import Run, judging
+from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.errors import UsageError
 
@@ -77,14 +78,18 @@ def command(
     ] = None,
 ) -> None:
     """Say whether files load in an environment, and why not."""
-    from ckptdoctor.diagnosis.baseline import counted
-    from ckptdoctor.diagnosis.options import Depth
-    from ckptdoctor.operations.inspection import Inspection
-    from ckptdoctor.report.progress import tracked
+    from ckptdoctor.diagnosis.targets import Targets
 
     if jsonl and run.as_json:
         raise UsageError("--json and --jsonl exclude each other")
-    work = Inspection(paths, run.options, Depth(tensors, deep, sha256), baseline, run.ignored)
+    depth, asked = Depth(tensors, deep, sha256), Targets(run.options)
+
+    from ckptdoctor.diagnosis.baseline import counted
+    from ckptdoctor.diagnosis.judge import Judge
+    from ckptdoctor.operations.inspection import Inspection
+    from ckptdoctor.report.progress import tracked
+
+    work = Inspection(paths, Judge(run.options, asked), depth, baseline, run.ignored)
     codes = set()
 
     def shown(reports: Iterable[FileReport]) -> Iterator[FileReport]:
