@@ -84,8 +84,8 @@ def write(
             if progress:
                 progress(output, written, content.size)
         pending.sync()
-        with File.open(pending.temporary) as file:
-            approve(_Written(file, content), pending.temporary)
+        with File.open(str(pending.temporary)) as file:
+            approve(_Written(file, content), file.name)
         if backup:
             _keep(output, backup)
         pending.publish()

@@ -106,7 +106,8 @@ class _Storer:
 
 def _chained(edits: Sequence[Edit], bench: Workbench) -> Edit:
     """A node that an edit gives back is edited in turn, with one result wherever it occurs."""
-    shared, results = bench.graph.pickle.shared, {}
+    shared = bench.graph.pickle.shared
+    results: dict[int, Node] = {}
 
     def edit(node: Node) -> Node:
         passed = []

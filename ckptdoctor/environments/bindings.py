@@ -2,12 +2,12 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ckptdoctor.environments.symbols import Arity
+from ckptdoctor.model.syntax import dotted, parse
 
 _MAKES_NAMES = re.compile(
     rb"\b(globals|locals|vars)\(\)|\bexec\b|setattr\((sys\.modules|\w*module)|sys\.modules\["
@@ -36,13 +36,6 @@ class Bindings:
     makes_modules: bool = False
 
 
-def dotted(node: ast.AST) -> str:
-    steps = []
-    while isinstance(node, ast.Attribute):
-        node, steps = node.value, [node.attr, *steps]
-    return ".".join([node.id, *steps]) if isinstance(node, ast.Name) else ""
-
-
 def _imports(node: ast.AST, package: str) -> Iterator[tuple[str, Imported]]:
     if isinstance(node, ast.Import):
         for alias in node.names:
@@ -57,7 +50,7 @@ def _imports(node: ast.AST, package: str) -> Iterator[tuple[str, Imported]]:
 def of_block(statements: Iterable[ast.stmt], package: str, is_main: bool = False) -> Bindings:
     """The names that a module's or a class's body binds."""
     found = Bindings()
-    pending: list[ast.AST] = list(statements)[::-1]
+    pending: list[ast.AST] = [*reversed(list(statements))]
     while pending:
         node = pending.pop()
         inner = list(ast.iter_child_nodes(node))
@@ -90,11 +83,7 @@ def of_block(statements: Iterable[ast.stmt], package: str, is_main: bool = False
 
 
 def of_source(source: bytes, package: str, is_main: bool = False) -> Bindings | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    if (tree := parse(source)) is None:
         return None
     found = of_block(tree.body, package, is_main)
     for declared in re.findall(rb"^\s+global\s+([\w, ]+)", source, re.MULTILINE):

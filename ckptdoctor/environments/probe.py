@@ -13,7 +13,8 @@ ORDINARY_FINDERS = ("_frozen_importlib", "_distutils_hack", "_virtualenv", "six"
 
 def describe():
     # type: () -> object
-    editable, hooks = [], False
+    editable = []  # type: list[object]
+    hooks = False
     for finder in sys.meta_path:
         home = str(getattr(finder, "__module__", ""))
         # setuptools and the `editables` library each keep a map from module to place.

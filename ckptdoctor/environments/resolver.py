@@ -76,12 +76,17 @@ def in_profile(release: Profile, name: Global) -> Symbol:
     kind = release.get("names", module, first)
     if rest and release.get("names", f"{module}.{first}", "."):
         return in_profile(release, Global(f"{module}.{first}", rest))
+    if first == "torch" and module in ("torch", "torch._utils"):
+        # A memory format is pickled as `torch.channels_last` in a module that imports torch.
+        return in_profile(release, Global("torch", rest or "Tensor"))
     if rest and kind and first.startswith("_VariableFunctions"):
         return in_profile(release, Global("torch", rest))
     if kind is None and first.startswith("__") and first.endswith("__"):
         if module == "copyreg":  # its documented helpers
             return Symbol(Status.FOUND, where, is_measured=True)
         return unknown(f"names like {first} were not measured")
+    if kind is None and rest and first.islower():
+        return unknown(f"{module} may import a module {first}, which was not measured")
     if kind is None:
         return Symbol(Status.NO_NAME, where, is_measured=True)
     if rest:

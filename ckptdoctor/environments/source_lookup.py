@@ -10,6 +10,7 @@ from ckptdoctor.environments.bindings import Bindings, Imported
 from ckptdoctor.environments.finder import Module, Place
 from ckptdoctor.environments.symbols import Status, Symbol, unknown
 from ckptdoctor.model.facts import Global
+from ckptdoctor.model.syntax import dotted
 
 LARGEST_BINARY = 200_000_000
 Resolve = Callable[[Global], Symbol]
@@ -76,7 +77,7 @@ class SourceLookup:
             first, _, rest = rest.partition(".")
             members = bindings.of_block(node.body, "").names
             if first not in members:
-                inherits = any(bindings.dotted(base) != "object" for base in node.bases)
+                inherits = any(dotted(base) != "object" for base in node.bases)
                 if inherits or node.decorator_list or scope.makes_names:
                     return unknown(f"{node.name} in {where} may inherit {first}")
                 return Symbol(Status.NO_NAME, where)
@@ -122,7 +123,7 @@ class SourceLookup:
         match members.names.get("__init__"), "__new__" in members.names:
             case [ast.FunctionDef() as constructor], False:
                 found = replace(found, call_arity=bindings.arity(constructor, 1))
-        base = bindings.dotted(node.bases[0]) if len(node.bases) == 1 else ""
+        base = dotted(node.bases[0]) if len(node.bases) == 1 else ""
         if base and {"forward", "__setstate__", "__getattr__"}.isdisjoint(members.names):
             return replace(found, torch_base=resolve(Global(module.name, base)).torch_base)
         return found

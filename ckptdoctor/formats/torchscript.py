@@ -2,7 +2,7 @@
 
 import ast
 import json
-import warnings
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -21,19 +21,15 @@ from ckptdoctor.model.facts import (
     Use,
     ZipRecord,
 )
+from ckptdoctor.model.syntax import dotted, parse
 
 CONSTRUCTS = frozenset({
     "__buffers__", "__annotations__", "Final", "NoneType", "Union", "Any", "complex",
     "unchecked_cast", "uninitialized",
 })  # fmt: skip
 CUSTOM_CLASSES = "__torch__.torch.classes."
-
-
-def _dotted(node: ast.expr) -> str:
-    steps = []
-    while isinstance(node, ast.Attribute):
-        node, steps = node.value, [node.attr, *steps]
-    return ".".join([node.id, *steps]) if isinstance(node, ast.Name) else ""
+# A parameter's default. Unlike Python, TorchScript lets a parameter without one follow it.
+_DEFAULT = re.compile(rb"^( +\w+: [\w\[\], .]+)=[\w.+-]+(?=[,)])", re.MULTILINE)
 
 
 @dataclass
@@ -53,11 +49,7 @@ class _Code:
             text = members[name].open().read()
             if not text.startswith(b"op_version_set"):
                 code.constructs.add("no op_version_set")
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    tree = ast.parse(text)
-            except (SyntaxError, ValueError, RecursionError, MemoryError):
+            if (tree := parse(_DEFAULT.sub(rb"\1", text))) is None:
                 code.unparsed = name
             else:
                 code.add(tree, name.removeprefix("code/").removesuffix(".py").replace("/", "."))
@@ -67,13 +59,13 @@ class _Code:
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and node.id in CONSTRUCTS:
                 self.constructs.add(node.id)
-            elif isinstance(node, ast.Attribute) and (path := _dotted(node)).startswith(
+            elif isinstance(node, ast.Attribute) and (path := dotted(node)).startswith(
                 CUSTOM_CLASSES
             ):
                 if path.count(".") == 4:
                     self.custom_classes.add(path.removeprefix(CUSTOM_CLASSES))
             elif isinstance(node, ast.Call):
-                match _dotted(node.func).split("."):
+                match dotted(node.func).split("."):
                     case ["torch", name]:
                         self.call("aten", name, node)
                     case ["ops", namespace, name]:
@@ -83,7 +75,7 @@ class _Code:
                     str(item.value)
                     for line in node.body
                     if isinstance(line, ast.Assign) and isinstance(line.value, ast.List)
-                    if _dotted(line.targets[0]) in ("__parameters__", "__buffers__")
+                    if dotted(line.targets[0]) in ("__parameters__", "__buffers__")
                     for item in line.value.elts
                     if isinstance(item, ast.Constant)
                 ]

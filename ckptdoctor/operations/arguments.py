@@ -27,7 +27,7 @@ class Judging(TypedDict, total=False):
 def several(given: Paths | None) -> tuple[str, ...]:
     if isinstance(given, str | os.PathLike):
         return (os.fspath(given),)
-    return tuple(map(os.fspath, given or ()))
+    return tuple(os.fspath(path) for path in given or ())
 
 
 def options_of(given: Judging) -> Options:

@@ -267,7 +267,8 @@ class Emitter:
             )
             self.rename = rename
         else:
-            spelled = node.stored if node.stored and path == node.path else self._spelling(path)
+            is_as_stored = path == node.path and self.protocol < 3
+            spelled = node.stored if node.stored and is_as_stored else self._spelling(path)
             if "\n" in str(spelled):
                 raise Refusal(f"the name {path} can't be written at protocol {self.protocol}")
             self.out += "c{}\n{}\n".format(*spelled).encode("utf-8", "surrogatepass")

@@ -176,7 +176,8 @@ def sequence(node: Node) -> list[Node] | None:
 def pairs(node: Node) -> list[tuple[Node, Node]] | None:
     """The entries of a dict or of an object that is filled like one."""
     if type(node) is Dict or (type(node) is Call and node.items is not None):
-        return list(zip(node.items[::2], node.items[1::2], strict=True))
+        items = node.items or []
+        return list(zip(items[::2], items[1::2], strict=True))
     if callee_of(node) != ("collections", "OrderedDict"):
         return None
     match node.arguments:

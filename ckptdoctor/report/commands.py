@@ -38,7 +38,7 @@ class Invocation:
             yield "--weights-only" if options.weights_only else "--no-weights-only"
 
 
-def _beside(path: str, word: str) -> str:
+def beside(path: str, word: str) -> str:
     """A new name, so that a change which loses something leaves the original."""
     stem, suffix = os.path.splitext(path.rstrip("/\\"))
     return f"{stem}.{word}{suffix or '.pt'}"
@@ -61,7 +61,7 @@ def _command(file: FileReport, findings: Sequence[Finding], invocation: Invocati
     verb = "repair" if is_repair else "convert"
     is_unpacked = any(finding.code == "unpacked" for finding in findings)
     word = "repaired" if is_repair else "converted"
-    output = ("-o", _beside(path, word)) if flags or is_unpacked else ("--in-place",)
+    output = ("-o", beside(path, word)) if flags or is_unpacked else ("--in-place",)
     return invocation.line(verb, path, *invocation.flags(), *flags, *output)
 
 
@@ -71,15 +71,20 @@ def help_for(file: FileReport, invocation: Invocation) -> list[tuple[str, ...]]:
     sheds_classes = "--state-dict" in _flags(errors)
     curable = [f for f in errors if f.fixes or f.flags or (sheds_classes and f.offset is not None)]
     is_curable = bool(errors) and curable == errors and os.path.exists(file.path)
+    # A conversion also waits for what only the user can mend, such as a library that is missing.
+    is_theirs = all(f.fixes or f.code == "name-missing" for f in errors)
+    fixable = [f for f in errors if f.fixes and is_theirs and os.path.exists(file.path)]
     lines = []
     for finding in file.findings:
-        commands = []
+        commands, later = [], []
         if is_curable and finding is errors[0]:
             commands.append(_command(file, errors, invocation))
+        elif fixable and finding is fixable[0] and not is_curable:
+            later.append(f"with the other errors settled: {_command(file, fixable, invocation)}")
         elif not errors and finding.flags and os.path.exists(file.path):
             commands.append(_command(file, [finding], invocation))
         advice = (
             f"or {line}" if commands and line[:1].islower() else line for line in finding.advice
         )
-        lines.append((*commands, *advice))
+        lines.append((*commands, *advice, *later))
     return lines

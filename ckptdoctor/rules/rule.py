@@ -52,7 +52,8 @@ class Rule:
         return Severity.NOTE if self.is_note else Severity.WARNING
 
     def finding(self, message: str, **parts: Any) -> Finding:
-        return Finding(self.code, self.severity, message, **({"effect": self.effect} | parts))
+        parts.setdefault("effect", self.effect)
+        return Finding(self.code, self.severity, message, **parts)
 
 
 def check(function: Check) -> Check:

@@ -49,20 +49,23 @@ class KeyEditor:
         self.unused -= found
         return bool(found)
 
-    def _renamed(self, key: Node) -> Node:
+    def _stripped(self, key: str) -> str:
+        for prefix in self.requests.strip_prefixes:
+            if key.startswith(prefix):
+                self.unused.discard(prefix)
+                key = key.removeprefix(prefix)
+        return key
+
+    def _renamed(self, key: Node, siblings: set[str]) -> Node:
+        """OLD is a whole key or, if no key is, dotted steps: `weight_g` in `conv.weight_g`."""
         if not isinstance(key, str):
             return key
-        new = key
-        for prefix in self.requests.strip_prefixes:
-            if new.startswith(prefix):
-                self.unused.discard(prefix)
-                new = new.removeprefix(prefix)
-        for old, wanted in self.requests.rename_keys:
-            # It stands for whole dotted steps, so `weight_g` is found in `conv.weight_g`.
-            if f".{old}." in f".{new}.":
+        key = self._stripped(key)
+        for old, new in self.requests.rename_keys:
+            if old == key or (old not in siblings and f".{old}." in f".{key}."):
                 self.unused.discard(old)
-                new = f".{new}.".replace(f".{old}.", f".{wanted}." if wanted else ".", 1)[1:-1]
-        return new
+                return f".{key}.".replace(f".{old}.", f".{new}." if new else ".", 1)[1:-1]
+        return key
 
     def _edit(self, node: Node, parent: str, is_selected: bool, depth: int) -> bool:
         """Returns whether anything under the node is selected."""
@@ -72,6 +75,7 @@ class KeyEditor:
         limits.KEY_DEPTH.check(depth)
         self.has_selection[id(node)] = False
         kept: Entries = []
+        siblings = {self._stripped(key) for key, _ in entries if isinstance(key, str)}
         for key, value in entries:
             path, mark = (parent + walk.step_for(key)).removeprefix("."), len(self.bench.listed)
             is_wanted = self._matches(self.requests.select, path) or is_selected
@@ -81,7 +85,7 @@ class KeyEditor:
                 if not is_dropped:
                     self.replacements.pop(id(value), None)
                 continue
-            if (new := self._renamed(key)) != key:
+            if (new := self._renamed(key, siblings)) != key:
                 self.bench.listed.append(Change(f"renamed to {new}", path))
             kept.append((new, value))
         texts = [key for key, _ in kept if isinstance(key, str)]
@@ -101,7 +105,9 @@ class KeyEditor:
         if (versions := pairs(state.get("_metadata"))) is None:
             return node
         unused = set(self.unused)
-        renamed = {self._renamed(f"{key}.").removesuffix("."): value for key, value in versions}
+        renamed = {
+            self._renamed(f"{key}.", set()).removesuffix("."): value for key, value in versions
+        }
         self.unused = unused
         state["_metadata"] = with_entries(state["_metadata"], renamed.items())
         return replace(node, state=with_entries(node.state, state.items()))

@@ -83,7 +83,7 @@ def _of_library(bench: Workbench, node: Call, cls: Global) -> Result | None:
         return state[field], "plain value"
     if cls.module == "datetime" and cls.name in _TIMES and len(arguments) == 1:
         packed = nested.bytes_of(arguments[0])
-        return _TIMES[cls.name](packed and packed.read()).isoformat(), "str in ISO format"  # type: ignore[attr-defined]
+        return _TIMES[cls.name](packed and packed.read()).isoformat(), "str in ISO format"
     if cls == ("builtins", "bytes") and not arguments:
         return b"", "bytes"
     return None

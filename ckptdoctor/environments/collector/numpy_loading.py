@@ -40,7 +40,7 @@ def measure():
         "generator state as a dict": restore_generator,
         "bit generator from a class": lambda: helper("__bit_generator_ctor")(random.PCG64),
         "bit generator state with a seed sequence": restore_with_seed_sequence,
-        "random state from nothing": lambda: getattr(random, "__RandomState_ctor")(),  # noqa: B009
+        "random state from nothing": lambda: getattr(random, "__RandomState_ctor")(),
     }
     table = {key: outcome(experiment) for key, experiment in experiments.items()}
     homes = {}

@@ -204,7 +204,7 @@ def allowed_names():
     unpickler = sys.modules.get("torch._weights_only_unpickler")
     if unpickler is None:
         return []
-    added = getattr(unpickler, "_get_user_allowed_globals", dict)()
+    added = getattr(unpickler, "_get_user_allowed_globals", dict)()  # type: Any
     return list(unpickler._get_allowed_globals()) + list(added)
 
 

@@ -38,7 +38,7 @@ CHOICES = [
 REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
-class Custom(nn.Module):
+class Custom(nn.Module):  # type: ignore[misc]
     """Stands for every subclass of Module that a user writes."""
 
     def __init__(self, buffers=False):

@@ -88,7 +88,7 @@ def language():
     table = {}
     for key, content in files.items():
         with saved(content) as path:
-            table[key] = outcome(lambda: getattr(torch.jit, "load")(path), runs)  # noqa: B009, B023
+            table[key] = outcome(lambda: getattr(torch.jit, "load")(path), runs)  # noqa: B009
     with saved(archive()) as path:
         table["through torch.load"] = outcome(lambda: torch.load(path, **TRUSTED), runs)
     return table

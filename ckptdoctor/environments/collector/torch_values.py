@@ -22,7 +22,7 @@ STORAGE_SIZES = {
 DEVICES = ("cuda", "mps", "xpu", "xla", "hpu", "npu", "mtia", "meta")
 
 
-class Subclass(torch.Tensor):
+class Subclass(torch.Tensor):  # type: ignore[misc]
     pass
 
 
@@ -72,7 +72,7 @@ def sparse(layout, *extra):
         kind = call("torch.serialization._get_layout", "torch.sparse_" + layout)
         return call("torch._utils._rebuild_sparse_tensor", kind, parts)
 
-    return make, lambda value: sorted(set(sum(value.to_dense().tolist(), []))) == [-2.25, 0, 1.5]
+    return make, lambda value: sorted(set(value.to_dense().view(-1).tolist())) == [-2.25, 0, 1.5]
 
 
 def quantized(scheme, parameters):

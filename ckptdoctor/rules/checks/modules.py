@@ -53,6 +53,8 @@ DERIVED = frozenset({
     "_flat_weights", "_flat_weights_names", "activation_relu_or_gelu",
     "_non_persistent_buffers_set", "_backend", "_size", "_keys", "name",
 })  # fmt: skip
+# The releases that don't store the padding for it pad by half as much. Source: their conv.py.
+CIRCULAR = "padding_mode='circular'"
 Rows = Mapping[str, Mapping[str, Any]]
 
 
@@ -129,6 +131,11 @@ def _of_attributes(
         yield ATTRIBUTE_DOUBT.finding(message, offset=use.offset)
 
 
+def _was_honoured(shape: ModuleShape) -> bool:
+    """The releases that honour a convolution's `padding_mode` store the padding for it."""
+    return any(attribute.endswith("padding_repeated_twice") for attribute in shape.attributes)
+
+
 def _of_settings(torch: Profile, shape: ModuleShape, short: str, use: Use) -> Iterator[Finding]:
     section = torch.section("modules", _sections(torch).get(short, ""))
     if section.get(".") != "measured":
@@ -138,7 +145,10 @@ def _of_settings(torch: Profile, shape: ModuleShape, short: str, use: Use) -> It
         label = f"{attribute}={settings.get(attribute, '...')}"
         is_unknown = attribute in defaults and attribute not in section
         is_ignored = is_unknown and settings.get(attribute) not in defaults[attribute]
-        if is_ignored or section.get(label, "ok") != "ok":
+        outcome = section.get(label, "ok")
+        if label == CIRCULAR and not any("padding_repeated_twice" in key for key in section):
+            outcome = "ignored" if outcome == "ok" else outcome
+        if is_ignored or outcome == "fails" or (outcome != "ok" and _was_honoured(shape)):
             key = attribute if is_ignored else label
             readers = profile.spans("torch", functools.partial(_honours, short, key))
             verb = "can't run" if section.get(label) == "fails" else "silently ignores"
@@ -152,7 +162,8 @@ def _of_settings(torch: Profile, shape: ModuleShape, short: str, use: Use) -> It
 
 def _honours(short: str, key: str, torch: Profile) -> bool:
     measured = torch.get("modules", _sections(torch).get(short, ""), key)
-    return measured not in (None, "fails", "ignored")
+    stores_padding = "_reversed_padding_repeated_twice" in _rows(torch, short)
+    return measured not in (None, "fails", "ignored") and (key != CIRCULAR or stores_padding)
 
 
 @check_pickle

@@ -59,7 +59,9 @@ def _lists_operators(torch: Profile) -> bool:
 
 def _problems(torch: Profile, record: ScriptRecord) -> Iterator[tuple[str, str | None]]:
     forms = [name for name in record.constructs if name.startswith(("data.pkl", "model.json"))]
-    for construct in (*forms, *sorted(record.constructs.difference(forms))):
+    # The constructs were measured in the form with data.pkl, so they say nothing of the other.
+    others = sorted(record.constructs.difference(forms)) if "data.pkl" in forms else ()
+    for construct in (*forms, *others):
         if (outcome := torch.loading("script", construct)) != "ok":
             what = (
                 "this form of TorchScript" if construct in forms else f"TorchScript's {construct}"

@@ -1,5 +1,6 @@
 """Forms of tensors and numpy values that a release refuses, or loads as something else."""
 
+import functools
 from collections.abc import Iterator
 
 from ckptdoctor.environments import profile
@@ -130,6 +131,10 @@ def tensors(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             yield from _of_tensors(case, torch, form)
 
 
+def _rebuilds(form: str, numpy: Profile) -> bool:
+    return numpy.loading("values", form) == "ok"
+
+
 @check_pickle
 def generators(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     numpy = case.environment.numpy
@@ -138,9 +143,7 @@ def generators(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         return
     for form, use in case.forms.items():
         if (outcome := numpy.loading("values", form) or "ok") != "ok":
-            readers = profile.spans(
-                "numpy", lambda other, f=form: other.loading("values", f) == "ok"
-            )  # type: ignore[misc]
+            readers = profile.spans("numpy", functools.partial(_rebuilds, form))
             yield VALUE_UNSUPPORTED.finding(
                 f"{numpy} can't rebuild a random generator in this form",
                 offset=use.offset,

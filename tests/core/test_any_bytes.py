@@ -1,0 +1,105 @@
+"""Any bytes end in a verdict. `tools/fuzz.py` goes on where these seeded cases stop."""
+
+import gzip
+import io
+import pickle
+import random
+import struct
+import zipfile
+
+import pytest
+from hostile import convert_bytes, mutated, seeds
+from kit import codes, judge_bytes, report_on_bytes
+
+from ckptdoctor.environments.collector import handmade
+from ckptdoctor.model import limits
+from ckptdoctor.model.findings import verdict_of
+
+SEEDS = seeds()
+
+
+@pytest.mark.parametrize("name", SEEDS)
+def test_a_cut_file_never_loads(name):
+    data = SEEDS[name]
+    padding = len(data) - len(data.rstrip(b"\0")) if "tar" in name else 0
+    ends = {*range(40), *range(0, len(data), 37), *range(len(data) - 40, len(data))}
+    for end in (end for end in ends if end < len(data) - padding):
+        assert verdict_of(judge_bytes(data[:end], name)) == "fails", end
+
+
+@pytest.mark.parametrize("name", SEEDS)
+def test_changed_bytes_end_in_a_verdict_and_a_whole_output_or_none(name):
+    generator, statuses = random.Random(name), set()
+    for _ in range(40):
+        data = mutated(SEEDS[name], generator)
+        found = tuple(finding.code for finding in judge_bytes(data, name))
+        statuses.add((found, convert_bytes(data, name, generator)))
+    assert len(statuses) > 1
+
+
+def zip_of(count):
+    return handmade.zipped([(f"a/{n}", b"") for n in range(count)])
+
+
+def nested(depth):
+    data = pickle.dumps(1)
+    for _ in range(depth):
+        data = gzip.compress(data)
+    return data
+
+
+def header_of(size):
+    return struct.pack("<Q", size) + b"{}".ljust(size)
+
+
+@pytest.mark.parametrize(
+    "limit, most, make",
+    [
+        ("NESTING", 50, lambda n: b"\x80\x02" + b"(" * n + b"t" * n + b"."),
+        ("MEMO_GAP", 50, lambda n: b"\x80\x02]r" + struct.pack("<I", n + 1) + b"."),
+        ("LINE", 9000, lambda n: b"\x80\x02V" + b"a" * n + b"\n."),
+        ("MEMBERS", 50, zip_of),
+        ("WRAPPERS", 3, nested),
+        ("DESCRIPTION", 50, header_of),
+    ],
+)
+def test_each_limit_from_both_sides(monkeypatch, limit, most, make):
+    name = getattr(limits, limit).name
+    monkeypatch.setattr(limits, limit, limits.Limit(name, most))
+    assert "limit-exceeded" not in [finding.code for finding in judge_bytes(make(most))]
+    past = [f for f in judge_bytes(make(most + 1)) if f.code == "limit-exceeded"]
+    assert name in past[0].message
+
+
+def test_the_limit_on_the_stack():
+    def waiting(count):
+        return [f.code for f in judge_bytes(b"\x80\x02(" + b"N" * count + b"t.", "x.pkl")]
+
+    assert waiting(limits.STACK.most) == []
+    assert waiting(2 * limits.STACK.most) == ["limit-exceeded"]
+
+
+def test_the_limit_on_expansion(monkeypatch):
+    monkeypatch.setattr(limits, "FREE_EXPANSION", 100_000)
+    for size, wanted in ((99_000, "wrapped"), (101_000, "limit-exceeded")):
+        assert judge_bytes(gzip.compress(pickle.dumps(bytes(size))), "x.pkl")[0].code == wanted
+        out = io.BytesIO()
+        with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("x.pkl", pickle.dumps(bytes(size)))
+        assert judge_bytes(out.getvalue(), "x.pkl")[0].code == wanted
+
+
+@pytest.mark.parametrize("opcode", [b"\x8e", b"\x8d", b"\x96", b"\x95"])
+def test_a_declared_length_allocates_nothing(opcode):
+    assert judge_bytes(b"\x80\x05" + opcode + b"\xff" * 7 + b"\x7f", "x.pkl")[0].code == "truncated"
+
+
+@pytest.mark.parametrize("maker", [list, tuple])
+def test_deep_and_exponentially_shared_values_stay_cheap(maker):
+    value = maker([b"leaf"])
+    for _ in range(200):
+        value = maker([value, value])
+    deep = b"\x80\x05)" + b"\x85" * 50_000 + b"."
+    for data in (pickle.dumps(value, 5), deep):
+        assert codes(report_on_bytes(data, "x.pkl")) == []
+        assert convert_bytes(data, "x.pkl") == "converted"
