@@ -32,22 +32,26 @@ def _lazily(module: str, function: str = "read") -> Reader:
     return read
 
 
-def _is_dataset(names: Names) -> bool:
+def is_dataset(names: Names) -> bool:
     has_arrow = any(name.endswith(".arrow") for name in names)
     if "dataset_info.json" in names:
         is_alone = all(name.startswith(("dataset_info.", "LICENSE")) for name in names)
         return has_arrow or is_alone or "state.json" in names
-    return "dataset_dict.json" in names or (has_arrow and "state.json" in names)
+    is_saved = "state.json" in names or any(name.startswith("data-00000-of-") for name in names)
+    return "dataset_dict.json" in names or (has_arrow and is_saved)
 
 
 def _is_pipeline(names: Names) -> bool:
-    is_described = "meta.json" in names or "config.cfg" in names
-    return is_described and "vocab" in names and ("tokenizer" in names or "config.cfg" in names)
+    return sum(name in names for name in ("meta.json", "config.cfg", "vocab", "tokenizer")) > 2
 
 
 def _is_model(names: Names) -> bool:
     has_shards = any(n.startswith(("model-0", "pytorch_model-0")) and "-of-" in n for n in names)
     return "config.json" in names and (has_shards or any(name in names for name in WEIGHTS))
+
+
+def is_repository(names: Names) -> bool:
+    return "snapshots" in names and ("blobs" in names or "refs" in names)
 
 
 def _is_beside_model(name: str) -> bool:
@@ -62,14 +66,10 @@ class Kind(NamedTuple):
 
 KINDS = (
     Kind(unpacked.matches, unpacked.read),
-    Kind(_is_dataset, _lazily("caches.datasets")),
+    Kind(is_dataset, _lazily("caches.datasets")),
     Kind(_is_pipeline, _lazily("caches.spacy_pipeline")),
     Kind(_is_model, _lazily("caches.model_folder"), _is_beside_model),
-    Kind(
-        lambda names: "snapshots" in names and ("blobs" in names or "refs" in names),
-        _lazily("caches.hub"),
-        lambda name: name == "snapshots",
-    ),
+    Kind(is_repository, _lazily("caches.hub"), lambda name: name == "snapshots"),
 )
 
 

@@ -1,0 +1,220 @@
+"""Folders that datasets wrote: by `save_to_disk`, or as the cache of `load_dataset`.
+
+Both kinds also collect the results of `map`, as `cache-<fingerprint>.arrow`.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ckptdoctor.caches import arrow_files, features, parts
+from ckptdoctor.caches.arrow_files import Stream
+from ckptdoctor.caches.parts import Flawed, Flaws
+from ckptdoctor.formats.graph import Reading
+from ckptdoctor.model.facts import Facts, Format, OtherRecord
+from ckptdoctor.model.library_records import (
+    ARROW_FILE,
+    BUILT,
+    SAVED,
+    Dataset,
+    DatasetsRecord,
+    Fault,
+    Flaw,
+    Selection,
+)
+from ckptdoctor.model.source import File
+
+STATE, INFO, DICT = "state.json", "dataset_info.json", "dataset_dict.json"
+DATA, INDICES = "_data_files", "_indices_data_files"
+STATE_KEYS = ("_split", "_fingerprint", "_format_type", "_format_kwargs", "_format_columns")
+TEMPORARY = re.compile(r"tmp[a-z0-9_]{8}")
+SAVED_FILE = re.compile(r"data-\d{5}-of-\d{5}\.arrow|dataset\.arrow")
+MAP_SHARD = re.compile(r"(.+)_(\d{5})_of_(\d{5})\.arrow")
+
+
+def is_saved(names: list[str]) -> bool:
+    """As opposed to a cache, which the library can build again."""
+    return STATE in names or DICT in names or any(map(SAVED_FILE.fullmatch, names))
+
+
+def named_files(state: dict[str, Any]) -> list[str]:
+    entries = (*state[DATA], *(state.get(INDICES) or ()))
+    return [os.fspath(entry["filename"]) for entry in entries]
+
+
+def slice_of(entry: dict[str, Any], rows: int) -> range:
+    """The rows of a file that an entry of `state.json` takes."""
+    skip, take = entry.get("skip"), entry.get("take")
+    return range(rows) if skip is None or take is None else range(rows)[skip : skip + take]
+
+
+def _missing_shards(names: list[str]) -> Iterator[str]:
+    present: dict[tuple[str, int], set[int]] = {}
+    for found in filter(None, map(MAP_SHARD.fullmatch, names)):
+        present.setdefault((found[1], int(found[3])), set()).add(int(found[2]))
+    for (stem, total), ranks in present.items():
+        if len(ranks) < total:
+            yield f"{stem} has {len(ranks)} of {total}"
+
+
+class _Folder:
+    """One dataset's folder."""
+
+    def __init__(self, top: str, member: str, flaws: Flaws) -> None:
+        self.path, self.member, self.flaws = os.path.join(top, member), member, flaws
+        self.names = parts.names_in(self.path)
+        self.streams: dict[str, Stream] = {}
+        self.descriptions: list[Any] = []  # each copy of the features
+        self.needed: set[str] = set()
+
+    def _of(self, name: str, is_needed: bool = True) -> Any:
+        return self.flaws.of(f"{self.member}/{name}" if self.member else name, is_needed)
+
+    def _file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def _describe(self, description: Any) -> None:
+        if description is not None:
+            list(features.traits(description))  # a wrong shape is this member's fault
+            self.descriptions.append(description)
+
+    def data(self, name: str, rows: int | None = None, is_index: bool = False) -> None:
+        self.needed.add(name)
+        with self._of(name):
+            stream = arrow_files.whole(self._file(name), rows)
+            if not is_index:
+                self._describe(arrow_files.features(stream.schema))
+            self.streams[name] = stream
+
+    def info(self) -> tuple[Any, list[dict[str, Any]]]:
+        """The features and the splits."""
+        with self._of(INFO):
+            info = parts.json_object(self._file(INFO))
+            self._describe(info.get("features"))
+            splits = info.get("splits") or []
+            listed = splits.values() if isinstance(splits, dict) else splits
+            return info.get("features"), [dict(split) for split in listed]
+        return None, []
+
+    def _misdescribed(self, described: Any, names: list[str]) -> tuple[str, ...]:
+        differing: set[str] = set()
+        with self._of(INFO):
+            for name in (name for name in names if described and name in self.streams):
+                types = {field.name: field.type for field in self.streams[name].schema}
+                differing |= types.keys() ^ described.keys()
+                shared = types.keys() & described.keys()
+                differing |= {k for k in shared if not features.fits(described[k], types[k])}
+        return tuple(sorted(differing))
+
+    def _selection(self, state: dict[str, Any]) -> Selection | None:
+        if not self.streams.keys() >= set(named_files(state)):
+            return None
+        stored = [self.streams[entry["filename"]].rows for entry in state[DATA]]
+        sliced = sum(len(slice_of(*pair)) for pair in zip(state[DATA], stored, strict=True))
+        indices = [self.streams[entry["filename"]].rows for entry in state.get(INDICES) or ()]
+        if not indices and sliced == sum(stored):
+            return None
+        selected = sum(indices) if indices else sliced
+        return Selection(sum(stored), selected, bool(indices), sliced != sum(stored))
+
+    def saved(self) -> Dataset:
+        described, splits = self.info()
+        stated = Dataset(self.member)
+        with self._of(STATE):
+            state = parts.json_object(self._file(STATE))
+            names, count = named_files(state), len(state[DATA])
+            for number, name in enumerate(names):
+                self.data(name, is_index=number >= count)
+            _, _, kind, _, columns = (state[key] for key in STATE_KEYS)
+            if not count:
+                raise Flawed(Fault.CORRUPT, "it names no data file, as for a dataset without rows")
+            columns = [columns] if isinstance(columns, str) else columns
+            stated = stated._replace(
+                state_keys=frozenset(state),
+                format_type=None if kind is None else str(kind),
+                format_columns=None if columns is None else tuple(map(str, columns)),
+                outputs_all_columns=bool(state["_output_all_columns"]),
+                selection=self._selection(state),
+                misdescribed=self._misdescribed(described, names[:count]),
+            )
+        return self._completed(stated, splits)
+
+    def _files_of(self, split: dict[str, Any]) -> Iterator[tuple[str, int | None]]:
+        """They start with the dataset's name, which `dataset_info.json` doesn't always hold."""
+        name, lengths = split["name"], split.get("shard_lengths") or ()
+        endings = [(f"-{name}.arrow", split.get("num_examples") or None)]
+        if len(lengths) > 1:
+            total = len(lengths)
+            endings = [(f"-{name}-{n:05}-of-{total:05}.arrow", lengths[n]) for n in range(total)]
+        for ending, rows in endings:
+            found = (n for n in self.names if n.endswith(ending) and not n.startswith("cache-"))
+            yield next(found, f"{split.get('dataset_name')}{ending}"), rows
+
+    def built(self) -> Dataset:
+        described, splits = self.info()
+        with self._of(INFO):
+            for name, rows in [file for split in splits for file in self._files_of(split)]:
+                self.data(name, rows)
+        differing = self._misdescribed(described, list(self.streams))
+        return self._completed(Dataset(self.member, misdescribed=differing), splits)
+
+    def _completed(self, dataset: Dataset, splits: list[dict[str, Any]]) -> Dataset:
+        for name in (name for name in self.names if name not in self.needed):
+            with self._of(name, is_needed=False):
+                if TEMPORARY.fullmatch(name) and os.path.isfile(self._file(name)):
+                    raise Flawed(Fault.LEFTOVER, "a `map` that has not ended")
+                if name.endswith(".arrow"):
+                    arrow_files.whole(self._file(name))
+        return _described(dataset, self.descriptions, list(self.streams.values()))._replace(
+            split_fields=frozenset(key for split in splits for key in split),
+            missing_shards=tuple(_missing_shards(self.names)),
+        )
+
+
+def _described(dataset: Dataset, descriptions: list[Any], streams: list[Stream]) -> Dataset:
+    nodes = [node for root in descriptions for node in features.nodes(root)]
+    fields = list(streams[0].schema) if streams else []
+    return dataset._replace(
+        columns=tuple(field.name for field in fields),
+        feature_types=frozenset(filter(None, map(features.type_of, nodes))),
+        dtypes=frozenset(str(n.get("dtype")) for n in nodes if features.type_of(n) == "Value"),
+        traits=frozenset(trait for root in descriptions for trait in features.traits(root)),
+        pickled_columns=tuple(f.name for f in fields if arrow_files.has_pickled_type(f)),
+    )
+
+
+def _splits(folder: str, flaws: Flaws) -> Iterator[Dataset]:
+    splits: list[str] = []
+    with flaws.of(DICT):
+        splits = list(map(os.fspath, parts.json_object(os.path.join(folder, DICT))["splits"]))
+    for split in splits:
+        if os.path.isdir(os.path.join(folder, split)):
+            yield _Folder(folder, split, flaws).saved()
+        else:
+            flaws.append(Flaw(Fault.MISSING, split, "this split is not in the folder"))
+
+
+def read(folder: str) -> Reading:
+    names, flaws = parts.names_in(folder), Flaws()
+    if DICT in names and not (STATE in names and INFO in names):
+        label, loader, found = "saved DatasetDict", SAVED, tuple(_splits(folder, flaws))
+    elif is_saved(names):
+        label, loader, found = "saved dataset", SAVED, (_Folder(folder, "", flaws).saved(),)
+    else:
+        label, loader, found = "datasets cache", BUILT, (_Folder(folder, "", flaws).built(),)
+    return parts.reading(folder, DatasetsRecord(label, loader, tuple(flaws), found))
+
+
+def read_file(path: str) -> Reading:
+    with File.open(path) as file:
+        if file.read(0, len(arrow_files.RANDOM_ACCESS_MAGIC)) == arrow_files.RANDOM_ACCESS_MAGIC:
+            other = OtherRecord("Arrow file with a footer (Feather)", "pyarrow.ipc.open_file")
+            return Reading(Facts(Format.OTHER, file.size, other))
+    flaws, found = Flaws(), []
+    with flaws.of(""):
+        stream = arrow_files.whole(path)
+        found.append(_described(Dataset(""), [arrow_files.features(stream.schema) or {}], [stream]))
+    return parts.reading(
+        path, DatasetsRecord("Arrow stream", ARROW_FILE, tuple(flaws), tuple(found))
+    )

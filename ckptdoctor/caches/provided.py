@@ -1,0 +1,102 @@
+"""The model types and registered functions that an environment has, read from its source files.
+
+Nothing is imported. `path` is the environment's search path.
+"""
+
+import ast
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+
+from ckptdoctor.model.errors import Unreadable
+from ckptdoctor.model.source import File
+
+LARGEST_SOURCE = 5_000_000
+MOST_OWN_FILES, OWN_DEPTH = 2_000, 3
+SKIPPED_FOLDERS = ("tests", "__pycache__", "site-packages", "node_modules")
+_NAME = r"""\(\s*(?:name\s*=\s*)?["']([^"'\n]+)["']"""
+REGISTRATION = re.compile(rf"(?:registry\.(\w+)(?:\.register)?|\.(?:factory|component)){_NAME}")
+ENTRY_GROUP = re.compile(r"(?:spacy|thinc)_(\w+)")
+
+
+def source_text(path: str) -> str:
+    try:
+        with File.open(path) as file:
+            return file.read(0, LARGEST_SOURCE).decode(errors="replace")
+    except Unreadable:
+        return ""
+
+
+def _package(path: Iterable[str], name: str) -> str | None:
+    folders = (os.path.join(entry, name) for entry in path)
+    return next((f for f in folders if os.path.isfile(os.path.join(f, "__init__.py"))), None)
+
+
+def _sources(top: str, depth: int = 20) -> Iterator[str]:
+    for parent, folders, names in os.walk(top):
+        is_deepest = parent[len(top) :].count(os.sep) + 1 >= depth
+        kept = (f for f in folders if f not in SKIPPED_FOLDERS and not f.startswith("."))
+        folders[:] = [] if is_deepest else sorted(kept)
+        yield from (os.path.join(parent, n) for n in sorted(names) if n.endswith((".py", ".pyx")))
+
+
+def _keys(statement: ast.stmt) -> Iterator[object]:
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Tuple | ast.Dict):
+            keys = node.elts[:1] if isinstance(node, ast.Tuple) else node.keys
+            yield from (key.value for key in keys if isinstance(key, ast.Constant))
+
+
+@functools.cache
+def model_types(path: tuple[str, ...]) -> frozenset[str] | None:
+    """The keys of transformers' CONFIG_MAPPING_NAMES; None if they can't be found."""
+    folder, found = _package(path, "transformers"), set()
+    for name in ("auto_mappings.py", "configuration_auto.py") if folder else ():
+        try:
+            module = ast.parse(source_text(os.path.join(folder or "", "models", "auto", name)))
+        except (SyntaxError, ValueError):
+            return None
+        for statement in module.body:
+            if isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr):
+                names = [n.id for n in ast.walk(statement) if isinstance(n, ast.Name)]
+                if names[:1] == ["CONFIG_MAPPING_NAMES"]:
+                    found |= {key for key in _keys(statement) if isinstance(key, str)}
+    return frozenset(found) or None
+
+
+def registered_in(files: Iterable[str]) -> set[str]:
+    """Each as `registry:name`."""
+    found = (pair for file in files for pair in REGISTRATION.findall(source_text(file)))
+    return {f"{registry or 'factories'}:{name}" for registry, name in found}
+
+
+@functools.cache
+def spacy_functions(path: tuple[str, ...]) -> frozenset[str] | None:
+    """Those of spaCy, thinc and the plug-ins that they load; None if spaCy's can't be found."""
+    if (spacy := _package(path, "spacy")) is None:
+        return None
+    packages, found = {"spacy", "thinc"}, set()
+    for distribution in metadata.distributions(path=list(path)):
+        for point in distribution.entry_points:
+            if group := ENTRY_GROUP.fullmatch(point.group):
+                # spaCy looks in spacy-legacy for a name of its own that it no longer has.
+                names = (point.name, point.name.replace("spacy-legacy.", "spacy."))
+                found |= {f"{group[1]}:{name}" for name in names}
+                if group[1] == "factories":  # every pipeline imports these
+                    packages.add(re.split("[.:]", point.value)[0])
+    for folder in filter(None, (_package(path, name) for name in packages)):
+        found |= registered_in(_sources(folder))
+    for package in packages:  # a plug-in may be a single module
+        found |= registered_in(os.path.join(entry, f"{package}.py") for entry in path)
+    languages = next(os.walk(os.path.join(spacy, "lang")), ("", [], []))[1]
+    found |= {f"languages:{name}" for name in languages if not name.startswith("_")}
+    return frozenset(found) if "factories:ner" in found else None
+
+
+@functools.cache
+def own_files(folders: tuple[str, ...]) -> tuple[str, ...]:
+    files = (file for folder in folders for file in _sources(folder, OWN_DEPTH))
+    return tuple(itertools.islice(files, MOST_OWN_FILES))

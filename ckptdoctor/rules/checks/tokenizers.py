@@ -1,0 +1,95 @@
+"""Whether a release of tokenizers reads a `tokenizer.json`, and splits text as its writer did.
+
+tools/check_caches.py confirms each boundary on real installs.
+"""
+
+from collections.abc import Iterator
+
+from ckptdoctor.model.findings import Finding, Verdict
+from ckptdoctor.model.library_records import Edit, LibraryEdit, ModelRecord, Tokenizer, Trait
+from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.checks.library_folders import (
+    READER_UNKNOWN,
+    Release,
+    no_release,
+    release_of,
+    spelled,
+)
+from ckptdoctor.rules.rule import Rule, Stage, check_record
+
+TOKENIZER_TOO_NEW = Rule(
+    "tokenizer-too-new",
+    Stage.CONTAINER,
+    Verdict.FAILS,
+    "this tokenizers can't read the tokenizer, or ignores one of its settings",
+    "From 0.20 on, merges are stored as pairs, and from 0.19 on, Metaspace has other fields. An "
+    "older reader fails on those, and passes over a setting that it doesn't know, so that it "
+    "gives other tokens.",
+    "`convert` respells merges and Metaspace. The rest needs the release that the finding names.",
+    (r"data did not match any variant of untagged enum",),
+)
+
+OLDEST, NEWEST = (0, 13, 3), (1, 0)
+_FROM_THE_START = {
+    "normalizer": "BertNormalizer Lowercase NFC NFD NFKC NFKD Nmt Precompiled Prepend Replace "
+    "Sequence Strip StripAccents",
+    "pre_tokenizer": "BertPreTokenizer ByteLevel CharDelimiterSplit Digits Metaspace Punctuation "
+    "Sequence Split UnicodeScripts Whitespace WhitespaceSplit",
+    "post_processor": "BertProcessing ByteLevel RobertaProcessing Sequence TemplateProcessing",
+    "decoder": "BPEDecoder ByteFallback ByteLevel CTC Fuse Metaspace Replace Sequence Strip "
+    "WordPiece",
+    "model": "BPE Unigram WordLevel WordPiece",
+}
+STEPS_ADDED = {("normalizer", "ByteLevel"): (0, 20), ("pre_tokenizer", "FixedLength"): (0, 21, 2)}
+# The first release that knows each, and what an older one does with it.
+TRAITS_ADDED = {
+    Trait.PAIRS: ((0, 20), Verdict.FAILS),
+    Trait.NEW_METASPACE: ((0, 19), Verdict.FAILS),
+    Trait.UNSPLIT: ((0, 19), Verdict.UNUSABLE),
+    Trait.IGNORES_MERGES: ((0, 19, 1), Verdict.UNUSABLE),
+    Trait.FIRST_WORD_ONLY: ((0, 15), Verdict.UNUSABLE),
+    Trait.UNIGRAM_BYTES: ((0, 14), Verdict.UNUSABLE),
+}
+_EDITS = {Trait.PAIRS: Edit.JOIN_MERGES, Trait.NEW_METASPACE: Edit.SPELL_METASPACE}
+
+
+def _findings(tokenizer: Tokenizer, reader: Release) -> Iterator[Finding]:
+    member = tokenizer.member or None
+    for section, name in sorted(tokenizer.steps):
+        added = STEPS_ADDED.get((section, name))
+        if name not in _FROM_THE_START[section].split() and not (added and reader.numbers >= added):
+            is_sure = added or reader.numbers[:2] <= NEWEST
+            yield TOKENIZER_TOO_NEW.finding(
+                f"{reader} {'has no' if is_sure else 'may lack the'} {section} {name}",
+                effect=Verdict.FAILS if is_sure else Verdict.UNKNOWN,
+                member=member,
+                advice=(f"use tokenizers>={spelled(added)}",) if added else (),
+            )
+    for trait, (added, effect) in TRAITS_ADDED.items():
+        if trait in tokenizer.traits and reader.numbers < added:
+            is_stuck = trait is Trait.PAIRS and Trait.UNJOINABLE in tokenizer.traits
+            edit = None if is_stuck else _EDITS.get(trait)
+            does = "can't read" if effect is Verdict.FAILS else "gives other tokens, as it ignores"
+            is_model = trait is Trait.PAIRS
+            yield TOKENIZER_TOO_NEW.finding(
+                f"{reader} {does} {trait.value}",
+                effect=effect,
+                member=member,
+                error_text="data did not match any variant of untagged enum ModelWrapper"
+                if is_model
+                else None,
+                notes=(f"it can't be converted: it has {Trait.UNJOINABLE.value}",) * is_stuck,
+                advice=(f"use tokenizers>={spelled(added)}",),
+                fixes=(LibraryEdit(edit, tokenizer.member),) if edit else (),
+            )
+    if reader.numbers < OLDEST:
+        yield READER_UNKNOWN.finding(f"nothing before tokenizers {spelled(OLDEST)} was measured")
+
+
+@check_record(ModelRecord)
+def tokenizer(case: Case, record: ModelRecord) -> Iterator[Finding]:
+    if record.tokenizer:
+        reader = release_of(case, "tokenizers")
+        yield from (
+            _findings(record.tokenizer, reader) if reader else [no_release(case, "tokenizers")]
+        )
