@@ -17,7 +17,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from speed_timing import OUTPUT, Cost, compare, warm
+from speed_timing import OUTPUT, Cost, compare
 
 OLD_TORCH = "torch==1.4.0,python==3.6"
 LOAD = "import sys, torch; torch.load(sys.argv[1], weights_only=False)"
@@ -151,9 +151,8 @@ def run(folder: Path, scale: str, rounds: int, commands: Sequence[str]) -> None:
         results: Results = []
         for workload in workloads:
             print(f"timing {command} of {workload.label}", file=sys.stderr)
-            warm(folder / workload.name)
-            warm(folder / workload.resized)
-            results.append((workload, compare(commands_for(workload), folder, rounds)))
+            inputs = workload.name, workload.resized
+            results.append((workload, compare(commands_for(workload), folder, inputs, rounds)))
         print_costs(f"`{command}`", results)
         measured += [(command, *result) for result in results]
     rows = (row for each in measured for row in target_rows(*each))

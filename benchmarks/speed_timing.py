@@ -40,18 +40,22 @@ def _once(command: Sequence[str], folder: Path) -> Cost:
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * RSS_UNIT / 1e6)
 
 
-def warm(path: Path) -> None:
+def _warm(path: Path) -> None:
     for file in path.iterdir() if path.is_dir() else [path]:
         with file.open("rb") as stream:
             while stream.read(1 << 20):
                 pass
 
 
-def compare(commands: Mapping[str, Sequence[str]], folder: Path, rounds: int) -> dict[str, Cost]:
-    """The median times and the highest peak of each command."""
+def compare(
+    commands: Mapping[str, Sequence[str]], folder: Path, inputs: Sequence[str], rounds: int
+) -> dict[str, Cost]:
+    """The median times and the highest peak of each command, with the inputs in the page cache."""
     (folder / OUTPUT).unlink(missing_ok=True)
     runs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(rounds):
+        for name in inputs:
+            _warm(folder / name)
         for name, command in commands.items():
             if not runs[name] or runs[name][0].wall < SLOW_SECONDS:
                 runs[name].append(_once(command, folder))

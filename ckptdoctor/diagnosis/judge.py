@@ -24,7 +24,7 @@ MOST_REMEMBERED = 1024  # distinct facts
 PLAIN = (Format.ZIP, Format.LEGACY, Format.PICKLE)
 
 
-def _particulars(facts: Facts) -> object:
+def particulars_of(facts: Facts) -> object:
     """What equal facts may differ in and a finding may quote. None if that isn't known."""
     if facts.format not in PLAIN or facts.wrappers or facts.nested or facts.pickle is None:
         return None
@@ -135,7 +135,7 @@ class Judge:
 
     def findings(self, facts: Facts, call: Call) -> list[Finding]:
         """The checkpoints of one run differ in their numbers alone, and are judged once."""
-        if (particulars := _particulars(facts)) is None:
+        if (particulars := particulars_of(facts)) is None:
             return self._findings(facts, call)
         return list(self._known_findings(particulars, facts, call))
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from ckptdoctor import __version__
 from ckptdoctor.diagnosis.examination import Observation, examine, observe, unreadable
-from ckptdoctor.diagnosis.judge import Judge
+from ckptdoctor.diagnosis.judge import Judge, particulars_of
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.errors import Unreadable, UsageError
+from ckptdoctor.model.facts import PickleFacts
 from ckptdoctor.remote import urls
 
 Result = FileReport | Observation
@@ -37,7 +38,16 @@ def adopt(judge: Judge) -> None:
 
 def examine_all(depth: Depth, paths: Sequence[str]) -> list[Result]:
     """For a process of our own, which sees the same interpreters and code as its parent."""
-    return [examine_one(path, _judges[0], depth) for path in paths]
+    known: dict[object, PickleFacts | None] = {}
+    reports: list[Result] = []
+    for path in paths:
+        report = examine_one(path, _judges[0], depth)
+        if (facts := report.facts) and (particulars := particulars_of(facts)):
+            # Files with the same pickle share its facts, which then travel back only once.
+            shared = known.setdefault((facts.pickle, particulars), facts.pickle)
+            report = replace(report, facts=replace(facts, pickle=shared))
+        reports.append(report)
+    return reports
 
 
 def _observe_one(path: str, folder: str, depth: Depth) -> Result:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ckptdoctor.remote import clients, urls
-from ckptdoctor.remote.failures import Failure, IsPrefix
+from ckptdoctor.remote.failures import CHANGED, Failure, IsPrefix
 from ckptdoctor.remote.ranged import Ranged
 
 SCHEMES = ("s3", "gs", "gcs", "hf")
@@ -23,7 +23,6 @@ def _located(url: str) -> tuple[Any, str]:
 
 
 def open_file(url: str) -> Ranged:
-    """The client's file holds on to one version of the object, where the store has versions."""
     system, path = _located(url)
     if path.endswith("/") or "/" not in path:
         raise IsPrefix(f"{urls.shown(url)} is no file")
@@ -33,7 +32,12 @@ def open_file(url: str) -> Ranged:
 
     def request(start: int, end: int) -> bytes:
         file.seek(start)
-        return bytes(file.read(end - start))
+        data = bytes(file.read(end - start))
+        # s3fs refuses an object that was replaced meanwhile, and gcsfs doesn't.
+        generation = file.details.get("generation")
+        if generation and system.info(path).get("generation") != generation:
+            raise Failure(CHANGED)
+        return data
 
     return Ranged(url, file.size, request)
 

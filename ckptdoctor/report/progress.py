@@ -43,7 +43,7 @@ def tracked(items: Iterable[Item], total: int, prints: bool) -> Generator[Item, 
             if bar and shares_screen:
                 bar.stop()
             yield item
-            if time.monotonic() >= due or (bar and shares_screen):
+            if time.monotonic() >= due:
                 bar, due = bar or _bar(total), time.monotonic() + REDRAW_SECONDS
                 bar.update(bar.task_ids[0], completed=done)
                 bar.refresh() if bar.live.is_started else bar.start()
