@@ -33,7 +33,7 @@ class Run:
     ignored: tuple[str, ...]
 
     def shown(self, file: FileReport) -> FileReport:
-        """An ignored finding that decides the verdict stays in sight; only the exit code drops it."""
+        """An ignored finding that decides the verdict stays; only the exit code drops it."""
         kept = (
             f for f in file.findings if f.code not in self.ignored or f.effect is not Verdict.LOADS
         )

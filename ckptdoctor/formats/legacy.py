@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.formats import census
+from ckptdoctor.formats import census, stamp
 from ckptdoctor.formats.graph import Graph, Reading
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm
 from ckptdoctor.model.source import Source
@@ -46,7 +46,8 @@ def _attach(graph: Graph, keys: list[str], source: Source, position: int) -> Ite
 
 def read(source: Source, magic: Pickle) -> Reading:
     facts = Facts(Format.LEGACY, source.size)
-    pickles, position, damage = [magic], magic.size, []
+    pickles, position = [magic], magic.size
+    damage: list[Damage] = []
     while len(pickles) < 5 and not damage:
         try:
             pickles.append(parse(source.slice(position)))
@@ -60,6 +61,7 @@ def read(source: Source, magic: Pickle) -> Reading:
     if len(pickles) < 4:
         return Reading(replace(facts, damage=tuple(damage)))
 
+    facts = replace(facts, versions=stamp.of_system(pickles[2].root))
     graph = Graph(pickles.pop(3))
     graph.resolve_storages()
     if damage:

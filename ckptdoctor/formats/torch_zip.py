@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ckptdoctor.formats import census, torchscript, zip_archive
+from ckptdoctor.formats import census, stamp, torchscript, zip_archive
 from ckptdoctor.formats.graph import Graph, Reading
 from ckptdoctor.formats.zip_archive import BadZip, Entry, Member
 from ckptdoctor.model import wording
@@ -114,7 +114,8 @@ def read_members(everything: Mapping[str, Member], root: str, size: int) -> Read
         return Reading(replace(facts, damage=(Damage(harm, "the archive has no data.pkl"),)))
 
     is_script = "constants.pkl" in members or any(name.startswith("code/") for name in members)
-    graphs, damage = [], []
+    graphs: list[Graph] = []
+    damage: list[Damage] = []
     for name in ("data", "constants")[: 1 + ("constants.pkl" in members)]:
         try:
             graphs.append(Graph(parse(members[f"{name}.pkl"].open())))
@@ -136,7 +137,9 @@ def read(source: Source, entries: list[Entry], root: str) -> Reading:
     if source.seeks_cheaply:  # a hole in the file shows as a member without its header
         for entry in entries:
             zip_archive.packed_bytes(source, entry)
-    return read_members(members, root, source.size)
+    reading = read_members(members, root, source.size)
+    versions = dict(stamp.of_archive(source)) | dict(reading.facts.versions)
+    return replace(reading, facts=replace(reading.facts, versions=tuple(versions.items())))
 
 
 def read_remains(source: Source, problem: str) -> Reading:
@@ -151,7 +154,7 @@ def read_remains(source: Source, problem: str) -> Reading:
             except Broken:
                 continue
             graph.resolve_storages()
-            sizes = {key: storage.size for key, storage in graph.storages.items()}
+            sizes.update((key, storage.size) for key, storage in graph.storages.items())
 
     cut = Damage(Harm.TRUNCATED, f"{problem}, and no whole data.pkl comes before the cut")
     root = root_of(list(members))

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ckptdoctor.conversion.changes import Pairs, Requests
-from ckptdoctor.conversion.job import Job, Manner, Outcome
+from ckptdoctor.conversion.job import CONVERTED, COPIED, Job, Manner, Outcome
 from ckptdoctor.conversion.publishing import Progress
 from ckptdoctor.diagnosis import inputs
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.model.call import TORCH_SUFFIXES
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.operations.arguments import Judging, PathLike, Paths, options_of, several
+from ckptdoctor.remote import urls
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -48,27 +49,50 @@ def _place(path: str) -> str:
     return os.path.normcase(os.path.join(os.path.realpath(folder), name))
 
 
-def _pairs(
-    paths: Iterable[str], destination: Destination, requests: Requests
-) -> list[tuple[str, str]]:
+class _Route(NamedTuple):
+    path: str
+    output: str
+    is_part: bool  # of an earlier folder, whose output has a copy of it
+
+
+def _inputs(paths: Iterable[str], out_dir: str | None) -> list[inputs.Input]:
+    paths = list(paths)
+    if url := next(filter(urls.is_url, paths), None):
+        raise UsageError(f"only local files are converted; download {urls.shown(url)} first")
     found = list({_place(each.path): each for each in inputs.expand(paths)}.values())
-    if destination.out_dir is not None:  # a second run doesn't take the first one's outputs
-        inside = os.path.join(os.path.realpath(destination.out_dir), "")
-        found = [each for each in found if not _place(each.path).startswith(inside)] or found
+    if out_dir is None:
+        return found
+    inside = os.path.join(
+        os.path.normcase(os.path.realpath(out_dir)), ""
+    )  # an earlier run's outputs
+    return [each for each in found if not _place(each.path).startswith(inside)] or found
+
+
+def _routes(paths: Iterable[str], destination: Destination, requests: Requests) -> list[_Route]:
+    found = _inputs(paths, destination.out_dir)
     sources = {_place(each.path) for each in found} | {os.path.realpath(e.path) for e in found}
     taken: dict[str, str] = {}
-    pairs = []
+    routes: list[_Route] = []
+    folder = None
     for each in found:
         path = os.path.normpath(each.path) if os.path.isdir(each.path) else each.path
         output = destination.of(each._replace(path=path), requests.format)
+        whole = (
+            folder
+            if folder and _place(path).startswith(os.path.join(_place(folder.path), ""))
+            else None
+        )
+        if whole and destination.output is not None:
+            output = os.path.join(whole.output, os.path.relpath(path, whole.path))
         if (other := taken.setdefault(_place(output), path)) != path:
             raise UsageError(f"{other} and {path} would both be written to {output}")
         if not destination.in_place and _place(output) in sources:
             raise UsageError(f"{output} is an input; --in-place replaces a file and keeps a backup")
         if os.path.isdir(output) and not os.path.isdir(path):
             raise UsageError(f"{output} is a folder; --out-dir writes into one")
-        pairs.append((path, output))
-    return pairs
+        routes.append(_Route(path, output, whole is not None))
+        folder = whole or (routes[-1] if os.path.isdir(path) else None)
+    return routes
 
 
 def each_outcome(
@@ -86,8 +110,12 @@ def each_outcome(
         raise UsageError(f"a safetensors file named {suffix} would go to the wrong loader")
     if suffix == FLAT_SUFFIX and not manner.repair_only:
         requests = replace(requests, format=requests.format or "safetensors")
-    for path, output in _pairs(paths, destination, requests):
-        yield Job(path, output, judge, requests, manner, progress).run()
+    is_folder_new = False
+    for path, output, is_part in _routes(paths, destination, requests):
+        own = replace(manner, force=True) if is_part and is_folder_new else manner
+        outcome = Job(path, output, judge, requests, own, progress).run()
+        is_folder_new = is_folder_new if is_part else outcome.status in (CONVERTED, COPIED)
+        yield outcome
 
 
 def _destination(output: PathLike | None, out_dir: PathLike | None, in_place: bool) -> Destination:

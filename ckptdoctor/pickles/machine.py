@@ -415,7 +415,7 @@ class Machine:
             stack.append(Persistent(line.decode("ascii"), offset - 1))
             self.pickle.persistents.append(stack[-1])
         elif len(line) >= 2 and line[0] == line[-1] and line[0] in b"'\"":
-            stack.append(self.py2_string(codecs.escape_decode(line[1:-1])[0], offset - 1))  # type: ignore[arg-type]
+            stack.append(self.py2_string(codecs.escape_decode(line[1:-1])[0], offset - 1))
         else:
             raise ValueError("has an argument without quotes")
         return end

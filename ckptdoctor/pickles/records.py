@@ -6,6 +6,7 @@ imports nothing and calls what the example called, so it can be counted without 
 """
 
 import functools
+import itertools
 import re
 import struct
 import sys
@@ -93,7 +94,7 @@ def _examples(data: bytes, position: int) -> Iterator[list[bytes]]:
         tokens.append(data[position : position + size + 1])
         position += size + 1
     whole = starts[: min(EXAMPLES + 1, marks[0][0] if marks else len(starts))]
-    for first, last in zip(whole, whole[1:], strict=False):
+    for first, last in itertools.pairwise(whole):
         yield [token for token in tokens[first:last] if token[0] != 0x95]
 
 

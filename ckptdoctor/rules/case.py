@@ -1,6 +1,7 @@
 """The question that a check is asked: this file, in that environment, by that call."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,7 +19,8 @@ PICKLED = (Format.ZIP, Format.LEGACY, Format.TAR, Format.PICKLE)
 
 def error_of(outcome: str | None) -> str | None:
     """The error in a measured outcome such as `fails: KeyError: 'x'`."""
-    return (outcome or "").partition(": ")[2] or None
+    error = re.sub(r"version_ <= .*?(?=Attempted)|\. Your PyTorch inst.*", "", outcome or "")
+    return error.partition(": ")[2] or None
 
 
 @dataclass(frozen=True)

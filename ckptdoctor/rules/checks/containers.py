@@ -26,7 +26,8 @@ ARCHIVE_TOO_NEW = Rule(
     "From 1.6 on `torch.save` writes a zip of archive version 3, which 1.5 and newer read. 1.4 "
     "reads up to version 2, and older releases read no zip. TorchScript raises the version with "
     "the operators that a model uses.",
-    "Run `convert`, which needs no torch, or use a newer torch. A cache can be deleted and rebuilt.",
+    "Run `convert`, which needs no torch, or use a newer torch. A cache can also be deleted and "
+    "rebuilt.",
     (r"kMaxSupportedFileFormatVersion|maximum supported version for reading", "is a zip archive"),
 )
 ARCHIVE_LAYOUT = Rule(
@@ -186,6 +187,7 @@ def other_format(case: Case, record: OtherRecord) -> Iterator[Finding]:
 def _too_new(case: Case, torch: Profile, record: ZipRecord, fixes: tuple[Fix, ...]) -> Finding:
     is_script, version = case.facts.format is Format.TORCHSCRIPT, record.version or 1
     newest = newest_version(torch, is_script)
+    is_cache = not is_script and not case.facts.devices  # it holds no tensors
     readers = profile.spans("torch", lambda other: newest_version(other, is_script) >= version)
     reach = f"up to version {newest}" if newest else "no zip"
     measured = torch.loading("containers", f"zip version {version}")
@@ -197,6 +199,7 @@ def _too_new(case: Case, torch: Profile, record: ZipRecord, fixes: tuple[Fix, ..
             ("you have", f"{case.environment}, which reads {reach}"),
         ),
         error_text=error_of(measured) if newest_version(torch, False) or not is_script else None,
+        notes=("if it is a cache, it can also be deleted and built again",) if is_cache else (),
         advice=(f"use torch {readers}",) if readers else (),
         fixes=fixes,
         flags=("--state-dict", "--loader", TORCH_LOAD) if is_script and case.facts.pickle else (),

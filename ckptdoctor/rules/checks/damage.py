@@ -124,7 +124,7 @@ UNREADABLE = Rule(
     Stage.FILE,
     Verdict.UNKNOWN,
     "the path could not be read",
-    "It doesn't exist, is no regular file, or may not be read. That says nothing about its content.",
+    "It doesn't exist, is no regular file, or may not be read. That says nothing of its content.",
     "Check the path and the permissions.",
     (r"FileNotFoundError|PermissionError",),
 )

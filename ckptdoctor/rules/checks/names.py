@@ -92,7 +92,8 @@ def _advice(case: Case, symbol: Symbol, name: Global) -> tuple[str, ...]:
 def _missing(case: Case, pickle: PickleFacts, symbol: Symbol, found: Found) -> Finding:
     name, use = found[0]
     cures = [moves.cure_for_missing(case, each) for each, _ in found]
-    dtype, flags = moves.dtype_of(name), ()
+    dtype = moves.dtype_of(name)
+    flags: tuple[str, ...] = ()
     if symbol.status is Status.NO_MODULE:
         message = f"there is no module {symbol.missing_module} in {symbol.where}"
         error = f"ModuleNotFoundError: No module named '{symbol.missing_module}'"
@@ -101,9 +102,10 @@ def _missing(case: Case, pickle: PickleFacts, symbol: Symbol, found: Found) -> F
         error = f"AttributeError: Can't get attribute '{name.name}' on <module '{name.module}'>"
     if dtype or name.name in ("_rebuild_tensor_v3", "UntypedStorage"):
         flags = moves.cast_flags(case)
-    elif name.package != "torch" or any(shape.cls == name for shape, _ in pickle.modules):
-        is_model = any(shape.cls in dict(found) for shape, _ in pickle.modules)
-        flags = ("--state-dict",) if is_model else ()
+    elif any(shape.cls in dict(found) for shape, _ in pickle.modules):
+        flags = ("--state-dict",)
+    elif name.name.endswith(("_with_state", "_from_type", "_from_type_v2")):
+        flags = ("--plain",)
     return NAME_MISSING.finding(
         message,
         offset=use.offset,
