@@ -66,6 +66,7 @@ class Kind(NamedTuple):
 
 KINDS = (
     Kind(unpacked.matches, unpacked.read),
+    Kind(lambda names: any(n.endswith(".distcp") for n in names), _lazily("caches.distributed")),
     Kind(is_dataset, _lazily("caches.datasets")),
     Kind(_is_pipeline, _lazily("caches.spacy_pipeline")),
     Kind(_is_model, _lazily("caches.model_folder"), _is_beside_model),

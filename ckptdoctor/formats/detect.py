@@ -9,7 +9,9 @@ from dataclasses import replace
 from ckptdoctor.formats import (
     census,
     early_tar,
+    exported,
     impostors,
+    joblib,
     legacy,
     nested,
     safetensors,
@@ -20,8 +22,10 @@ from ckptdoctor.formats import (
 from ckptdoctor.formats.graph import Graph, Reading
 from ckptdoctor.formats.zip_archive import BadZip, Member
 from ckptdoctor.model import limits, wording
+from ckptdoctor.model.call import DISTRIBUTED_LOAD, JOBLIB_LOAD, PANDAS_COMPRESSIONS, PANDAS_LOAD
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm, ImpostorRecord, OtherRecord, Wrapper
+from ckptdoctor.model.file_records import PickleRecord
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.window import Broken
@@ -30,6 +34,12 @@ HEAD = 512
 BINARY_PICKLE = re.compile(rb"\x80[\x02-\x05]")
 TEXT_PICKLE = re.compile(
     rb"\([dl](p\d|\.)|[\]}][q(]|c[\w.]+\r?\n[\w.]+\r?\n|\(c[\w.]+\r?\n|\(i[\w.]+\r?\n|L119547037146"
+)
+NPY_MAGIC = b"\x93NUMPY"
+NPZ = re.compile(rb"PK\x03\x04.{22}(..)..", re.DOTALL)  # with the length of the first name
+LIBRARIES = ("sklearn", "pandas", "dill", "cloudpickle", "types")
+SHARD = OtherRecord(
+    "several archives end to end, as in a shard of a distributed checkpoint", DISTRIBUTED_LOAD
 )
 LEAST_ZERO_TAIL = 16
 MOST_CANDIDATES = 64  # members of a bundle that are looked into
@@ -49,9 +59,39 @@ def _damaged(reading: Reading, damage: Damage | None) -> Reading:
 
 
 def _wrapped(reading: Reading, wrapper: Wrapper) -> Reading:
-    return replace(
-        reading, facts=replace(reading.facts, wrappers=(wrapper, *reading.facts.wrappers))
-    )
+    facts = replace(reading.facts, wrappers=(wrapper, *reading.facts.wrappers))
+    if facts.pickle and facts.format is Format.PICKLE and facts.record is None:
+        is_frame = "pandas object alone" in dict(facts.pickle.forms)
+        if is_frame and wrapper.kind in PANDAS_COMPRESSIONS.values():
+            facts = replace(facts, record=PickleRecord(PANDAS_LOAD))
+        elif wrapper.kind == "zlib":
+            facts = replace(facts, record=PickleRecord(JOBLIB_LOAD))
+    return replace(reading, facts=facts)
+
+
+def _with_libraries(reading: Reading) -> Reading:
+    names = reading.graph.pickle.names if reading.graph else ()
+    if not any(name.package in LIBRARIES or "cloudpickle" in name.module for name in names):
+        return reading
+    from ckptdoctor.formats import library_values
+
+    return library_values.include(reading)
+
+
+def _part_reader(depth: int) -> Callable[[Source], Facts]:
+    return lambda part: _read(part, depth + 1).facts
+
+
+def _numpy(source: Source, head: bytes, depth: int) -> Reading | None:
+    """A .npz is known by the name of its first member, so that a cut one is too."""
+    first = NPZ.match(head)
+    name = head[first.end() :][: int.from_bytes(first[1], "little")] if first else b""
+    is_archive = name.endswith(b".npy")
+    if not (is_archive or (head and NPY_MAGIC.startswith(head[: len(NPY_MAGIC)]))):
+        return None
+    from ckptdoctor.formats import npy
+
+    return (npy.read_archive if is_archive else npy.read)(source, _part_reader(depth))
 
 
 def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> Reading:
@@ -65,8 +105,6 @@ def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> 
         and "__MACOSX" not in name
         and not posixpath.basename(name).startswith(".")
     ]
-    if names and all(name.endswith(".npy") for name in names):
-        return Reading(Facts(Format.OTHER, size, OtherRecord("numpy archive (.npz)", "numpy.load")))
     if 1 < len(names) <= MOST_CANDIDATES:
         names = [
             n for n in names if looks_like_checkpoint(members[n].open().read(0, HEAD))
@@ -82,16 +120,31 @@ def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> 
     return _wrapped(replace(inner, bad_checksums=checksums), Wrapper(kind, names[0]))
 
 
+def _ends_with_another_zip(source: Source) -> bool:
+    """The offsets of a zip count from its own start, which is then not the file's."""
+    locator = source.size - zip_archive.END.size - zip_archive.LOCATOR64.size
+    if not (data := source.read(locator, zip_archive.LOCATOR64.size)).startswith(
+        zip_archive.LOCATOR64_MAGIC
+    ):
+        return False
+    start = locator - zip_archive.END64.size - zip_archive.LOCATOR64.unpack(data)[2]
+    return start > 0 and source.read(start, 4) == zip_archive.LOCAL_MAGIC
+
+
 def _zip(source: Source, depth: int) -> Reading:
     try:
         try:
             entries, end = zip_archive.directory(source)
         except BadZip as error:
+            if _ends_with_another_zip(source):
+                return Reading(Facts(Format.OTHER, source.size, SHARD))
             return torch_zip.read_remains(source, str(error))
         names = [entry.name for entry in entries]
-        root = torch_zip.root_of(names)
-        if root is None:
+        root, program = torch_zip.root_of(names), exported.root_of(names)
+        if root is None or program is not None:
             members = {entry.name: zip_archive.member(source, entry) for entry in entries}
+            if program is not None:
+                return exported.read(members, program, source.size, _part_reader(depth))
             return _bundle("zip", members, source.size, depth)
         reading = torch_zip.read(source, entries, root)
         return replace(
@@ -123,7 +176,10 @@ def _pickles(source: Source, head: bytes) -> Reading:
     except Broken as error:
         if not plausible:
             return Reading(impostors.unrecognised(source, head))
-        return Reading(Facts(Format.PICKLE, source.size, damage=(census.broken(error),)))
+        damaged = Facts(Format.PICKLE, source.size, damage=(census.broken(error),))
+        return joblib.read(source) or Reading(damaged)
+    if any(map(joblib.is_wrapper, first.names)) and (reading := joblib.read(source)):
+        return reading
     if type(first.root) is int and first.root == legacy.MAGIC:
         return legacy.read(source, first)
     if not plausible and first.size < source.size:
@@ -136,14 +192,17 @@ def _pickles(source: Source, head: bytes) -> Reading:
 
 def _by_magic(source: Source, depth: int) -> Reading:
     head = source.read(0, HEAD)
+    if reading := _numpy(source, head, depth):
+        return reading
     if head and zip_archive.LOCAL_MAGIC.startswith(head[:4]):
         return _zip(source, depth)
     if safetensors.matches(head):
         return safetensors.read(source)
-    if head[:3] in wrappers.COMPRESSIONS:
-        kind, module = wrappers.COMPRESSIONS[head[:3]]
+    if compression := wrappers.compression_of(head):
+        kind, module = compression
         content, damage = wrappers.decompress(source, module)
-        return _wrapped(_damaged(_read(content, depth + 1), damage), Wrapper(kind))
+        if content.size or kind not in ("zlib", "lzma"):  # their first bytes prove little
+            return _wrapped(_damaged(_read(content, depth + 1), damage), Wrapper(kind))
     if wrappers.is_tar(head) and not BINARY_PICKLE.match(head):
         return _tar(source, depth)
     if facts := impostors.recognise(source, head):
@@ -154,7 +213,7 @@ def _by_magic(source: Source, depth: int) -> Reading:
 def _read(source: Source, depth: int) -> Reading:
     """Where the file is damaged, tries the two causes that would explain it better."""
     limits.WRAPPERS.check(depth)
-    reading = nested.include(_by_magic(source, depth))
+    reading = _with_libraries(nested.include(_by_magic(source, depth)))
     if depth and reading.unwrapped is None:
         reading = replace(reading, unwrapped=source)
     facts = reading.facts
@@ -162,7 +221,7 @@ def _read(source: Source, depth: int) -> Reading:
     if not harms & {Harm.CORRUPT, Harm.TRUNCATED} or facts.wrappers or not source.seeks_cheaply:
         return reading
     if restored := wrappers.without_carriage_returns(source):
-        inner = nested.include(_by_magic(restored, depth))
+        inner = _with_libraries(nested.include(_by_magic(restored, depth)))
         if inner.graph and not inner.facts.damage and not inner.facts.trailing_bytes:
             return _wrapped(replace(inner, unwrapped=restored), Wrapper("crlf"))
         if Harm.CORRUPT in harms and source.size - restored.size > 2:

@@ -3,6 +3,7 @@
 import html
 import re
 
+from ckptdoctor.model.call import JOBLIB_LOAD
 from ckptdoctor.model.facts import Facts, Format, ImpostorRecord, OtherRecord
 from ckptdoctor.model.source import CHUNK, Source
 
@@ -10,7 +11,8 @@ LOOKED_AT = 1 << 16
 OTHER_MAGICS = {
     b"GGUF": OtherRecord("GGUF model", "llama.cpp, or gguf.GGUFReader"),
     b"\x89HDF\r\n\x1a\n": OtherRecord("HDF5 file", "h5py.File, or keras.models.load_model"),
-    b"\x93NUMPY": OtherRecord("numpy array (.npy)", "numpy.load"),
+    b"ZF0x": OtherRecord("joblib file in the format of 0.9", JOBLIB_LOAD),
+    b"\x04\x22\x4d\x18": OtherRecord("lz4 stream, which joblib can write", JOBLIB_LOAD),
 }
 ONNX = re.compile(rb"\x08[\x01-\x14](\x12.{1,2}[\w .:-]{3}|[\x3a\x42])", re.DOTALL)
 # Wrappers that the standard library can't open.
@@ -18,7 +20,6 @@ SEALED = {
     b"7z\xbc\xaf": "7z",
     b"Rar!": "rar",
     b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x04\x22\x4d\x18": "lz4",
 }
 
 
@@ -53,7 +54,10 @@ def _of_text(text: str) -> ImpostorRecord | None:
         said := _first(r'"(?:error|message|detail|error_summary)"\s*:\s*"(.*?)"', text)
     ):
         return ImpostorRecord("api", said)
-    refusal = r"not found|unauthorized|forbidden|access denied|invalid (username|credentials)|restricted|redirecting"
+    refusal = (
+        r"not found|unauthorized|forbidden|access denied|invalid (username|credentials)"
+        r"|restricted|redirecting"
+    )
     if (
         len(text) < 400
         and text.isascii()
@@ -96,7 +100,7 @@ def recognise(source: Source, head: bytes) -> Facts | None:
         record = ImpostorRecord("bundle", f"a {SEALED[head[:4]]} archive")
     else:
         record = None if head[0] == 0x80 else _of_text(_text(source))
-    return record and Facts(Format.NONE, source.size, record)
+    return Facts(Format.NONE, source.size, record) if record else None
 
 
 def unrecognised(source: Source, head: bytes) -> Facts:

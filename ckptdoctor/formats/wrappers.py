@@ -4,6 +4,7 @@ import importlib
 import re
 import zlib
 from collections.abc import Iterator
+from typing import Any
 
 from ckptdoctor.model import limits
 from ckptdoctor.model.facts import Damage, Harm
@@ -14,8 +15,31 @@ COMPRESSIONS = {
     b"\x1f\x8b\x08": ("gzip", "gzip"),
     b"BZh": ("bzip2", "bz2"),
     b"\xfd7z": ("xz", "lzma"),
+    b"\x5d\x00\x00": ("lzma", "lzma"),
+    # zlib has no magic; these are the headers that it writes at each level.
+    **dict.fromkeys((b"x\x01", b"x\x5e", b"x\x9c", b"x\xda"), ("zlib", "zlib")),
 }
 BARE_LINE_FEED = re.compile(rb"(?<!\r)\n")
+
+
+def compression_of(head: bytes) -> tuple[str, str] | None:
+    return COMPRESSIONS.get(head[:3]) or COMPRESSIONS.get(head[:2])
+
+
+def _inflated(source: Source) -> Iterator[bytes]:
+    inflater = zlib.decompressobj()
+    for chunk in source.chunks():
+        while not inflater.eof and (data := inflater.decompress(chunk, CHUNK)):
+            chunk = inflater.unconsumed_tail
+            yield data
+        if inflater.eof:
+            return
+    raise EOFError
+
+
+def _unpacked(source: Source, module: Any) -> Iterator[bytes]:
+    with module.open(source.stream()) as stream:
+        yield from iter(lambda: stream.read1(CHUNK), b"")
 
 
 def decompress(source: Source, module_name: str) -> tuple[Source, Damage | None]:
@@ -26,11 +50,10 @@ def decompress(source: Source, module_name: str) -> tuple[Source, Damage | None]
     def chunks() -> Iterator[bytes]:
         size, limit = 0, limits.expansion(source.size)
         try:
-            with module.open(source.stream()) as stream:
-                while chunk := stream.read1(CHUNK):
-                    size += len(chunk)
-                    limit.check(size)
-                    yield chunk
+            for chunk in _inflated(source) if module is zlib else _unpacked(source, module):
+                size += len(chunk)
+                limit.check(size)
+                yield chunk
         except EOFError:
             damage.append(Damage(Harm.TRUNCATED, "the compressed stream has no end"))
         except errors as error:

@@ -1,9 +1,13 @@
-"""What an environment reads."""
+"""What an environment reads, and what is known not to work in it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ckptdoctor.environments.environment import Target
+from ckptdoctor.environments.declared import MARKER_VALUES
+from ckptdoctor.environments.environment import Environment, Installation, Target, canonical
+from ckptdoctor.environments.tables import numbers
 from ckptdoctor.model.findings import Finding
+from ckptdoctor.rules import pairs, releases
 from ckptdoctor.rules.checks.containers import newest_version
 from ckptdoctor.rules.checks.protocols import highest_protocol
 
@@ -18,11 +22,37 @@ class Description:
     findings: tuple[Finding, ...] = ()
 
 
+def _requirements(installation: Installation) -> dict[str, list[str]]:
+    from importlib import metadata
+
+    found: dict[str, list[str]] = {}
+    for distribution in metadata.distributions(path=list(installation.path)):
+        fields = distribution.metadata
+        name = canonical(fields["Name"]) if fields and "Name" in fields else ""
+        if name in pairs.LIBRARIES and "Version" in fields:
+            found.setdefault(name, distribution.requires or [])
+    return found
+
+
+def _faults(environment: Environment, versions: dict[str, str]) -> Iterator[Finding]:
+    if environment.installation is None:  # only what the target pins, not what fills its gaps
+        yield from pairs.known_bad(environment.libraries())
+        return
+    yield from pairs.known_bad(versions)
+    python = environment.python.version
+    markers = MARKER_VALUES[environment.os] | {
+        "python_version": releases.spelled(numbers(python)[:2]),
+        "python_full_version": python,
+        "extra": "",
+    }
+    yield from pairs.unmet(_requirements(environment.installation), versions, markers)
+
+
 def describe(target: Target) -> Description:
     environment = target.environment
     torch = environment.torch
-    releases = (environment.python, torch, environment.numpy)
-    versions = dict(environment.libraries()) | {r.package: r.version for r in releases if r}
+    measured = (environment.python, torch, environment.numpy)
+    versions = dict(environment.libraries()) | {r.package: r.version for r in measured if r}
     counts = {kind: environment.devices(kind) for kind in ACCELERATORS} if torch else {}
     device = next((f"{kind},gpus={count}" for kind, count in counts.items() if count), "cpu")
     pins = (f"{name}=={v}" if v[:1].isdecimal() else name for name, v in sorted(versions.items()))
@@ -43,4 +73,4 @@ def describe(target: Target) -> Description:
     if environment.installation and environment.installation.variables:
         reads.append(("variables", ", ".join(sorted(environment.installation.variables))))
     spec = ",".join((*pins, f"os={environment.os}", f"device={device}"))
-    return Description(target.label, spec, tuple(reads))
+    return Description(target.label, spec, tuple(reads), tuple(_faults(environment, versions)))

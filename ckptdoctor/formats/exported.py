@@ -1,0 +1,162 @@
+"""What `torch.export.save` writes: a zip with a graph in JSON, and weights.
+
+The flat layout has `version` and `serialized_*` members. The later ones have a folder with
+`archive_format`, `models/` and `data/`, whose weights are files of `torch.save` or raw bytes.
+"""
+
+import functools
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ckptdoctor.formats import torch_zip
+from ckptdoctor.formats.graph import Reading, Tensor
+from ckptdoctor.formats.zip_archive import Member
+from ckptdoctor.model import dtypes, limits
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm, TensorSummary
+from ckptdoctor.model.file_records import ExportRecord
+from ckptdoctor.model.source import Source
+
+FLAT_PROGRAM, PROGRAM = "serialized_exported_program.json", "models/model.json"
+FLAT, PICKLED, RAW = "flat", "pickled weights", "raw weights"
+OPERATOR = re.compile(r'"target": ?"torch\.ops\.(\w+)\.(\w+)')
+# Source: `ScalarType` in torch/_export/serde/schema.py.
+SCALAR_TYPES = {
+    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32",
+    8: "float64", 9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16",
+    28: "uint16", 29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fnuz",
+    32: "float8_e5m2fnuz", 33: "float8_e8m0fnu", 34: "uint32", 35: "uint64",
+}  # fmt: skip
+
+
+def root_of(names: list[str]) -> str | None:
+    """The folder of an exported program's members, with its slash; None if it is no such."""
+    if FLAT_PROGRAM in names:
+        return ""
+    marks = (name for name in names if name.partition("/")[2] == "archive_format")
+    return next((name.removesuffix("archive_format") for name in marks), None)
+
+
+class _Archive:
+    def __init__(self, members: Mapping[str, Member], read: Callable[[Source], Facts]) -> None:
+        self.members, self.read = members, read
+        self.current = ""  # the member that is being read
+        self.damage: list[Damage] = []
+        self.parts: dict[Facts, str] = {}
+        self.kinds: Counter[str] = Counter()
+        self.size = 0
+        self.devices: set[str] = set()
+        self.unchecked: str | None = None
+
+    def member(self, name: str) -> Member | None:
+        self.current = name
+        if name not in self.members:
+            self.damage.append(Damage(Harm.MEMBER_MISSING, f"the archive lacks {name}", name))
+        return self.members.get(name)
+
+    def text(self, name: str) -> str:
+        if (member := self.member(name)) is None:
+            raise LookupError(name)
+        limits.DESCRIPTION.check(member.size)
+        return member.open().read().decode("utf-8")
+
+    def saved(self, name: str, holds_weights: bool = True) -> None:
+        """A member that `torch.save` wrote. An empty one stands for no values."""
+        if (member := self.member(name)) and member.size:
+            facts = self.read(member.open())
+            self.parts.setdefault(facts, name)
+            self.damage += [replace(d, member=name, whole=(), lost=()) for d in facts.damage[:1]]
+            if holds_weights:
+                self.kinds.update(dict(facts.tensors.dtypes))
+                self.size += facts.tensors.bytes
+
+    def raw(self, name: str, meta: Any) -> None:
+        sizes, strides = (tuple(int(n["as_int"]) for n in meta[k]) for k in ("sizes", "strides"))
+        dtype = dtypes.named(SCALAR_TYPES.get(meta["dtype"], "unknown"))
+        kind, index = meta["device"]["type"], meta["device"].get("index")
+        tensor = Tensor(dtype.name, sizes, "", start=int(meta["storage_offset"]["as_int"]))
+        needed = tensor._replace(strides=strides).extent * dtype.size
+        self.devices.add(str(kind) if index is None else f"{kind}:{index}")
+        self.kinds[dtype.name] += 1
+        if dtype.name == "unknown":
+            self.unchecked = "a weight of an unknown dtype"
+        if member := self.member(name):
+            self.size += member.size
+            if 0 < member.size < needed:  # an empty one stands for a fake tensor
+                what = f"it holds {member.size:,} bytes, and its tensor needs {needed:,}"
+                self.damage.append(Damage(Harm.CORRUPT, what, name))
+
+    def payloads(self, kind: str) -> None:
+        if f"data/{kind}/model.pt" in self.members:
+            self.saved(f"data/{kind}/model.pt")
+            return
+        config = json.loads(self.text(f"data/{kind}/model_{kind}_config.json"))["config"]
+        for entry in config.values():
+            name = f"data/{kind}/{entry['path_name']}"
+            if "_obj_" in entry["path_name"]:
+                self.unchecked = "a custom object"
+            elif entry["use_pickle"]:
+                self.saved(name)
+            else:
+                self.raw(name, entry["tensor_meta"])
+
+    def flat_members(self, schema: tuple[int, ...]) -> Iterator[str]:
+        for kind in ("state_dict", "constants", "example_inputs"):
+            names = [f"serialized_{kind}{suffix}" for suffix in (".pt", ".json")]
+            present = [name for name in names if name in self.members]
+            # The earliest schemas, which are one number, have a state_dict alone.
+            is_needed = kind == "state_dict" or (kind == "constants" and len(schema) > 1)
+            yield from present[:1] or names[:is_needed]
+
+    def describe(self) -> tuple[ExportRecord, str | None]:
+        """The record, and the torch that saved it if the file says."""
+        is_flat = FLAT_PROGRAM in self.members
+        if not is_flat and any(name.startswith("data/aotinductor/") for name in self.members):
+            return ExportRecord(unchecked="code that AOTInductor compiled"), None
+        text = self.text(FLAT_PROGRAM if is_flat else PROGRAM)
+        program = json.loads(text)
+        saved_by = program.get("torch_version")
+        if is_flat:
+            schema = tuple(map(int, self.text("version").split(".")))
+            record = ExportRecord(FLAT, schema)
+            for name in self.flat_members(schema):
+                self.saved(name, "example" not in name)
+        else:
+            schema = tuple(int(program["schema_version"][key]) for key in ("major", "minor"))
+            layout = PICKLED if "data/weights/model.pt" in self.members else RAW
+            record = ExportRecord(layout, schema, self.text("archive_version"))
+            self.saved("data/sample_inputs/model.pt", False)
+            self.payloads("weights")
+            self.payloads("constants")
+        record = replace(
+            record,
+            operators=frozenset(OPERATOR.findall(text)),
+            devices=frozenset(self.devices),
+            parts=tuple((name, facts) for facts, name in self.parts.items()),
+            unchecked=self.unchecked,
+        )
+        return record, saved_by if isinstance(saved_by, str) and saved_by[:1].isdigit() else None
+
+
+def read(
+    everything: Mapping[str, Member], root: str, size: int, read_part: Callable[[Source], Facts]
+) -> Reading:
+    members = {name[len(root) :]: m for name, m in everything.items() if name.startswith(root)}
+    archive, record, saved_by = _Archive(members, read_part), ExportRecord(), None
+    try:
+        record, saved_by = archive.describe()
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        if archive.current in members:
+            archive.damage.append(Damage(Harm.CORRUPT, "a description is wrong", archive.current))
+    facts = Facts(
+        Format.EXPORT,
+        size,
+        record,
+        damage=tuple(archive.damage[:1]),
+        versions=(("torch", saved_by),) if saved_by else (),
+        tensors=TensorSummary(archive.kinds.total(), archive.size, (*archive.kinds.most_common(),)),
+    )
+    return Reading(facts, bad_checksums=functools.partial(torch_zip.bad_checksums, members))
