@@ -62,7 +62,7 @@ class _Meter:
 
     def add(self, nodes: Sequence[Node]) -> None:
         tally = self.tally
-        tally.visits = 0
+        tally.visits, tally.reads = 0, footprint.MOST_READS
         tally.objects += 9 * len(nodes)
         tally.add(nodes)
         if self.graph.storages:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from ckptdoctor.formats import contents, value_forms
+from ckptdoctor.formats import contents, footprint, value_forms
 from ckptdoctor.formats.graph import PARAMETERS, TYPED, Graph, Tensor, inner_call
 from ckptdoctor.model import dtypes, wording
 from ckptdoctor.model.facts import (
@@ -84,6 +84,8 @@ def _module_shape(cls: Global, attributes: dict[str, Node]) -> ModuleShape:
     settings = {(key, text) for key, value in attributes.items() if (text := literal(value))}
     if any(buffer is not None for buffer in fields(attributes.get("_buffers")).values()):
         settings.add(("buffers", "True"))
+    if type(children := attributes.get("_modules")) is Dict and len(children.items) > 2:
+        settings.add(("_modules", "dict"))  # several, and not in an OrderedDict
     return ModuleShape(cls, frozenset(attributes), frozenset(settings))
 
 
@@ -186,6 +188,7 @@ def describe(facts: Facts, graph: Graph, others: Iterable[Pickle] = ()) -> Facts
             forms=census.forms.uses(),
             modules=census.modules.uses(),
             size=pickle.size,
+            footprint=footprint.of(pickle),
         ),
         devices=census.devices.uses(),
         damage=(*facts.damage, *census.overruns()),

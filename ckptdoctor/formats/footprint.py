@@ -5,6 +5,7 @@ up, so the work doesn't grow with the file. Sizes are those of 64-bit CPython, a
 `benchmarks/memory_estimates.py` compares the result with real loads.
 """
 
+import contextlib
 import functools
 import itertools
 import re
@@ -25,12 +26,15 @@ from ckptdoctor.pickles.nodes import (
     Span,
     callee_of,
 )
+from ckptdoctor.pickles.window import Broken
 from ckptdoctor.runtime.costs import spread
 
 SAMPLE, NESTED_SAMPLE = 128, 16  # elements that stand for a longer container
 MOST_VISITS = 30_000
-MOST_UNFOLDED = 400_000  # bytes of skimmed records that are parsed for the sample
-NUMBERS_READ = 512  # bytes of a run of numbers that stand for the rest
+SMALL_PICKLE = 1 << 17  # its objects take a few megabytes at most, so a rule of thumb will do
+MOST_UNFOLDED = 150_000  # bytes of skimmed records that are parsed for the sample
+NUMBERS_READ = 4096  # bytes of a run of numbers that stand for the rest
+MOST_READS = 256  # of such runs; from a remote file, a sixty-fourth of that
 TENSOR, STORAGE, ARRAY, INSTANCE = 360, 600, 240, 56
 LONGEST_COPIED = 1000  # numpy copies an array of up to this many bytes out of the pickle's string
 
@@ -62,6 +66,8 @@ class Tally:
         self.seen: set[int] = set()
         self.early = set(itertools.islice(pickle.shared, 64))  # likely in a one-byte memo slot
         self.visits, self.unfoldable = 0, MOST_UNFOLDED
+        self.reads = MOST_READS if pickle.source.seeks_cheaply else MOST_READS // 64
+        self.numbers_read = self.numbers_cost = 0
         self.pending: list[tuple[Sequence[Node], float]] = []
 
     def add(self, nodes: Sequence[Node], weight: float = 1.0) -> None:
@@ -135,30 +141,35 @@ class Tally:
             self.records([span for span in spans if not span.numbers], weight, slot)
 
     def numbers(self, spans: list[Span], weight: float, slot: int) -> None:
-        chosen = spans if len(spans) <= NESTED_SAMPLE else spread(spans, NESTED_SAMPLE)
-        read = cost = 0
-        for span in chosen:
-            size = span.end - span.start
-            code = self.pickle.source.read(span.start, size if len(spans) == 1 else NUMBERS_READ)
-            tokens = _NUMBER.findall(code[:size])
+        """Once the reads are used up, the runs read so far speak for the others."""
+        source, read, cost = self.pickle.source, 0, 0
+        for span in spread(spans, min(len(spans), 4, self.reads)) if self.reads else ():
+            tokens = _NUMBER.findall(
+                source.read(span.start, min(span.end - span.start, NUMBERS_READ))
+            )
             read += sum(map(len, tokens))
             cost += slot * len(tokens) + 32 * sum(len(token) > 2 for token in tokens)
-            self.visits += len(tokens) // 16
+            self.reads -= 1
+        self.numbers_read += read
+        self.numbers_cost += cost
+        rate = cost / read if read else self.numbers_cost / max(1, self.numbers_read)
         total = sum(span.end - span.start for span in spans)
-        self.objects += weight * total * cost / max(1, read)
+        self.objects += weight * total * rate
         self.pickled += weight * total
 
     def records(self, spans: list[Span], weight: float, slot: int) -> None:
         """Large records stay folded. The list's first thousand, always built, speak for them."""
-        total, chosen = sum(span.end - span.start for span in spans), []
+        total, read = sum(span.end - span.start for span in spans), 0
+        samples: list[list[Node]] = []
         for span in dict.fromkeys(spans[len(spans) * n // 6] for n in (3, 1, 5)):
             if span.end - span.start <= self.unfoldable:
                 self.unfoldable -= span.end - span.start
-                chosen.append(span)
-        for span in chosen:
-            items, share = span.nodes(), total / sum(each.end - each.start for each in chosen)
-            self.objects += weight * share * slot * len(items)
-            self.pending.append((items, weight * share))
+                with contextlib.suppress(Broken):  # skimming doesn't decode strings
+                    samples.append(span.nodes())
+                    read += span.end - span.start
+        for items in samples:
+            self.objects += weight * total / read * slot * len(items)
+            self.pending.append((items, weight * total / read))
 
     def call(self, node: Call, weight: float) -> int:
         parts = [node.callee, node.arguments] + ([] if node.state is ABSENT else [node.state])
@@ -191,6 +202,8 @@ class Tally:
 
 
 def of(pickle: Pickle) -> Footprint:
+    if pickle.size < SMALL_PICKLE:
+        return Footprint(5 * pickle.size, pickle.size // 20)
     tally = Tally(pickle)
     tally.add([pickle.root])
     # A sample meets only some of the shared nodes, and counted those once each.

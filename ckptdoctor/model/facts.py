@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+from ckptdoctor.model.footprint import Footprint
+
 
 class Format(str, Enum):
     ZIP = "zip"
@@ -86,6 +88,7 @@ class PickleFacts:
     forms: tuple[tuple[str, Use], ...] = ()  # see formats/value_forms.py
     modules: tuple[tuple[ModuleShape, Use], ...] = ()
     size: int = field(default=0, compare=False)
+    footprint: Footprint = field(default=Footprint(), compare=False)
     estimators: tuple[tuple[ModuleShape, Use], ...] = ()  # objects of scikit-learn's classes
     code: tuple[tuple[CodeShape, Use], ...] = ()
 

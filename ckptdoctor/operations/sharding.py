@@ -18,6 +18,7 @@ from ckptdoctor.model.facts import Facts, Format, SafetensorsRecord, ZipRecord
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles.nodes import List, Node, fields, pairs
+from ckptdoctor.pickles.window import Broken
 from ckptdoctor.runtime import shard_index
 from ckptdoctor.runtime.errors import CheckpointError
 
@@ -168,5 +169,7 @@ def shard(
         try:
             is_list = type(job.whole) is List
             return job.of_list() if is_list else job.of_state_dict(os.path.basename(path))
+        except Broken as error:  # in a part that the first reading only skimmed
+            raise Refusal(f"{path} is damaged: {error.what}") from None
         except (BadZip, LimitExceeded, CheckpointError) as error:
             raise Refusal(str(error)) from None

@@ -29,8 +29,9 @@ _GOLDEN = 0.6180339887
 
 
 def memo_table(entries: float) -> int:
-    """Bytes of the pickler's table, which doubles when it is two thirds full."""
-    return 16 << max(3, int(entries * 1.5).bit_length())
+    """Bytes of the pickler's table, which grows when it is two thirds full: fourfold at first."""
+    bits = max(3, int(entries * 1.5).bit_length())
+    return 16 << (bits | 1 if bits < 17 else bits)
 
 
 def loading(

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 Shapes = Mapping[str, Optional[Tuple[int, ...]]]
 MOST_PAIRS = 40_000
@@ -89,19 +89,18 @@ def _gist(old: str, new: str) -> Tuple[str, str]:
     return (".".join(before), ".".join(after)) if before else (old, new)
 
 
-def _applied(renaming: List[Tuple[str, str]], key: str) -> str:
-    """As `--rename-key` does: each rule replaces the first run of steps that it finds."""
+def _applied(renaming: List[Tuple[str, str]], key: str, keys: Set[str]) -> str:
+    """As `--rename-key` does: OLD is a whole key or, if no key is, a run of dotted steps."""
     for old, new in renaming:
-        key = f".{key}.".replace(f".{old}.", f".{new}." if new else ".", 1)[1:-1]
+        if old == key or (old not in keys and f".{old}." in f".{key}."):
+            return f".{key}.".replace(f".{old}.", f".{new}." if new else ".", 1)[1:-1]
     return key
 
 
-def rules(keys: Sequence[str], found: Match) -> Optional[List[Tuple[str, str]]]:
-    """Values for `--rename-key` that make just these renames, or None if they would do more."""
-    pairs = list(found.renames.items())
-    kept = set(keys) - set(found.stale)
-    for renaming in (list(dict.fromkeys(_gist(*pair) for pair in pairs)), pairs):
-        is_spellable = not any("=" in old for old, _ in renaming)
-        if is_spellable and all(_applied(renaming, k) == found.renames.get(k, k) for k in kept):
-            return renaming
-    return None
+def rules(keys: Set[str], found: Match) -> List[Tuple[str, str]]:
+    """Values for `--rename-key`: a few general ones, if they make just these renames."""
+    general = list(dict.fromkeys(_gist(old, new) for old, new in found.renames.items()))
+    kept = keys - set(found.stale)
+    if all(_applied(general, key, keys) == found.renames.get(key, key) for key in kept):
+        return general
+    return list(found.renames.items())

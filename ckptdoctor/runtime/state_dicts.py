@@ -43,10 +43,10 @@ def _command(match: key_matching.Match, keys: List[str], home: Optional[Home]) -
     from ckptdoctor.runtime import calls, doctor
 
     section = home.section if home else ""
-    rules = key_matching.rules([key[len(match.prefix) :] for key in keys], match)
+    rules = key_matching.rules({key[len(match.prefix) :] for key in keys}, match)
     dropped = [section + match.prefix + key for key in match.stale]
     edits = ["--strip-prefix", match.prefix] if match.prefix else []
-    for old, new in rules or ():
+    for old, new in rules:
         edits += ["--rename-key", f"{old}={new}"]
     for path in dropped:
         edits += ["--drop", path]
@@ -55,7 +55,7 @@ def _command(match: key_matching.Match, keys: List[str], home: Optional[Home]) -
     is_exact = all(map(_PLAIN_PATH.fullmatch, dropped)) and not any(
         k.startswith(under) for k in keys
     )
-    if not 0 < len(edits) <= 2 * MOST_FLAGS or rules is None or not is_exact:
+    if not 0 < len(edits) <= 2 * MOST_FLAGS or any("=" in old for old, _ in rules) or not is_exact:
         return []
     if home is None:
         command = doctor.spell(["convert", "FILE", *edits, "-o", "NEW_FILE"])

@@ -86,6 +86,5 @@ def test_a_rename_that_could_swap_two_weights_is_not_proposed():
 
 def test_renames_are_summed_up_unless_that_would_touch_another_key():
     found = matched(["a.fc.weight", "b.fc.weight"], ["a.head.weight", "b.head.weight"])
-    assert rules(["a.fc.weight", "b.fc.weight"], found) == [("fc", "head")]
-    assert rules(["a.fc.weight", "b.fc.weight", "c.fc.bias"], found) == list(found.renames.items())
-    assert rules(["a.fc.weight", "b.fc.weight", "c.a.fc.weight"], found) is None
+    assert rules({*found.renames}, found) == [("fc", "head")]
+    assert rules({*found.renames, "c.fc.bias"}, found) == list(found.renames.items())
