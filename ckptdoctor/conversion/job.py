@@ -19,6 +19,7 @@ from ckptdoctor.model.errors import LimitExceeded, Refusal, Unreadable
 from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.model.fixes import LibraryFix, Repack
+from ckptdoctor.model.naming import is_named_by_hash
 from ckptdoctor.model.source import Source
 from ckptdoctor.rules import table
 from ckptdoctor.rules.checks.trust import is_dangerous
@@ -103,7 +104,7 @@ class Job:
             if os.path.lexists(self.output) and not self.manner.force:
                 raise Refusal(f"{self.output} exists, and differs; --force replaces it")
             return None
-        if publishing.NAMED_BY_HASH.fullmatch(os.path.basename(self.path)):
+        if is_named_by_hash(self.path):
             raise Refusal("the file is named after its hash, so it must stay as it is; use -o")
         return publishing.backup_name(self.path) if self.manner.backup else None
 

@@ -41,6 +41,7 @@ REWRITERS: dict[str, Callable[[Workbench, Node], Node]] = {
     "subclass v1": tensors.subclass_second_form,
     "subclass without state": tensors.subclass_with_state,
     "torch version": stand_ins.version_as_text,
+    "unordered layers": attributes.ordering_layers,
 }
 # These forms go by themselves whenever the storages are written afresh.
 OF_STORAGES = ("module source", "nested storage", "storage of cuda type", "storage Untyped")

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import shutil
 from collections.abc import Callable
 
@@ -12,8 +11,6 @@ from ckptdoctor.model.source import File, Source
 from ckptdoctor.runtime.atomic import Pending
 
 Progress = Callable[[str, int, int], None]  # the output's name, bytes written, bytes in all
-# The hub cache names a blob by its hash, and torch.hub puts a part of it before the suffix.
-NAMED_BY_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}|.*-(?=\d*[a-f])[0-9a-f]{8,64}\.pth?")
 
 
 class _Written(Source):

@@ -29,7 +29,7 @@ CONSTRUCTS = frozenset({
 })  # fmt: skip
 CUSTOM_CLASSES = "__torch__.torch.classes."
 # A parameter's default. Unlike Python, TorchScript lets a parameter without one follow it.
-_DEFAULT = re.compile(rb"^( +\w+: [\w\[\], .]+)=[\w.+-]+(?=[,)])", re.MULTILINE)
+_DEFAULT = re.compile(rb"(\b\w{1,99}: [\w\[\], .]{1,999})=[^\n]{1,999}?(?=,\n|\) -> )")
 
 
 @dataclass
@@ -49,7 +49,7 @@ class _Code:
             text = members[name].open().read()
             if not text.startswith(b"op_version_set"):
                 code.constructs.add("no op_version_set")
-            if (tree := parse(_DEFAULT.sub(rb"\1", text))) is None:
+            if (tree := parse(text) or parse(_DEFAULT.sub(rb"\1", text))) is None:
                 code.unparsed = name
             else:
                 code.add(tree, name.removeprefix("code/").removesuffix(".py").replace("/", "."))

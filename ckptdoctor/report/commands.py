@@ -8,6 +8,7 @@ from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.findings import Finding, Severity
 from ckptdoctor.model.fixes import Repack
+from ckptdoctor.model.naming import is_named_by_hash
 from ckptdoctor.report.text import as_argument, command_line
 
 
@@ -61,7 +62,11 @@ def _command(file: FileReport, findings: Sequence[Finding], invocation: Invocati
     verb = "repair" if is_repair else "convert"
     is_unpacked = any(finding.code == "unpacked" for finding in findings)
     word = "repaired" if is_repair else "converted"
-    output = ("-o", beside(path, word)) if flags or is_unpacked else ("--in-place",)
+    keeps_original = flags or is_unpacked or is_named_by_hash(path)
+    result = beside(path, word)
+    if "safetensors" in flags:
+        result = os.path.splitext(result)[0] + ".safetensors"
+    output = ("-o", result) if keeps_original else ("--in-place",)
     return invocation.line(verb, path, *invocation.flags(), *flags, *output)
 
 

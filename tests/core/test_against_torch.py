@@ -15,7 +15,7 @@ import ckptdoctor
 CALLS = [{}, {"weights_only": False}]
 # In the legacy format torch 1.4 checks sparse indices before it has read them, and may be lucky.
 BY_CHANCE = ("sparse.default.pt", "sparse.newest.pt", "sparse.legacy.pt")
-TORCH_1_4_LACKS = {"uint16", "conjugated", "csr", "labelled", "subclass", "gelu_tanh"}
+TORCH_1_4_LACKS = {"uint16", "conjugated", "csr", "labelled", "subclass", "gelu_tanh", "circular"}
 
 
 def value_of(path):
@@ -57,7 +57,7 @@ def test_verdicts_and_conversions_upward(old_files, load_in_old, call):
     outcomes = ckptdoctor.convert(old_files, out_dir="out", **HERE, **call)
     for done in outcomes:
         if done.status == "refused":
-            assert not call and "weights_only" in done.reason
+            assert value_of(done.path) == "circular" or (not call and "weights_only" in done.reason)
         else:
             assert outcome(done.output, **call) == written[Path(done.path)], done.path
     assert sum(done.status == "converted" for done in outcomes) > 10
@@ -120,6 +120,20 @@ def test_an_old_model_gets_the_attribute_that_it_needs():
     ckptdoctor.convert(path, "out.pt", **HERE, weights_only=False)
     model, batch = torch.load("out.pt", weights_only=False), torch.ones(1, 4)
     assert torch.equal(model(batch), torch.nn.functional.gelu(model[0](batch)))
+
+
+def test_layers_keep_their_order_for_python_2():
+    torch.save(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Tanh()), "model.pt")
+    target = "torch==1.4.0,python==2.7"
+    assert "module-order" in codes(ckptdoctor.inspect("model.pt", target=target).files[0])
+    ckptdoctor.convert("model.pt", "out.pt", target=target)
+    assert type(torch.load("out.pt", weights_only=False)._modules).__name__ == "OrderedDict"
+
+
+def test_a_memory_format_is_pickled_through_another_module():
+    torch.save(torch.channels_last, "format.pt")
+    assert torch.load("format.pt", weights_only=False) is torch.channels_last
+    assert ckptdoctor.inspect("format.pt", **HERE, weights_only=False).verdict == "loads"
 
 
 @pytest.mark.filterwarnings("ignore")

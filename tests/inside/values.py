@@ -81,6 +81,7 @@ VALUES = {
     "model": own_code.Scaled,
     "gelu": lambda: nn.Sequential(nn.Linear(4, 4), nn.GELU()),
     "gelu_tanh": lambda: nn.Sequential(nn.GELU(approximate="tanh")),
+    "circular": lambda: nn.Conv1d(3, 2, 3, padding=2, padding_mode="circular"),
     "gru": lambda: nn.GRU(4, 2),
     "encoder": lambda: nn.TransformerEncoderLayer(4, 2, 8),
 }

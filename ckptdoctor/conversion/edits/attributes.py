@@ -73,3 +73,13 @@ def adding(bench: Workbench, fixes: Iterable[SetAttribute]) -> Edit:
         return replace(node, state=Dict([*node.state.items, *entries])) if entries else node
 
     return edit
+
+
+def ordering_layers(bench: Workbench, node: Node) -> Node:
+    has = module_attributes(node) if type(node) is Call else None
+    if not has or type(layers := has["_modules"]) is not Dict:
+        return node
+    ordered = replace(call("collections.OrderedDict"), items=layers.items)
+    return replace(
+        node, state=Dict([ordered if part is layers else part for part in node.state.items])
+    )

@@ -11,7 +11,7 @@ from ckptdoctor.environments.symbols import Status, Symbol
 from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Global, ModuleShape, PickleFacts, Use
 from ckptdoctor.model.findings import Finding, Verdict
-from ckptdoctor.model.fixes import Fix, SetAttribute
+from ckptdoctor.model.fixes import Fix, Rewrite, SetAttribute
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
 
@@ -34,6 +34,15 @@ MODULE_SETTING = Rule(
     "loads, and computes the exact GELU.",
     "Use a release that has the setting. No conversion can add it.",
 )
+MODULE_ORDER = Rule(
+    "module-order",
+    Stage.USE,
+    Verdict.UNUSABLE,
+    "this Python would shuffle the layers of a pickled model",
+    "Newer releases of torch keep a container's layers in a plain dict, which has no order "
+    "before Python 3.6. The model loads, and runs its layers in another order.",
+    "Run `convert`.",
+)
 ATTRIBUTE_DOUBT = Rule(
     "module-attribute-doubt",
     Stage.USE,
@@ -55,6 +64,7 @@ DERIVED = frozenset({
 })  # fmt: skip
 # The releases that don't store the padding for it pad by half as much. Source: their conv.py.
 CIRCULAR = "padding_mode='circular'"
+CONTAINERS = ("Sequential", "ModuleList", "ModuleDict")
 Rows = Mapping[str, Mapping[str, Any]]
 
 
@@ -181,6 +191,11 @@ def modules(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             *_of_attributes(case, shape, symbol, rows, use),
             *_of_settings(case.torch, shape, short, use),
         )
+        if case.environment.python.minor < (3, 6) and ("_modules", "dict") in shape.settings:
+            if short in CONTAINERS:
+                message = f"{case.environment.python} doesn't keep the order of a {short}'s layers"
+                fixes = (Rewrite("unordered layers"),)
+                found += (MODULE_ORDER.finding(message, offset=use.offset, fixes=fixes),)
         for finding in found:
             findings.setdefault(finding.message, finding)
     yield from findings.values()
