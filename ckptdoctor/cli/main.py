@@ -1,5 +1,7 @@
 """The program: finds the commands, and turns errors into messages and exit codes."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -9,11 +11,13 @@ from typing import Annotated
 import typer
 
 from ckptdoctor import __version__
-from ckptdoctor.cli import commands, exits
+from ckptdoctor.cli import commands, exits, shortcut
 from ckptdoctor.model.errors import CkptDoctorError, Refusal
 from ckptdoctor.report.text import printable
 
 FIRST = ("inspect", "convert", "repair", "explain")  # in the help; the rest follow by name
+HURRIED = ("inspect", "convert", "repair")  # they compete with a load, so they start by a shortcut
+YOUNG_OBJECTS = 20_000  # between two collections; the imports alone would set off a hundred
 
 
 def _show_version(wanted: bool) -> None:
@@ -58,14 +62,25 @@ def application(wanted: str | None = None) -> typer.Typer:
     return app
 
 
+def _run(words: list[str]) -> None:
+    wanted = next(iter(words), None)
+    if wanted in HURRIED:
+        command = importlib.import_module(f"{commands.__name__}.{wanted}").command
+        if (arguments := shortcut.arguments(command, words[1:])) is not None:
+            sys.exit(shortcut.exit_code(command, arguments))
+    application(wanted)(prog_name="ckptdoctor")
+
+
 def main() -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # spares the last collection, which frees nothing that matters
     if sys.stdout is None:  # it was closed; the exit code still answers
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        application(next(iter(sys.argv[1:]), None))(prog_name="ckptdoctor")
+        _run(sys.argv[1:])
     except (CkptDoctorError, OSError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(exits.PROBLEM if isinstance(error, Refusal) else exits.USAGE)

@@ -15,6 +15,7 @@ from ckptdoctor.model.errors import LimitExceeded, Unreadable
 from ckptdoctor.model.facts import Damage, Facts, Harm, Use
 from ckptdoctor.model.findings import Finding
 from ckptdoctor.model.source import Source
+from ckptdoctor.pickles import machine
 from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
 from ckptdoctor.rules.checks.damage import UNREADABLE
@@ -98,6 +99,8 @@ def _read(path: str, depth: Depth) -> Iterator[Reading]:
             facts = replace(reading.facts, damage=(*reading.facts.damage, *changes))
             reading = replace(reading, facts=facts)
         yield reading
+        if source is not None:
+            machine.forget(source)
 
 
 def examine(path: str, judge: Judge, depth: Depth) -> FileReport:

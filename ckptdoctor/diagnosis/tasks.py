@@ -11,6 +11,7 @@ from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.errors import Unreadable, UsageError
 from ckptdoctor.model.facts import PickleFacts
+from ckptdoctor.pickles.machine import without_collection
 from ckptdoctor.remote import urls
 
 Result = FileReport | Observation
@@ -25,7 +26,8 @@ def failed(path: str, error: BaseException) -> FileReport:
 
 def examine_one(path: str, judge: Judge, depth: Depth) -> FileReport:
     try:
-        return examine(path, judge, depth)
+        with without_collection():
+            return examine(path, judge, depth)
     except UsageError:
         raise
     except Exception as error:

@@ -22,7 +22,10 @@ class Profile:
     def __str__(self) -> str:
         return f"{'Python' if self.package == 'python' else self.package} {self.version}"
 
-    @property
+    def __hash__(self) -> int:
+        return self.column
+
+    @functools.cached_property
     def minor(self) -> tuple[int, ...]:
         return numbers(self.measured)[:2]
 

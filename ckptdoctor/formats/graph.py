@@ -12,6 +12,7 @@ from ckptdoctor.model.source import Source
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import (
     Call,
+    Name,
     Node,
     Persistent,
     Pickle,
@@ -24,6 +25,7 @@ from ckptdoctor.pickles.nodes import (
 )
 
 LOAD_FROM_BYTES = Global("torch.storage", "_load_from_bytes")
+REBUILD_V2 = Global("torch._utils", "_rebuild_tensor_v2")
 DENSE = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_qtensor")
 SPARSE = ("_rebuild_sparse_tensor", "_rebuild_sparse_csr_tensor")
 PARAMETERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "Parameter", "Variable")
@@ -72,8 +74,11 @@ class Tensor(NamedTuple):
 
 def integers(node: Node) -> tuple[int, ...] | None:
     items = node if type(node) is tuple else sequence(node)
-    if items is None or not all(type(item) is int and 0 <= item < 1 << 63 for item in items):
+    if items is None:
         return None
+    for item in items:
+        if type(item) is not int or not 0 <= item < 1 << 63:
+            return None
     return tuple(items)
 
 
@@ -124,19 +129,24 @@ class Graph:
 
     def resolve_storages(self) -> None:
         """Registers the persistent ids that name a storage."""
+        storages, references = self.storages, self.references
         for node in self.pickle.persistents:
-            match node.identity:
-                case ("storage", kind, str(key), str(device), int(count), *view) if count >= 0:
-                    storage = self.storages.get(key)
-                    if storage is None:
-                        path = named(kind)
-                        dtype = dtypes.BY_STORAGE.get(path.name if path else "", dtypes.UNTYPED)
-                        storage = Storage(str(key), dtype, str(device), count, node.offset)
-                        self.storages[storage.key] = storage
-                    start = 0
-                    if view and type(view[0]) is tuple and len(view[0]) == 3:
-                        start = view[0][1] if type(view[0][1]) is int else 0
-                    self.references[id(node)] = storage, start
+            parts = node.identity  # a `match` would take five times as long
+            if type(parts) is not tuple or len(parts) < 5 or parts[0] != "storage":
+                continue
+            _, kind, key, device, count = parts[:5]
+            is_typed = isinstance(key, str) and isinstance(device, str) and isinstance(count, int)
+            if not is_typed or count < 0:
+                continue
+            storage = storages.get(key)
+            if storage is None:
+                path = named(kind)
+                dtype = dtypes.BY_STORAGE.get(path.name if path else "", dtypes.UNTYPED)
+                storage = Storage(str(key), dtype, str(device), count, node.offset)
+                storages[storage.key] = storage
+            view = parts[5] if len(parts) > 5 else None
+            is_view = type(view) is tuple and len(view) == 3 and type(view[1]) is int
+            references[id(node)] = storage, parts[5][1] if is_view else 0
 
     def add(self, storage: Storage) -> Persistent:
         """A node that stands for a storage which the pickle doesn't mention itself."""
@@ -161,6 +171,10 @@ class Graph:
 
     def tensor(self, node: Node) -> Tensor | None:
         """The tensor that a node builds, through any parameter or subclass around it."""
+        if type(node) is Call and type(node.callee) is Name and node.callee.path == REBUILD_V2:
+            usual = node.arguments
+            if type(usual) is tuple and len(usual) == 6 and id(node) not in self.stand_ins:
+                return self.dense(None, usual)
         for _ in range(4):
             node = self.stand_ins.get(id(node), node)
             function = torch_function(node)

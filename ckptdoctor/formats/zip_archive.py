@@ -15,6 +15,7 @@ from ckptdoctor.model import limits
 from ckptdoctor.model.source import CHUNK, Source, spool
 
 LOCAL = struct.Struct("<4sHHHHHIIIHH")
+LOCAL_ENDS = struct.Struct("<4s22xHH")  # the magic, and the sizes of the name and the extra field
 CENTRAL = struct.Struct("<4sHHHHHHIIIHHHHHII")
 END = struct.Struct("<4sHHHHIIH")
 END64 = struct.Struct("<4sQHHIIQQQQ")
@@ -24,6 +25,7 @@ END_MAGIC, END64_MAGIC, LOCATOR64_MAGIC = b"PK\5\6", b"PK\6\6", b"PK\6\7"
 STORED, DEFLATED = 0, 8
 OVERFLOW = 0xFFFFFFFF  # the real number is in the zip64 extra field
 ENCRYPTED, HAS_DESCRIPTOR = 1, 8
+NEARBY = 1 << 14
 
 
 class BadZip(Exception):
@@ -112,6 +114,22 @@ def packed_bytes(source: Source, entry: Entry) -> Source:
     if entry.method == STORED and entry.size != entry.packed_size:
         raise BadZip("the directory gives two sizes for one member", entry.name)
     return source.slice(start, entry.packed_size)
+
+
+def check_headers(source: Source, entries: list[Entry]) -> None:
+    """Raises what `packed_bytes` would for any entry. Headers that lie close share a read."""
+    data, base = b"", 0
+    step = NEARBY if source.size <= len(entries) * NEARBY // 4 else LOCAL.size
+    for entry in entries:
+        _, header, method, packed_size, size, _, flags = entry
+        if not 0 <= header - base <= len(data) - LOCAL.size:
+            data, base = source.read(header, step), header
+        if len(data) >= LOCAL.size and method == STORED and size == packed_size:
+            magic, name_size, extra_size = LOCAL_ENDS.unpack_from(data, header - base)
+            end = header + LOCAL.size + name_size + extra_size + size
+            if magic == LOCAL_MAGIC and end <= source.size and not flags & ENCRYPTED:
+                continue
+        packed_bytes(source, entry)
 
 
 def _inflate(packed: Source, entry: Entry) -> Iterator[bytes]:

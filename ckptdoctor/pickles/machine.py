@@ -1,47 +1,46 @@
 """Runs a pickle's opcodes on symbols: it builds the graph, and imports and calls nothing."""
 
-import bisect
-import codecs
-import functools
+import contextlib
 import gc
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ckptdoctor.model import limits
-from ckptdoctor.model.facts import Global
 from ckptdoctor.model.source import Memory, Source
-from ckptdoctor.pickles import opcodes, records
+from ckptdoctor.pickles import opcodes
 from ckptdoctor.pickles.nodes import (
-    ABSENT,
-    Blob,
     Call,
     Dict,
     List,
-    Name,
     Node,
     Persistent,
     Pickle,
-    Py2String,
-    Set,
-    Span,
-    named,
 )
-from ckptdoctor.pickles.window import Broken, Window
-
-LONGEST_KEPT = 4096  # longer strings stay in the file
-BATCH = 1000  # items that a pickler appends at once
-WORTH_SKIMMING = 1 << 18  # bytes left in the pickle; compiling a template takes milliseconds
-MOST_FAILED_SKIMS = 8
+from ckptdoctor.pickles.rare_opcodes import COUNTED, RareOpcodes
+from ckptdoctor.pickles.skimming import MOST_FAILED_SKIMS as MOST_FAILED_SKIMS
+from ckptdoctor.pickles.window import Broken
 
 _u4 = struct.Struct("<I").unpack_from
 _i4 = struct.Struct("<i").unpack_from
 _f8 = struct.Struct(">d").unpack_from
-# Strings with a length: its width in bytes, and what they are.
-_COUNTED = {
-    0x58: (4, "text"), 0x8D: (8, "text"), 0x43: (1, "bytes"), 0x42: (4, "bytes"),
-    0x8E: (8, "bytes"), 0x96: (8, "bytearray"), 0x55: (1, "py2"), 0x54: (4, "py2"),
-    0x8A: (1, "int"), 0x8B: (4, "int"),
-}  # fmt: skip
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Nothing in a graph is garbage while it is read, and looking for some doubles the time."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def forget(source: Source) -> None:
+    """Drops the pickles that `parse` remembers, so that they are freed without a collection."""
+    vars(source).pop("parsed_pickles", None)
 
 
 def parse(source: Source) -> Pickle:
@@ -54,55 +53,27 @@ def parse(source: Source) -> Pickle:
     parsed: dict[int, Pickle] = vars(origin).setdefault("parsed_pickles", {})
     if start in parsed and parsed[start].size <= available:
         return parsed[start]
-    collecting = gc.isenabled()
-    gc.disable()  # nothing made here is garbage, and looking for it doubles the time
-    try:
+    with without_collection():
         pickle = Machine(source).run()
-    finally:
-        if collecting:
-            gc.enable()
     if pickle.size <= available:
         parsed[start] = pickle
     return pickle
 
 
-def _items(code: bytes, memo: dict[int, Node], first_slot: int) -> "Machine":
+def _items(code: bytes, memo: dict[int, Node], first_slot: int) -> tuple[Pickle, dict[int, Node]]:
     """Runs the opcodes of some list items on their own. The root is a list of them."""
     machine = Machine(Memory(b"](" + code + b"e."), skims=False)
-    machine.memo, machine.unseen_slots = dict(memo), first_slot - len(memo)
-    machine.run()
-    return machine
+    machine.memo.update(memo)
+    machine.unseen_slots = first_slot - len(memo)
+    return machine.run(), machine.memo
 
 
-def _unfold(source: Source, memo: dict[int, Node], span: Span) -> list[Node]:
-    code = source.read(span.start, span.end - span.start)
-    items: list[Node] = _items(code, memo, span.first_memo).pickle.root.items
-    return items
-
-
-def _is_data(call: Call) -> bool:
-    """Whether calls like this one can differ in their strings and numbers and mean the same."""
-    callee = named(call.callee)
-    if callee is None or callee.package == "torch" or type(call.arguments) is not tuple:
-        return False
-    return callee == ("_codecs", "encode") or not any(type(a) is str for a in call.arguments)
-
-
-class Machine:
+class Machine(RareOpcodes):
     # For formats with data after a BUILD: takes the stack and the offset, returns where to go on.
     after_build: Callable[[list[Node], int], int] | None = None
 
     def __init__(self, source: Source, skims: bool = True) -> None:
-        self.pickle = Pickle(source)
-        self.window = Window(source)
-        self.memo: dict[int, Node] = {}
-        self.skims = skims
-        self.unseen_slots = 0  # memo slots inside Spans
-        self.spans: list[tuple[Span, int, dict[int, Node]]] = []  # with end slot and references
-        self.templates: list[tuple[records.Template, list[Call], dict[int, Node]]] = []
-        self.failed_skims = 0
-        self.batch_size = 0
-        self.unfold_numbers: Callable[[Span], list[Node]] = functools.partial(_unfold, source, {})
+        super().__init__(source, skims, _items)
 
     def run(self, start: int = 0) -> Pickle:
         """The loop holds the frequent opcodes inline, most frequent first, for speed."""
@@ -208,7 +179,7 @@ class Machine:
                     stack.append(True)
                 elif opcode == 0x2E:  # STOP
                     return self.finish(stack[-1], base + at, len(stack) > 1 or bool(marks))
-                elif opcode in _COUNTED:
+                elif opcode in COUNTED:
                     at = self.counted(opcode, stack, base + at) - base
                 elif opcode in b"cFgiILpPSV":
                     if opcode == 0x69:  # INST takes the values since the mark
@@ -236,264 +207,3 @@ class Machine:
         if leftovers:
             pickle.irregular = "it builds values that it doesn't return"
         return pickle
-
-    def recall(self, slot: int) -> Node:
-        if slot not in self.memo:
-            index = bisect.bisect(self.spans, slot, key=lambda entry: entry[0].first_memo) - 1
-            if index < 0 or slot >= self.spans[index][1]:
-                raise ValueError(f"reads memo slot {slot}, which is empty")
-            span, end, references = self.spans[index]
-            code = self.pickle.source.read(span.start, span.end - span.start)
-            inner = _items(code, references, span.first_memo)
-            span.kept = inner.pickle.root.items
-            self.unseen_slots -= end - span.first_memo
-            for filled in range(span.first_memo, end):
-                self.memo.setdefault(filled, inner.memo[filled])
-        node = self.memo[slot]
-        self.pickle.shared[id(node)] = node
-        return node
-
-    def skip_batch(self, target: List, offset: int) -> tuple[bool, int]:
-        """Adds a batch as one Span if it can. Returns whether it did, and where to go on."""
-        window = self.window
-        at = offset - window.base
-        numbers = records.FLOAT_BATCH if window.data[at] == 0x47 else records.INTEGER_BATCH
-        if (found := numbers.match(window.data, at)) and found.end() - at > 32:
-            self.pickle.opcodes.setdefault(window.data[at], offset)
-            self.pickle.opcodes.setdefault(0x65, offset)
-            target.items.append(Span(offset, window.base + found.end() - 1, self.unfold_numbers))
-            return True, found.end()
-        long = len(target.items) >= BATCH and window.source.size - offset >= WORTH_SKIMMING
-        if not (long or (self.templates and len(target.items) >= BATCH)):
-            return False, at
-        if self.failed_skims >= MOST_FAILED_SKIMS:
-            return False, at
-        for wanted in (2 * self.batch_size, 1 << 24):  # a batch must lie in the window whole
-            if window.last - (offset - window.base) < min(wanted, window.source.size - offset - 1):
-                window.move(offset, 2 * wanted)
-            if (end := self.skip_records(target, offset)) is not None:
-                self.failed_skims = 0
-                return True, end
-            self.learn(offset)
-            if not self.templates:
-                break
-        self.failed_skims += 1
-        return False, offset - window.base
-
-    def learn(self, offset: int) -> None:
-        self.templates = []
-        at, next_slot = offset - self.window.base, len(self.memo) + self.unseen_slots
-        for template in records.learn(self.window.data, at, self.pickle.protocol >= 4):
-            if all(slot in self.memo for slot in template.references):
-                references = {slot: self.recall(slot) for slot in template.references}
-                try:
-                    example = _items(template.example, references, next_slot).pickle
-                except Broken:
-                    continue
-                if all(map(_is_data, example.calls)) and not example.irregular:
-                    self.templates.append((template, example.calls, references))
-
-    def skip_records(self, target: List, offset: int) -> int | None:
-        window, pickle = self.window, self.pickle
-        references = {slot: node for *_, read in self.templates for slot, node in read.items()}
-        if not self.templates or any(self.memo[s] is not node for s, node in references.items()):
-            return None
-        slot = end_slot = len(self.memo) + self.unseen_slots + (0 not in self.memo)  # Python 2: 1
-        templates = [template for template, *_ in self.templates]
-        found = records.skim(templates, window.data, offset - window.base, slot)
-        if found is None:
-            return None
-        for (template, calls, _), count in zip(self.templates, found[1], strict=True):
-            end_slot += count * template.memo_slots
-            for opcode in template.opcodes if count else ():
-                pickle.opcodes.setdefault(opcode, offset)
-            for call in calls if count else ():
-                if id(call) not in pickle.repeats:
-                    call.offset = offset
-                    pickle.calls.append(call)
-                pickle.repeats[id(call)] = pickle.repeats.get(id(call), 0) + count
-        unfold = functools.partial(_unfold, pickle.source, references)
-        span = Span(offset, window.base + found[0], unfold, numbers=False, first_memo=slot)
-        target.items.append(span)
-        self.spans.append((span, end_slot, references))
-        self.unseen_slots += end_slot - slot
-        self.batch_size = span.end - span.start
-        return found[0] + 1
-
-    @staticmethod
-    def set_items(target: Node, items: list[Node]) -> None:
-        if len(items) % 2:
-            raise ValueError("has a key without a value")
-        if type(target) is Call and target.items is None:
-            target.items = items
-        elif type(target) is Dict or type(target) is Call:
-            target.items.extend(items)  # type: ignore[union-attr]
-        else:
-            raise ValueError("fills something that is no dict")
-
-    @staticmethod
-    def append(target: Node, items: list[Node]) -> None:
-        if type(target) is List:
-            target.items += items
-        elif type(target) is Call:
-            target.appends = target.appends or []
-            target.appends += items
-        else:
-            raise ValueError("appends to something that is no list")
-
-    def build(self, target: Node, state: Node) -> None:
-        if type(target) is Call and target.state is ABSENT:
-            target.state = state
-        elif type(target) in (Call, Name, Persistent):
-            self.pickle.irregular = "it sets the state of something twice, or of an import"
-        else:
-            raise ValueError("sets the state of a plain value")
-
-    def import_name(self, module: str, attribute: str, offset: int) -> Name:
-        stored = Global(module, attribute)
-        path = opcodes.from_python2(stored) if self.pickle.protocol < 3 else stored
-        if path not in self.pickle.names:
-            self.pickle.names[path] = Name(path, None if stored == path else stored, offset)
-        return self.pickle.names[path]
-
-    def make(self, call: Call) -> Call:
-        self.pickle.calls.append(call)
-        return call
-
-    def py2_string(self, content: bytes, offset: int) -> Py2String:
-        text = Py2String(content.decode("latin-1"))
-        if not content.isascii():
-            self.pickle.py2_strings.append((text, offset))
-        return text
-
-    def counted(self, opcode: int, stack: list[Node], offset: int) -> int:
-        width, kind = _COUNTED[opcode]
-        size, start = int.from_bytes(self.window.take(offset, width), "little"), offset + width
-        if start + size > self.window.source.size:
-            missing = start + size - self.window.source.size
-            raise Broken("the pickle ends inside a string", offset - 1, cut=True, missing=missing)
-        if kind == "bytearray" or (size > LONGEST_KEPT and kind != "int"):
-            stack.append(Blob(kind, self.window.source.slice(start, size)))
-            if kind == "py2":
-                self.pickle.py2_strings.append((stack[-1], offset - 1))
-            return start + size
-        content = self.window.take(start, size)
-        if kind == "text":
-            stack.append(content.decode("utf-8", "surrogatepass"))
-        elif kind == "int":
-            stack.append(int.from_bytes(content, "little", signed=True))
-        else:
-            stack.append(content if kind == "bytes" else self.py2_string(content, offset - 1))
-        return start + size
-
-    def textual(self, letter: str, stack: list[Node], offset: int) -> int:
-        """The opcodes whose argument is a line."""
-        line = self.window.line(offset)
-        end = offset + len(line) + 1
-        if line.endswith(b"\r") and letter != "V":
-            raise ValueError("has a carriage return in its argument")
-        if letter in "ci":
-            attribute = self.window.line(end)
-            end += len(attribute) + 1
-            name = self.import_name(line.decode(), attribute.decode(), offset - 1)
-            stack.append(
-                name
-                if letter == "c"
-                else self.make(Call(name, stack.pop(), "instance", offset - 1))
-            )
-        elif letter == "p":
-            self.memo[int(line)] = stack[-1]
-        elif letter == "g":
-            stack.append(self.recall(int(line)))
-        elif letter in "IL":
-            stack.append(line == b"01" if line in (b"00", b"01") else int(line.rstrip(b"L")))
-        elif letter == "F":
-            stack.append(float(line))
-        elif letter == "V":
-            stack.append(line.decode("raw-unicode-escape"))
-        elif letter == "P":
-            stack.append(Persistent(line.decode("ascii"), offset - 1))
-            self.pickle.persistents.append(stack[-1])
-        elif len(line) >= 2 and line[0] == line[-1] and line[0] in b"'\"":
-            stack.append(self.py2_string(codecs.escape_decode(line[1:-1])[0], offset - 1))
-        else:
-            raise ValueError("has an argument without quotes")
-        return end
-
-    def closing(self, opcode: int, stack: list[Node], items: list[Node], offset: int) -> None:
-        """The other opcodes that take the values since the last mark."""
-        name = opcodes.NAMES[opcode]
-        if name == "DICT":
-            stack.append(Dict([]))
-            self.set_items(stack[-1], items)
-        elif name == "LIST":
-            stack.append(List(items))
-        elif name == "FROZENSET":
-            stack.append(Set(items, frozen=True))
-        elif name == "OBJ":
-            stack.append(self.make(Call(items[0], tuple(items[1:]), "instance", offset)))
-        elif name == "ADDITEMS":
-            if type(stack[-1]) is not Set:
-                raise ValueError("adds to something that is no set")
-            stack[-1].items += items
-        else:
-            self.discard(offset)
-
-    def discard(self, offset: int) -> None:
-        """A pickler drops a value only to fetch it from the memo, when it lies on a cycle."""
-        following = self.pickle.source.read(offset + 1, 16).lstrip(b"0")
-        if following[:1] not in (b"g", b"h", b"j", b"\x95"):
-            self.pickle.irregular = "it calls something for its effect alone"
-
-    def rare(self, opcode: int, stack: list[Node], offset: int) -> int:
-        name = opcodes.NAMES.get(opcode)
-        if name == "PROTO":
-            self.pickle.protocol = self.window.take(offset, 1)[0]
-            if self.pickle.protocol > opcodes.HIGHEST_PROTOCOL:
-                raise ValueError(f"names protocol {self.pickle.protocol}, which no Python writes")
-            return offset + 1
-        if name == "FRAME":
-            end = offset + 8 + int.from_bytes(self.window.take(offset, 8), "little")
-            if end > self.window.source.size and self.skims:  # a Span may end inside a frame
-                missing = end - self.window.source.size
-                raise Broken(
-                    "the pickle ends inside a frame", offset - 1, cut=True, missing=missing
-                )
-            return offset + 8
-        if name == "APPEND":
-            item = stack.pop()
-            self.append(stack[-1], [item])
-        elif name == "SETITEM":
-            value, key = stack.pop(), stack.pop()
-            self.set_items(stack[-1], [key, value])
-        elif name == "TUPLE3":
-            third, second = stack.pop(), stack.pop()
-            stack[-1] = (stack[-1], second, third)
-        elif name == "STACK_GLOBAL":
-            attribute, module = stack.pop(), stack.pop()
-            if not (isinstance(module, str) and isinstance(attribute, str)):
-                raise Broken("the pickle computes a name to import", offset - 1, opaque=True)
-            stack.append(self.import_name(str(module), str(attribute), offset - 1))
-        elif name == "NEWOBJ_EX":
-            keywords, arguments = stack.pop(), stack.pop()
-            stack[-1] = self.make(Call(stack[-1], arguments, "new", offset - 1, keywords=keywords))
-        elif name == "EMPTY_SET":
-            stack.append(Set([]))
-        elif name == "POP":
-            dropped = stack.pop()
-            self.discard(offset - 1)
-            arguments = dropped.arguments if type(dropped) is Call else None
-            if stack and type(arguments) is tuple and arguments and arguments[0] is stack[-1]:
-                self.pickle.irregular = "it sets an object's state through a function of its own"
-        elif name == "DUP":
-            stack.append(stack[-1])
-            self.pickle.shared[id(stack[-1])] = stack[-1]
-        elif name == "READONLY_BUFFER":
-            self.pickle.irregular = "it holds a read-only buffer"
-        elif name == "NEXT_BUFFER":
-            raise ValueError("asks for a buffer that was passed outside the pickle")
-        elif name is not None:
-            raise Broken("the pickle imports by copyreg extension code", offset - 1, opaque=True)
-        else:
-            raise ValueError(f"0x{opcode:02x} is no opcode")
-        return offset
