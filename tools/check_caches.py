@@ -4,10 +4,10 @@
     check_caches.py --boundaries PY38    with temporary installs on both sides of each boundary
     check_caches.py --names DIR          rewrites the table of model types and spaCy functions
 
-The second is the default. Every reader loads every sample, with and without planted faults, and
-every conversion. With --record, the samples and outcomes in tests/caches/samples are brought up
-to date. The interpreter that runs this needs the `test` extra, datasets and transformers. It exits
-1 if anything disagrees.
+Every reader loads every sample, with and without planted faults, and every conversion. With
+--record, the samples and outcomes in tests/caches/samples are brought up to date. No argument
+means the second form with --record. The interpreter that runs this needs the `test` extra,
+datasets and transformers. It exits 1 if anything disagrees.
 """
 
 import argparse
@@ -74,6 +74,16 @@ def temporary_readers(python38: str, scratch: Path) -> Iterator[Reader]:
         install(sys.executable, "--no-deps", "--target", folder, *specs)
         return Reader(sys.executable, (specs[0].partition("=")[0],), folder, specs[0] in WRITERS)
 
+    for version, tokenizers in TRANSFORMERS.items():
+        reader = overlay(
+            f"transformers=={version}", f"tokenizers=={tokenizers}", "huggingface_hub==0.30.2"
+        )
+        if not reader.writes:
+            # transformers asks only the metadata for torch's version, so this stands in for 2.5.
+            (stand_in := scratch / "overlay" / "torch-2.5.1.dist-info").mkdir(parents=True)
+            (stand_in / "METADATA").write_text("Name: torch\nVersion: 2.5.1\n")
+        yield reader
+    yield from (overlay(f"tokenizers=={version}") for version in TOKENIZERS.split())
     subprocess.run([python38, "-m", "venv", scratch / "old"], check=True)
     python = str(scratch / "old" / ("Scripts" if os.name == "nt" else "bin") / "python")
     for spec in (f"datasets=={version}" for version in OLD_DATASETS):
@@ -90,16 +100,6 @@ def temporary_readers(python38: str, scratch: Path) -> Iterator[Reader]:
         )
         yield Reader(python, ("datasets",), writes=spec in WRITERS)
     yield from (overlay(f"datasets=={version}") for version in NEW_DATASETS)
-    yield from (overlay(f"tokenizers=={version}") for version in TOKENIZERS.split())
-    for version, tokenizers in TRANSFORMERS.items():
-        reader = overlay(
-            f"transformers=={version}", f"tokenizers=={tokenizers}", "huggingface_hub==0.30.2"
-        )
-        if not reader.writes:
-            # transformers asks only the metadata for torch's version, so this stands in for 2.5.
-            (stand_in := scratch / "overlay" / "torch-2.5.1.dist-info").mkdir(parents=True)
-            (stand_in / "METADATA").write_text("Name: torch\nVersion: 2.5.1\n")
-        yield reader
 
 
 def write(reader: Reader, store: Path, scratch: Path) -> None:
@@ -168,14 +168,14 @@ def compare(
     return found
 
 
-def check(reader: Reader, store: Path, scratch: Path, results: dict[str, Any]) -> bool:
+def check(reader: Reader, store: Path, scratch: Path) -> bool:
     is_right = True
     for library, target in usable(reader, scratch).items():
         found = compare(reader, library, target, store, scratch)
         tally = Counter(case.pop("agreement") for case in found.values())
         after = Counter(case["converted"] for case in found.values() if "converted" in case)
         print(f"{target}: {len(found)} cases {dict(tally)}; converted {dict(after)}", flush=True)
-        results[target] = found
+        record(store / samples.OUTCOMES.name, {target: found})
         is_right &= not tally["WRONG"] and after.keys() <= {"loads"}
     return is_right
 
@@ -209,14 +209,14 @@ def write_names(wheels: Path) -> None:
     (ROOT / "ckptdoctor/rules/checks/_names.tsv").write_text("\n".join(lines) + "\n", "utf-8")
 
 
-def record(results: dict[str, Any]) -> None:
+def record(file: Path, results: dict[str, Any]) -> None:
     """One case on each line, so that a change can be reviewed."""
-    known = json.loads(samples.OUTCOMES.read_text()) if samples.OUTCOMES.exists() else {}
+    known = json.loads(file.read_text()) if file.exists() else {}
     blocks = []
     for target, cases in sorted((known | results).items()):
         lines = (f"  {json.dumps(case)}: {json.dumps(found)}" for case, found in cases.items())
         blocks.append(f" {json.dumps(target)}: {{\n" + ",\n".join(lines) + "\n }")
-    samples.OUTCOMES.write_text("{\n" + ",\n".join(blocks) + "\n}\n")
+    file.write_text("{\n" + ",\n".join(blocks) + "\n}\n")
 
 
 def main() -> int:
@@ -232,9 +232,9 @@ def main() -> int:
     if not (given.python or given.boundaries or given.names):
         pyenv = sorted(Path.home().glob(".pyenv/versions/3.8*/bin/python"))
         given.boundaries = str(pyenv[-1]) if pyenv else shutil.which("python3.8")
+        given.record |= not sys.argv[1:]
         if not given.boundaries:
             parser.error("there is no Python 3.8; name one with --boundaries")
-    results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as folder:
         scratch, store = Path(folder), samples.FOLDER
         if given.names:
@@ -247,14 +247,12 @@ def main() -> int:
         for reader in temporary_readers(given.boundaries, scratch) if given.boundaries else ():
             try:
                 write(reader, store, scratch)
-                is_right &= check(reader, store, scratch, results)
+                is_right &= check(reader, store, scratch)
             except (RuntimeError, subprocess.SubprocessError) as error:
                 print(f"FAILED {error}", flush=True)
                 is_right = False
         for reader in readers:
-            is_right &= check(reader, store, scratch, results)
-    if given.record:
-        record(results)
+            is_right &= check(reader, store, scratch)
     return 0 if is_right else 1
 
 

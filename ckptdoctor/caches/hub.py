@@ -36,6 +36,14 @@ def _matches_its_name(blob: str) -> bool:
     return digest.hexdigest() == name
 
 
+def is_as_published(path: str) -> bool:
+    """Whether a snapshot's file links to a blob that matches its hash."""
+    link = os.readlink(path) if os.path.islink(path) else ""
+    blob = os.path.join(os.path.dirname(path), link)
+    is_hashed = BLOB.fullmatch(os.path.basename(blob)) and os.path.isfile(blob)
+    return bool(is_hashed) and _matches_its_name(blob)
+
+
 def changed(repository: str) -> Iterator[str]:
     """Reads every blob. One that differs from its hash is named by a link to it, if it has one."""
     links = {os.path.realpath(path): path for path in _files(repository)}

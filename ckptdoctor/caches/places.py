@@ -77,7 +77,8 @@ def _of_folder(path: str, names: list[str]) -> Kind | None:
     has_arrow = any(each.endswith(".arrow") for each in names)
     if name.endswith(".incomplete") and (has_arrow or any(map(os.path.exists, locks_of(path)))):
         return Kind.LEFTOVER
-    if "func_code.py" in names:
+    calls = (os.path.join(path, n, "output.pkl") for n in names if re.fullmatch("[0-9a-f]{32}", n))
+    if "func_code.py" in names or any(map(os.path.isfile, calls)):
         return Kind.RESULTS
     is_code = "hubconf.py" in names and os.path.basename(parent) == "hub"
     is_raw = name == "downloads" and any(
@@ -119,7 +120,8 @@ def entries(top: str, suffixes: tuple[str, ...]) -> Iterator[Entry]:
                 yield Entry(path, kind)
             continue
         name, real = os.path.basename(path), os.path.realpath(path)
-        if real in seen or (path != top and (name.startswith(".") or name in SKIPPED)):
+        is_skipped = name.startswith(".") or name.endswith(".bak") or name in SKIPPED
+        if real in seen or (is_skipped and path != top):
             continue
         seen.add(real)
         try:

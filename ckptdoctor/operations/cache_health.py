@@ -13,7 +13,7 @@ from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model import wording
-from ckptdoctor.model.call import LOADERS
+from ckptdoctor.model.call import JOBLIB_LOAD
 from ckptdoctor.model.errors import Unreadable, UsageError
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
 from ckptdoctor.model.library_records import Fault, Flaw, ModelRecord
@@ -23,7 +23,6 @@ from ckptdoctor.rules.checks.library_folders import LEFTOVER, LINK_BROKEN, of_fl
 # Source: HASH_REGEX in torch/hub.py, which takes the first match. Shorter ones are no hashes.
 HASH_IN_NAME = re.compile(r"-([0-9a-f]*)\.")
 SHORTEST_HASH = 8
-JOBLIB_LOAD = "joblib.load"
 
 
 @dataclass(frozen=True)
@@ -58,11 +57,18 @@ def caches(folders: list[str], must_exist: bool = True) -> list[Cache]:
     return [Cache("folder", folder) for folder in given] or places.on_this_machine()
 
 
+def _path_of(file: FileReport, member: str | None) -> str:
+    """In a checkpoint, a member is a part of the archive; in an index, a file beside it."""
+    if member and os.path.isdir(file.path):
+        return os.path.normpath(os.path.join(file.path, member))
+    if member and file.facts and isinstance(file.facts.record, ModelRecord):
+        return os.path.normpath(os.path.join(os.path.dirname(file.path), member))
+    return os.path.normpath(file.path)
+
+
 def place_of(file: FileReport, finding: Finding) -> str:
-    """The path that a finding is about. In a single file, a member is a part of the archive."""
-    if finding.member and os.path.isdir(file.path):
-        return os.path.normpath(os.path.join(file.path, finding.member))
-    return file.path
+    """The path that a finding is about."""
+    return _path_of(file, finding.member)
 
 
 def _leftover(path: str) -> FileReport:
@@ -78,9 +84,7 @@ def _once(files: list[FileReport]) -> Iterator[FileReport]:
     for file in files:
         record, kept = file.facts and file.facts.record, []
         for member, _ in record.weights if isinstance(record, ModelRecord) else ():
-            path = os.path.normpath(os.path.join(os.path.dirname(file.path), member))
-            path = os.path.join(file.path, member) if os.path.isdir(file.path) else path
-            wanted[path] = {f.code for f in file.findings if f.member == member}
+            wanted[_path_of(file, member)] = {f.code for f in file.findings if f.member == member}
         for finding in file.findings:
             place = place_of(file, finding)
             if finding.code == LEFTOVER.code:
@@ -105,7 +109,7 @@ class Examiner:
         return Judge(replace(self.judge.options, loader=JOBLIB_LOAD))
 
     def judge_for(self, entry: Entry) -> Judge:
-        return self._joblib if entry.kind is Kind.RESULTS and JOBLIB_LOAD in LOADERS else self.judge
+        return self._joblib if entry.kind is Kind.RESULTS else self.judge
 
     def _repository(self, path: str) -> FileReport:
         """Each changed blob gets a finding of its own."""
@@ -139,9 +143,10 @@ class Examiner:
         elif entry.kind in (Kind.HUB, Kind.FOLDER):
             paths = [found.path for found in inputs.expand(paths)]
         if entry.kind is Kind.HUB:
-            yield self._repository(paths.pop(0))
+            yield self._repository(os.path.normpath(paths.pop(0)))
             depth = Depth()  # the hashes have covered every byte
-        yield from (examination.examine(path, self.judge_for(entry), depth) for path in paths)
+        for path in map(os.path.normpath, paths):
+            yield examination.examine(path, self.judge_for(entry), depth)
 
     def entry(self, entry: Entry) -> Health:
         return Health(entry, parts.size_of(entry.path), tuple(_once(list(self._files(entry)))))

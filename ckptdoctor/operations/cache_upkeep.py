@@ -25,6 +25,9 @@ RENAMED_WHEN_WHOLE = (*COMPUTED, Kind.HUB, Kind.DOWNLOAD)
 # What these say is no reason to compute anything again.
 OF_THE_ENVIRONMENT = ("name-missing", "torch-missing", "wrong-loader", "device-missing")
 
+# Outside a library's cache, such a file is somebody's own.
+MAY_BE_MEANT = ("not-a-checkpoint", "lfs-pointer", "annex-pointer", "dvc-pointer")
+
 
 class Action(NamedTuple):
     verb: str
@@ -143,13 +146,17 @@ class Fixer:
             return entry.path
         if not os.path.lexists(path) or os.path.isdir(path):
             raise Refusal("what is missing has to be fetched or saved again")
+        if entry.kind is Kind.HUB and hub.is_as_published(path):
+            raise Refusal("it matches its hash, so another download would give the same")
+        if entry.kind in (Kind.FILE, Kind.FOLDER) and finding.code in MAY_BE_MEANT:
+            raise Refusal("it may be meant to be what it is")
         is_part = path != file.path and entry.kind is not Kind.HUB and not path.endswith(".arrow")
         if is_part or not quarantine.is_within(path, entry.path):
             raise Refusal("nothing would make it again; get the folder afresh")
         return path
 
     def _converted_part(self, entry: Entry, file: FileReport, errors: list[Finding]) -> str:
-        if entry.kind is Kind.DOWNLOAD or hub.BLOB.fullmatch(os.path.basename(file.path)):
+        if entry.kind is Kind.DOWNLOAD:
             raise Refusal("a download may be checked against its hash; `convert -o` makes a copy")
         if entry.kind is not Kind.HUB or not os.path.isdir(file.path):
             return file.path
@@ -211,7 +218,7 @@ class Fixer:
                 if os.path.exists(health.entry.path):  # a cure may have waited behind the damage
                     again = self._entry(self.examiner.entry(health.entry))
                     done = [action for action in done if action.verb != LEFT] + again
-            else:
+            elif not done:
                 untouched[health.entry] = health
             actions |= dict.fromkeys(done)
         return list(actions), before if self.dry_run else self.examiner.cache(self.cache, untouched)

@@ -77,6 +77,7 @@ LOCK_OUTDATED = Rule(
 )
 
 CONFIG_FROM, WEASEL_FROM = (3, 0), (3, 7)
+SPACYS_OWN = {"spacy", "spacy-legacy", "spacy-loggers"}
 # What the code under spacy/lang/ imports while a pipeline is built.
 TOKENIZER_NEEDS = {
     "spacy.ja.JapaneseTokenizer": "sudachipy",
@@ -177,7 +178,7 @@ def _functions(case: Case, record: PipelineRecord, reader: Release) -> Iterator[
     known = provided.spacy_functions(installation.path) if installation else None
     code = case.resolve.files.code if isinstance(case.resolve, Resolver) else UserCode()
     # A declared target doesn't show what its plug-ins register.
-    plug_ins = [name for name in case.environment.libraries() if "spacy" in name != "spacy"]
+    plug_ins = {name for name in case.environment.libraries() if "spacy" in name} - SPACYS_OWN
     for function in record.functions:
         key = f"{function.registry}:{function.name}"
         is_there = key in known if known else has_name(reader, key)
