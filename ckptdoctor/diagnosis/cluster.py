@@ -1,11 +1,12 @@
 """A Dask cluster as an executor that breaks, and doesn't wait for ever, when its workers go."""
 
 import contextlib
+import functools
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future, InvalidStateError
 from importlib import metadata
 from typing import Any
 
@@ -16,10 +17,21 @@ CONNECT_SECONDS = 10
 DESERTED_SECONDS = 120.0  # a cluster that scales with demand may start with no worker
 
 
+def _deliver(future: Future[Any], task: Any) -> None:
+    with contextlib.suppress(InvalidStateError):  # it was cancelled meanwhile
+        try:
+            future.set_result(task.result())
+        except BaseException as error:
+            future.set_exception(error)
+
+
 class Cluster(Executor):
+    """Dask's own executor leaves a future pending when the fetching of its result fails."""
+
     def __init__(self, client: Any) -> None:
-        self.client, self.inner = client, client.get_executor(pure=False)
-        self.waiting: set[Future[Any]] = set()
+        self.client = client
+        self.threads: int = sum(client.nthreads().values())
+        self.waiting: dict[Future[Any], object] = {}
         self.lost: str | None = None
         self.closing = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
@@ -27,9 +39,10 @@ class Cluster(Executor):
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
         if self.lost or self.client.status != "running":
             raise BrokenExecutor(self.lost or "the scheduler doesn't answer")
-        future: Future[Any] = self.inner.submit(function, *arguments, **named)
-        self.waiting.add(future)
-        future.add_done_callback(self.waiting.discard)
+        task, future = self.client.submit(function, *arguments, pure=False, **named), Future[Any]()
+        self.waiting[future] = task  # a task lives as long as something refers to it
+        future.add_done_callback(self.waiting.pop)
+        task.add_done_callback(functools.partial(_deliver, future))
         return future
 
     def _watch(self) -> None:
@@ -47,7 +60,7 @@ class Cluster(Executor):
 
 
 @contextlib.contextmanager
-def connected(address: str) -> Iterator[Executor]:
+def connected(address: str) -> Iterator[Cluster]:
     try:
         import distributed
     except ImportError:

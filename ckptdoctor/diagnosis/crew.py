@@ -69,7 +69,7 @@ class Crew:
 
     @staticmethod
     def _outcome(future: Future[list[Result]]) -> Outcome:
-        while not future.done():  # Dask cancels a future without waking those who wait
+        while not future.done():  # `cancel` doesn't wake those who wait
             wait([future], timeout=1)
         error = BrokenExecutor("it was cancelled") if future.cancelled() else future.exception()
         if isinstance(error, UsageError):

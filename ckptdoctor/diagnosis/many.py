@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # With fewer files and fewer bytes than these, starting processes costs more than it saves.
 FEW_FILES, FEW_BYTES = 64, 1 << 22
 REQUESTS_AT_ONCE = 16
-BORROWED_WIDTH = 64  # an executor doesn't say how many workers it has
+BORROWED_WIDTH = 16  # workers that an executor is taken to have, unless `jobs` says more
 
 
 def cores() -> int:
@@ -46,7 +46,7 @@ def _crew(
     is_remote = 2 * sum(map(urls.is_url, paths)) > len(paths)
     if jobs is None:
         jobs = REQUESTS_AT_ONCE if is_remote else 1 if _is_little(paths) else cores()
-    jobs = min(jobs, len(paths))
+    jobs = max(1, min(jobs, len(paths)))
     if executor is None and jobs <= 1:
         return None
 
@@ -55,12 +55,13 @@ def _crew(
     from ckptdoctor.diagnosis.crew import Crew, processes
 
     reading = functools.partial(tasks.observe_all, __version__, os.getcwd(), depth)
-    local = functools.partial(processes, jobs, judge)
     if executor is not None:
-        return Crew(reading, max(jobs, BORROWED_WIDTH), local, executor)
+        spare = functools.partial(processes, min(jobs, cores()), judge)
+        return Crew(reading, max(jobs, BORROWED_WIDTH), spare, executor)
     if is_remote:  # the time goes into waiting, and threads share their connections
         return Crew(reading, jobs, functools.partial(ThreadPoolExecutor, jobs))
-    return Crew(functools.partial(tasks.examine_all, depth), jobs, local)
+    examining = functools.partial(tasks.examine_all, depth)
+    return Crew(examining, jobs, functools.partial(processes, jobs, judge))
 
 
 def reports(

@@ -88,7 +88,8 @@ def inspect(
     """Says whether files, or the files in folders or under URLs, load. Nothing in them is run.
 
     `jobs` is the number of workers to start, or None for as many as pay off. With an `executor`,
-    its workers read the files, and they are judged here; it is left running.
+    its workers read the files, and they are judged here; it is left running. `jobs` then says how
+    many workers it has, where that is more than 16.
 
     A path that can't be read gets the finding `unreadable`. A wrong argument raises
     CkptDoctorError.

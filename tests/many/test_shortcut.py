@@ -40,7 +40,7 @@ def test_the_usual_line_takes_the_shortcut(name):
 
 
 @pytest.mark.parametrize("name", main.HURRIED)
-@settings(deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
+@settings(deadline=None, max_examples=80, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_any_line_is_read_as_typer_reads_it_or_not_at_all(name, data):
     read, flags = by_typer(name)

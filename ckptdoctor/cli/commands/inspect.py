@@ -103,6 +103,7 @@ def command(
             from ckptdoctor.diagnosis import cluster
 
             executor = stack.enter_context(cluster.connected(scheduler))
+            jobs = (executor.threads or None) if jobs is None else jobs
         reports = stack.enter_context(contextlib.closing(work.reports(jobs, executor)))
         watched = tracked(shown(reports), len(work.paths), prints=not run.as_json)
         stack.callback(watched.close)
