@@ -3,7 +3,7 @@
 
     ~/envs/torch-1.4/bin/python sample_files/make.py
 
-It is valid from Python 2.7 and torch 0.3 on. No GPU is needed: tensors are tagged as one would.
+It is valid from Python 2.7 on. No GPU is needed: tensors are tagged as one would.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import torch
 from features import Example
 
 RELEASE = ".".join(torch.__version__.split(".")[:2])
+IS_PYTHON_2 = sys.version_info[0] == 2
 
 
 def ramp(*shape):
@@ -34,7 +35,7 @@ def save_as_from_gpu(value, path):
     registry.pop(0)
 
 
-def before_1_0():
+def on_python_2():
     save_as_from_gpu(weights(), "gpu_weights.pth")
     torch.save({"net": weights(), "mean": numpy.linspace(-1, 1, 3), "by": "Zoë"}, "checkpoint.pth")
 
@@ -59,7 +60,8 @@ def recent():
 
 if __name__ == "__main__":
     folder = os.path.join(os.path.dirname(os.path.abspath(sys.argv[0])), "torch" + RELEASE)
+    folder += "-python2" if IS_PYTHON_2 else ""
     if not os.path.isdir(folder):
         os.mkdir(folder)
     os.chdir(folder)
-    {"0": before_1_0, "1": early, "2": recent}[RELEASE[0]]()
+    (on_python_2 if IS_PYTHON_2 else early if RELEASE[0] == "1" else recent)()

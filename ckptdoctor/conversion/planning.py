@@ -21,6 +21,7 @@ from ckptdoctor.model.fixes import ChangeContainer, Container, Fix, Repack
 from ckptdoctor.model.source import Source
 
 MOST_ROUNDS = 12
+PADDING = b"\0\t\n\r "
 SALVAGEABLE = (Harm.TRUNCATED, Harm.MEMBER_MISSING)
 CONTAINERS = {
     Format.ZIP: Container.ZIP,
@@ -101,6 +102,10 @@ class Plan:
     def _bench(self) -> Workbench:
         if self.reading.graph is None:
             raise Refusal("this file has no values that could be rewritten")
+        content, extra = self.reading.unwrapped or self.source, self.reading.facts.trailing_bytes
+        if content and extra and self.reading.members is None:
+            if any(chunk.strip(PADDING) for chunk in content.slice(content.size - extra).chunks()):
+                raise Refusal(f"{extra:,} bytes follow the first value, and would be lost")
         if not self.is_guarded:
             self._guard()
         return Workbench(self.reading.graph)
@@ -141,9 +146,9 @@ class Plan:
         lost = [damage for damage in facts.damage if not damage.repairable]
         requests = replace(requests, salvage=requests.salvage and bool(lost))
         is_salvaged = requests.salvage and all(d.harm in SALVAGEABLE and d.whole for d in lost)
-        errors = [finding for finding in findings if finding.severity is Severity.ERROR]
-        if lost and errors and not is_salvaged:
-            raise Blocked(errors)
+        faults = [finding for finding in findings if finding.effect is not Verdict.LOADS]
+        if lost and faults and not is_salvaged:
+            raise Blocked(faults)
         makers, was = list(passes.requested(requests)), _container_of(facts)
         if makers and facts.format is Format.TORCHSCRIPT and not requests.state_dict:
             raise Refusal("TorchScript is not edited; --state-dict gets its weights")

@@ -3,7 +3,9 @@
 import itertools
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO
 
 from ckptdoctor.model import wording
 from ckptdoctor.model.errors import Refusal
@@ -31,7 +33,8 @@ def holds(path: str, content: Source) -> bool:
     if not os.path.isfile(path) or os.path.getsize(path) != content.size:
         return False
     with File.open(path) as file:
-        return all(a == b for a, b in zip(file.chunks(), content.chunks(), strict=True))
+        stream = file.stream()
+        return all(stream.read(len(chunk)) == chunk for chunk in content.chunks())
 
 
 def check_space(output: str, size: int) -> None:
@@ -64,6 +67,17 @@ def _keep(path: str, backup: str) -> None:
         shutil.copystat(path, backup)
 
 
+def _copy(content: Source, stream: BinaryIO) -> Iterator[int]:
+    """Writes one chunk while the next is read and summed. Yields the bytes so far."""
+    chunks = content.chunks()
+    with ThreadPoolExecutor(1) as reader:
+        coming, written = reader.submit(next, chunks, b""), 0
+        while chunk := coming.result():
+            coming = reader.submit(next, chunks, b"")
+            stream.write(chunk)
+            yield (written := written + len(chunk))
+
+
 def write(
     content: Source,
     output: str,
@@ -74,10 +88,7 @@ def write(
     """`approve` sees the synced temporary file, and raises if it mustn't be published."""
     os.makedirs(os.path.dirname(output) or os.curdir, exist_ok=True)
     with Pending(output) as pending:
-        written = 0
-        for chunk in content.chunks():
-            pending.stream.write(chunk)
-            written += len(chunk)
+        for written in _copy(content, pending.stream):
             if progress:
                 progress(output, written, content.size)
         pending.sync()

@@ -3,10 +3,12 @@
 import bisect
 import itertools
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import Memory, Source
+
+GATHERED = 1 << 18  # bytes
 
 
 class Joined(Source):
@@ -22,6 +24,20 @@ class Joined(Source):
             pieces.append(self.parts[index].read(offset - self.starts[index], end - offset))
             offset, index = offset + len(pieces[-1]), index + 1
         return b"".join(pieces)
+
+    def chunks(self) -> Iterator[bytes]:
+        """Large parts come as they are, without a copy. Small ones are gathered."""
+        gathered = bytearray()
+        for chunk in itertools.chain.from_iterable(part.chunks() for part in self.parts):
+            if gathered and len(gathered) + len(chunk) >= GATHERED:
+                yield bytes(gathered)
+                gathered.clear()
+            if len(chunk) >= GATHERED:
+                yield chunk
+            else:
+                gathered += chunk
+        if gathered:
+            yield bytes(gathered)
 
     def origin(self, offset: int) -> tuple[Source, int, int]:
         if not 0 <= offset < self.size:

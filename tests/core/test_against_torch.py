@@ -1,5 +1,6 @@
 """Verdicts and conversions, held against what real releases do with the same files."""
 
+import pickle
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ from kit import HERE, INSIDE, SAMPLES, codes
 from portrait import outcome
 
 import ckptdoctor
+from ckptdoctor.environments.collector import handmade, torch_values
 
 CALLS = [{}, {"weights_only": False}]
 # In the legacy format torch 1.4 checks sparse indices before it has read them, and may be lucky.
@@ -96,8 +98,21 @@ def test_the_printed_command_converts_a_feature_cache(cli, old_python, load_in_o
     assert load_in_old([cache])[cache] == before and "portrait" in before
 
 
-@pytest.mark.parametrize("release", ["torch0.3", "torch0.4"])
-def test_files_of_python_2_and_a_gpu(release):
+@pytest.mark.parametrize(
+    "form", ["early tensor", "early variable", "early parameter", "storage view"]
+)
+def test_tensors_as_they_were_stored_before_torch_1_0(form):
+    make, has_its_values = torch_values.forms()[form]
+    file = handmade.Checkpoint(legacy=True)
+    Path("old.pth").write_bytes(file.write(make(file)))
+    (report,) = ckptdoctor.inspect("old.pth", **HERE, weights_only=False, tensors=True).files
+    assert report.verdict == "loads" and report.tensors[0].shape == (2,)
+    ckptdoctor.convert("old.pth", "new.pkl", **HERE, loader="pickle.load")
+    assert has_its_values(pickle.loads(Path("new.pkl").read_bytes()))
+
+
+def test_files_of_python_2_and_a_gpu():
+    release = "torch1.4-python2"
     weights, checkpoint = (SAMPLES / release / n for n in ("gpu_weights.pth", "checkpoint.pth"))
     report = ckptdoctor.inspect([weights, checkpoint], **HERE, weights_only=False)
     assert "python2-strings" in codes(report.files[1])

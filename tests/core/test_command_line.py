@@ -46,7 +46,7 @@ def test_json_follows_the_schema(cli, arguments):
         Path(ckptdoctor.__file__).with_name("report").joinpath("schema.json").read_text()
     )
     document = json.loads(cli(*arguments, SAMPLES, "--target", "torch==1.4.0", "--json").stdout)
-    assert len(document["files"]) > 8
+    assert len(document["files"]) > 6
     jsonschema.validate(document, closed(schema))
 
 

@@ -178,7 +178,9 @@ def test_an_xla_tensor():
 
     torch.save({"w": OnXla()}, "xla.pt")
     assert "device-missing" in codes(inspect("xla.pt"))
-    assert torch.equal(converted("xla.pt")["w"], torch.tensor([[1.5, 2]]).bfloat16())
+    for plain in (False, True):
+        loaded = converted("xla.pt", plain=plain)["w"]
+        assert torch.equal(loaded, torch.tensor([[1.5, 2]]).bfloat16())
 
 
 def test_a_dangerous_file_is_never_run_and_never_to_be_trusted(cli):

@@ -3,6 +3,7 @@
 import collections
 import errno
 import os
+import pickle
 import shutil
 import stat
 import subprocess
@@ -16,7 +17,7 @@ from kit import NEW, OLD, assert_same_tensors, convert
 
 import ckptdoctor
 from ckptdoctor.formats import zip_writer
-from ckptdoctor.model import source
+from ckptdoctor.model import assembly
 from ckptdoctor.runtime import atomic
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX links, modes or limits")
@@ -24,8 +25,8 @@ posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX links, modes or 
 KILLED_AT = """
 import os, sys
 from ckptdoctor.cli.main import main
-from ckptdoctor.model import source
-source.CHUNK, steps = 1000, [int(sys.argv.pop(1))]
+from ckptdoctor.model import assembly
+assembly.GATHERED, steps = 1000, [int(sys.argv.pop(1))]
 def step():
     steps[0] -= 1
     if steps[0] == 0:
@@ -33,8 +34,8 @@ def step():
 def before(function):
     return lambda *a, **k: (step(), function(*a, **k))[1]
 os.fsync, os.link, os.replace = map(before, (os.fsync, os.link, os.replace))
-chunks = source.Source.chunks
-source.Source.chunks = lambda self: (step() or c if self.size > 1500 else c for c in chunks(self))
+chunks = assembly.Joined.chunks
+assembly.Joined.chunks = lambda self: (step() or chunk for chunk in chunks(self))
 main()
 """
 
@@ -69,7 +70,7 @@ def test_an_error_at_every_write(weights, monkeypatch, error):
             stream.write, self.stream = failing(self.stream.write), stream
             return self
 
-    monkeypatch.setattr(source, "CHUNK", 300)
+    monkeypatch.setattr(assembly, "GATHERED", 1)
     monkeypatch.setattr("ckptdoctor.conversion.publishing.Pending", Faulty)
     monkeypatch.setattr(os, "replace", failing(os.replace))
     for step in range(1, 100):
@@ -157,6 +158,13 @@ def test_outputs_that_collide_are_refused_before_any_write(weights):
     with pytest.raises(ckptdoctor.CkptDoctorError, match="is an input"):
         convert("weights.pt", "./weights.pt", force=True)
     assert not Path("out").exists()
+
+
+def test_a_second_value_in_the_file_is_not_dropped():
+    Path("two.pkl").write_bytes(pickle.dumps(1, 5) + pickle.dumps(2, 5))
+    assert "would be lost" in convert("two.pkl", "out.pkl", target=OLD).reason
+    Path("one.pkl").write_bytes(pickle.dumps(1, 5) + b"\n")
+    assert convert("one.pkl", "out.pkl", target=OLD).status == "converted"
 
 
 def test_member_names_lead_no_write_elsewhere(weights):

@@ -74,7 +74,7 @@ REPORTS = {
     "RCVLab-AiimLab/crowd_counting#3": (foreign_path, TRUSTED, "cannot instantiate", "foreign-path"),
     "pytorch/pytorch#16797": (pickled_on_a_gpu, {}, "Attempting to deserialize", "device-missing"),
     "mvasil/fashion-compatibility#23": (
-        lambda: shutil.copy(SAMPLES / "torch0.4" / "checkpoint.pth", "."),
+        lambda: shutil.copy(SAMPLES / "torch1.4-python2" / "checkpoint.pth", "."),
         TRUSTED,
         "codec can't decode",
         "python2-strings",

@@ -37,6 +37,7 @@ class KeyEditor:
         self.unused = {*self.globs, *requests.strip_prefixes, *dict(requests.rename_keys)}
         self.replacements: dict[int, Node] = {}
         self.has_selection: dict[int, bool] = {}
+        self.visited: list[Node] = []  # keeps their ids taken
         self._edit(bench.graph.pickle.root, "", not requests.select, 0)
         if self.unused:
             raise Refusal(f"no key matches {min(self.unused)}; `inspect --tensors` lists the keys")
@@ -74,6 +75,7 @@ class KeyEditor:
             return is_selected or self.has_selection.get(id(node), False)
         limits.KEY_DEPTH.check(depth)
         self.has_selection[id(node)] = False
+        self.visited.append(node)
         kept: Entries = []
         siblings = {self._stripped(key) for key, _ in entries if isinstance(key, str)}
         for key, value in entries:

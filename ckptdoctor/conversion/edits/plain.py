@@ -4,7 +4,7 @@ import datetime
 import math
 from dataclasses import replace
 
-from ckptdoctor.conversion.edits import arrays, stand_ins
+from ckptdoctor.conversion.edits import arrays, stand_ins, tensors
 from ckptdoctor.conversion.edits.keys import with_entries
 from ckptdoctor.conversion.workbench import Workbench
 from ckptdoctor.formats import elements, nested
@@ -139,6 +139,10 @@ def _converted(bench: Workbench, node: Node) -> Result | None:
         return tuple(sequence(node.arguments[0]) or ()), "tuple"
     if module_attributes(node):
         raise bench.refusal(node, "a model has no plain form; add --state-dict")
+    if torch_function(node) == "_rebuild_wrapper_subclass":
+        raise bench.refusal(node, "this kind of tensor keeps its values in a form of its own")
+    if (moved := tensors.from_device(bench, node)) is not node:
+        return moved, "tensor on the CPU"
     if (function := torch_function(node)) and (found := _of_torch(node, function)):
         return found
     if str(cls) in ALREADY_PLAIN or _is_torch_value(bench, node, cls):

@@ -12,6 +12,7 @@ from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Global, ModuleShape, PickleFacts, Use
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Fix, Rewrite, SetAttribute
+from ckptdoctor.rules import moves
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
 
@@ -51,6 +52,15 @@ ATTRIBUTE_DOUBT = Rule(
     "The class's `__init__` sets it, the file doesn't have it, and `forward` reads it on some "
     "branches only.",
     "Build the model with today's code, and load the weights from `convert --state-dict`.",
+)
+MODULE_UNMEASURED = Rule(
+    "module-unmeasured",
+    Stage.USE,
+    Verdict.LOADS,
+    "the attributes that a class of torch needs were not measured",
+    "They are measured for the classes of `torch.nn` itself, and not for quantized, parametrized "
+    "or distributed modules. Saved by another release, one of those may raise when it is called.",
+    "Call the model once after the load.",
 )
 
 # Settings that choose an implementation, not a result.
@@ -179,13 +189,16 @@ def _honours(short: str, key: str, torch: Profile) -> bool:
 @check_pickle
 def modules(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     findings: dict[str, Finding] = {}
+    unmeasured: dict[Global, None] = {}
     for shape, use in pickle.modules:
         symbol = case.symbol(shape.cls)
         if case.torch is None or symbol.status is not Status.FOUND:
             continue
         short = symbol.torch_base or ""
         if symbol.is_measured and _sections(case.torch).get(short) != str(shape.cls):
-            short = ""  # a class of the same name elsewhere in torch, such as a quantized one
+            # It lies elsewhere in torch, like a quantized one, or is a private alias.
+            short = moves.NEW_NAMES[shape.cls].name if shape.cls in moves.NEW_NAMES else ""
+            unmeasured |= {} if short else {shape.cls: None}
         rows = {**_rows(case.torch, "Module"), **_rows(case.torch, short)}
         found = (
             *_of_attributes(case, shape, symbol, rows, use),
@@ -199,3 +212,5 @@ def modules(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         for finding in found:
             findings.setdefault(finding.message, finding)
     yield from findings.values()
+    if unmeasured:
+        yield MODULE_UNMEASURED.finding(f"what {wording.some(unmeasured)} needs was not measured")

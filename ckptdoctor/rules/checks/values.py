@@ -121,7 +121,7 @@ def tensors(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         lacks_device = form.startswith("device object ") and not case.environment.devices(kind)
         if lacks_device and torch.loading("devices", f"object {kind}") == "fails":
             message = f"{torch} doesn't know the device type {kind}"
-            yield VALUE_UNSUPPORTED.finding(message, offset=use.offset, flags=("--plain",))
+            yield VALUE_UNSUPPORTED.finding(message, offset=use.offset)
         elif lacks_layout and kind.replace("torch.sparse_", "sparse ") not in case.forms:
             yield VALUE_UNSUPPORTED.finding(f"{torch} has no layout {kind}", offset=use.offset)
         elif form == "foreign reference" and case.facts.format is not Format.PICKLE:
