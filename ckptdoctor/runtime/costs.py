@@ -18,7 +18,7 @@ SAMPLE = 256  # elements that stand for a longer container
 NESTED_SAMPLE = 24  # the same, inside an element that is itself a sample
 QUICK_VISITS = 50_000
 TENSOR = 520  # bytes of a tensor apart from its numbers
-PICKLED_TENSOR = (7, 100, 900)  # memo entries, bytes of pickle, bytes kept until the save ends
+PICKLED_TENSOR = (7, 100, 650)  # memo entries, bytes of pickle, bytes kept until the save ends
 ARRAY_KEPT = 480
 
 _BY_NAME = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
