@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable
@@ -18,9 +17,9 @@ from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.model.findings import Verdict
 from ckptdoctor.report.commands import Invocation
+from ckptdoctor.runtime.memory import parse_size
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,10 @@ def program() -> tuple[str, ...]:
 
 
 def size_in_bytes(text: str) -> int:
-    found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]?)(i?)b?", text.strip().lower())
-    if found is None:
-        raise UsageError(f"{text!r} is no size, such as 16GB or 512MiB")
-    return int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2]])
+    try:
+        return parse_size(text)
+    except (ValueError, OverflowError) as error:
+        raise UsageError(str(error)) from None
 
 
 def _option(name: str, metavar: str, text: str) -> Any:

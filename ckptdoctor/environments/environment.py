@@ -35,6 +35,7 @@ class Environment:
     # Versions by canonical distribution name. A declared one without a pin has "".
     libraries: Callable[[], Mapping[str, str]] = field(repr=False)
     installation: Installation | None = None  # None: it is declared
+    memory: Callable[[], int | None] = field(default=lambda: None, repr=False)  # in bytes
 
     def __str__(self) -> str:
         return f"{self.torch} on {self.python}" if self.torch else f"{self.python} without torch"

@@ -22,6 +22,7 @@ from ckptdoctor.environments.environment import (
 )
 from ckptdoctor.environments.profile import Profile
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.runtime.memory import total_memory
 
 SECONDS = 120
 INSIDE_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
@@ -149,6 +150,7 @@ def target_of(name: str) -> Target:
         functools.cache(functools.partial(_devices, where, system)),
         functools.cache(functools.partial(_libraries, where)),
         where,
+        functools.cache(total_memory),
     )
     between = [(package, pair[1]) for package, pair in known.items() if len(pair) > 1]
     changes: list[dict[str, Any]] = [{package: other} for package, other in between]

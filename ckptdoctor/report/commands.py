@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import FileReport
@@ -67,6 +67,8 @@ def _command(file: FileReport, findings: Sequence[Finding], invocation: Invocati
     if "safetensors" in flags:
         result = os.path.splitext(result)[0] + ".safetensors"
     output = ("-o", result) if keeps_original else ("--in-place",)
+    if "--loader" in flags:
+        invocation = replace(invocation, options=replace(invocation.options, loader=None))
     return invocation.line(verb, path, *invocation.flags(), *flags, *output)
 
 

@@ -1,6 +1,5 @@
 """Whether a load fits in the machine's memory."""
 
-import functools
 from collections.abc import Iterator
 
 from ckptdoctor.model import wording
@@ -8,7 +7,7 @@ from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check
-from ckptdoctor.runtime import costs, memory
+from ckptdoctor.runtime import costs
 
 MEMORY_SHORT = Rule(
     "memory-short",
@@ -33,8 +32,6 @@ LOAD_MEMORY = Rule(
     is_note=True,
 )
 WORTH_A_NOTE = 10_000_000
-
-_this_machine = functools.cache(memory.total_memory)
 
 
 def _in_host_memory(case: Case) -> int:
@@ -69,8 +66,7 @@ def fits(case: Case) -> Iterator[Finding]:
     needed, limit = peak(case), case.call.memory
     if limit is None and needed < WORTH_A_NOTE:
         return
-    if limit is None and case.environment.installation is not None:
-        limit = _this_machine()
+    limit = limit or case.environment.memory()
     message = f"a load takes about {wording.size(needed)} of memory"
     details = (("peak", f"{needed:,} bytes"),)
     if limit is None or needed <= limit:
