@@ -1,12 +1,13 @@
 """Confirms the rules for other libraries' files on real releases.
 
-    python tools/check_libraries.py                 installs each release of the table in turn
+    python tools/check_libraries.py                 installs the releases that are not recorded yet
+    python tools/check_libraries.py --again         installs every release of the table in turn
     python tools/check_libraries.py PYTHON...       uses interpreters that are there
 
 Each installation saves the samples and really loads those of all the others. The tool then says
 where `--python` gives another verdict, and updates tests/libraries/samples.tar.xz and the tables
 in ckptdoctor/rules/measured. It exits 1 on a false "loads". An installation sees only the samples
-that are there by its turn, so run it twice after adding a release.
+that are there by its turn, so follow a new release with `--again`.
 """
 
 import argparse
@@ -67,8 +68,23 @@ def find_python(minor):
     return found[-1] if found else shutil.which(f"python{minor}")
 
 
-def installed():
+def pending(minor, steps, recorded):
+    """The steps that no recorded installation matches, each with the pins of those before it."""
+    pins = {}
+    for step in steps:
+        pins = pins | dict(pin.split("==") for pin in step.split())
+        wanted = {name: version for name, version in pins.items() if name != "scipy"}
+        if not any(
+            have["python"].startswith(f"{minor}.") and wanted.items() <= have.items()
+            for have in recorded
+        ):
+            yield " ".join(map("==".join, pins.items()))
+
+
+def installed(recorded):
     for minor, steps in INSTALLATIONS:
+        if not (steps := list(pending(minor, steps, recorded))):
+            continue
         if (base := find_python(minor)) is None:
             print(f"skipped: there is no Python {minor}")
             continue
@@ -125,6 +141,8 @@ def visit(python, folder):
         return False
     measured = json.loads(run.stdout.splitlines()[-1])
     merge(measured)
+    if corpus.ARCHIVE.exists():  # another run may have added to it
+        corpus.unpack(folder, without=measured["name"])
     pack(folder)
     # In a process of its own, which reads the tables as they are now.
     judging = [sys.executable, corpus.__file__, folder, measured["name"], python]
@@ -134,11 +152,15 @@ def visit(python, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("interpreters", nargs="*", type=os.path.abspath)
+    parser.add_argument("--again", action="store_true", help="also install the recorded releases")
     arguments, start = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         if corpus.ARCHIVE.exists():
             corpus.unpack(folder)
-        passed = [visit(python, folder) for python in arguments.interpreters or installed()]
+        readers = () if arguments.again else os.listdir(folder)
+        versions = (corpus.outcomes(folder, reader)["versions"].items() for reader in readers)
+        recorded = [{corpus.DISTRIBUTIONS.get(k, k): v for k, v in have} for have in versions]
+        passed = [visit(python, folder) for python in arguments.interpreters or installed(recorded)]
     print(f"{sum(passed)} of {len(passed)} passed in {time.monotonic() - start:.0f} s")
     return not all(passed)
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from ckptdoctor.formats import (
     census,
     early_tar,
-    exported,
     impostors,
     joblib,
     legacy,
@@ -41,6 +40,10 @@ LIBRARIES = ("sklearn", "pandas", "dill", "cloudpickle", "types")
 SHARD = OtherRecord(
     "several archives end to end, as in a shard of a distributed checkpoint", DISTRIBUTED_LOAD
 )
+FIRST_MEMBERS = (
+    *(b"/data.pkl", b"/version", b"/data/0", b"/constants"),
+    *(b"/data/weights/", b"serialized_exported_program", b".npy"),
+)
 LEAST_ZERO_TAIL = 16
 MOST_CANDIDATES = 64  # members of a bundle that are looked into
 
@@ -48,8 +51,9 @@ MOST_CANDIDATES = 64  # members of a bundle that are looked into
 def looks_like_checkpoint(head: bytes) -> bool:
     """Whether the first HEAD bytes of a file are worth a reading, whatever its name."""
     if head.startswith(zip_archive.LOCAL_MAGIC):
-        return any(mark in head for mark in (b"/data.pkl", b"/version", b"/data/0", b"/constants"))
-    return bool(BINARY_PICKLE.match(head)) or safetensors.matches(head)
+        return any(mark in head for mark in FIRST_MEMBERS)
+    is_array = head.startswith(NPY_MAGIC)
+    return is_array or bool(BINARY_PICKLE.match(head)) or safetensors.matches(head)
 
 
 def _damaged(reading: Reading, damage: Damage | None) -> Reading:
@@ -120,6 +124,14 @@ def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> 
     return _wrapped(replace(inner, bad_checksums=checksums), Wrapper(kind, names[0]))
 
 
+def _program_root(names: list[str]) -> str | None:
+    """The folder of an exported program's members, with its slash; None if it is no such."""
+    if "serialized_exported_program.json" in names:
+        return ""
+    root = "".join(names[0].partition("/")[:2]) if names else ""
+    return root if root + "archive_format" in names else None
+
+
 def _ends_with_another_zip(source: Source) -> bool:
     """The offsets of a zip count from its own start, which is then not the file's."""
     locator = source.size - zip_archive.END.size - zip_archive.LOCATOR64.size
@@ -140,12 +152,14 @@ def _zip(source: Source, depth: int) -> Reading:
                 return Reading(Facts(Format.OTHER, source.size, SHARD))
             return torch_zip.read_remains(source, str(error))
         names = [entry.name for entry in entries]
-        root, program = torch_zip.root_of(names), exported.root_of(names)
+        root, program = torch_zip.root_of(names), _program_root(names)
         if root is None or program is not None:
             members = {entry.name: zip_archive.member(source, entry) for entry in entries}
-            if program is not None:
-                return exported.read(members, program, source.size, _part_reader(depth))
-            return _bundle("zip", members, source.size, depth)
+            if program is None:
+                return _bundle("zip", members, source.size, depth)
+            from ckptdoctor.formats import exported
+
+            return exported.read(members, program, source.size, _part_reader(depth))
         reading = torch_zip.read(source, entries, root)
         return replace(
             reading, facts=replace(reading.facts, trailing_bytes=max(0, source.size - end))
@@ -177,7 +191,8 @@ def _pickles(source: Source, head: bytes) -> Reading:
         if not plausible:
             return Reading(impostors.unrecognised(source, head))
         damaged = Facts(Format.PICKLE, source.size, damage=(census.broken(error),))
-        return joblib.read(source) or Reading(damaged)
+        is_joblib = joblib.is_named_in(source.slice(0, error.offset))
+        return (is_joblib and joblib.read(source)) or Reading(damaged)
     if any(map(joblib.is_wrapper, first.names)) and (reading := joblib.read(source)):
         return reading
     if type(first.root) is int and first.root == legacy.MAGIC:

@@ -32,14 +32,6 @@ SCALAR_TYPES = {
 }  # fmt: skip
 
 
-def root_of(names: list[str]) -> str | None:
-    """The folder of an exported program's members, with its slash; None if it is no such."""
-    if FLAT_PROGRAM in names:
-        return ""
-    marks = (name for name in names if name.partition("/")[2] == "archive_format")
-    return next((name.removesuffix("archive_format") for name in marks), None)
-
-
 class _Archive:
     def __init__(self, members: Mapping[str, Member], read: Callable[[Source], Facts]) -> None:
         self.members, self.read = members, read

@@ -10,7 +10,7 @@ from ckptdoctor.formats import census
 from ckptdoctor.formats.graph import Graph, Reading, integers
 from ckptdoctor.model.facts import Facts, Format, Global
 from ckptdoctor.model.file_records import JoblibRecord
-from ckptdoctor.model.source import Source
+from ckptdoctor.model.source import CHUNK, Source
 from ckptdoctor.pickles.machine import MOST_FAILED_SKIMS, Machine
 from ckptdoctor.pickles.nodes import (
     Blob,
@@ -25,6 +25,7 @@ from ckptdoctor.pickles.nodes import (
 )
 from ckptdoctor.pickles.window import Broken
 
+WRAPPER = "NumpyArrayWrapper"
 HAS_OBJECTS = 1  # among a dtype's flags
 MOST_AXES = 64
 RECONSTRUCT = "numpy.core.multiarray._reconstruct"  # numpy 2 keeps this name for pickles
@@ -32,7 +33,13 @@ RECONSTRUCT = "numpy.core.multiarray._reconstruct"  # numpy 2 keeps this name fo
 
 def is_wrapper(path: Global | None) -> bool:
     """scikit-learn once carried a copy of joblib, under its own name."""
-    return bool(path and path.name == "NumpyArrayWrapper" and "joblib.numpy_pickle" in path.module)
+    return bool(path and path.name == WRAPPER and "joblib.numpy_pickle" in path.module)
+
+
+def is_named_in(source: Source) -> bool:
+    """Far quicker than a second parse of a damaged pickle."""
+    mark = WRAPPER.encode()
+    return any(mark in source.read(at, CHUNK + len(mark)) for at in range(0, source.size, CHUNK))
 
 
 def _item_size(dtype: Node, offset: int) -> int | None:
@@ -77,7 +84,7 @@ class _Machine(Machine):
         shape, kind = integers(state.get("shape")), state.get("subclass")
         if shape is None or len(shape) > MOST_AXES or named(kind) is None:
             raise Broken("an array has no shape or no type", offset - 1)
-        is_matrix = named(kind) is not None and str(named(kind)).endswith(".matrix")
+        is_matrix = str(named(kind)).endswith(".matrix")
         self.has_matrix |= is_matrix
         if (item_size := _item_size(state.get("dtype"), offset)) is None:
             stack[-1], end = self.objects(offset)

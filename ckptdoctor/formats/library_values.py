@@ -15,6 +15,7 @@ from ckptdoctor.model.file_records import PickleRecord
 from ckptdoctor.pickles.nodes import Call, Node, callee_of, class_of, fields, sequence
 
 STAMP = "_sklearn_version"
+PLACEHOLDER = "deprecated"  # the default of a setting that is on its way out
 MOST_CLASSES = 1 << 16  # whose values in a tree's node are added up
 
 
@@ -49,6 +50,7 @@ def _of_tree(state: dict[str, Node]) -> Iterator[str]:
 def _estimator(cls: Global, state: dict[str, Node]) -> ModuleShape:
     stamp = state.get(STAMP)
     settings = {(STAMP, str(stamp))} if isinstance(stamp, str) else set()
+    settings |= {(key, value) for key, value in state.items() if value == PLACEHOLDER}
     return ModuleShape(cls, frozenset(state), frozenset(settings))
 
 

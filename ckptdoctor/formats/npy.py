@@ -25,7 +25,7 @@ MAGIC = b"\x93NUMPY"
 HEADER = limits.Limit("bytes in the header of a numpy array", 1 << 20)
 LENGTH_SIZES = {1: 2, 2: 4, 3: 4}  # by version
 KEYS = {"descr", "fortran_order", "shape"}
-CODE = re.compile(r"[<>|=]?([biufcSaUVOMm])(\d{0,18})(\[\d*[a-zA-Z]{1,2}\])?", re.ASCII)
+CODE = re.compile(r"[<>|=]?([biufcSaUVOMm])(\d{0,18})(\[\d*([YMWDhm]|[munpfa]?s)\])?", re.ASCII)
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 ReadPickle = Callable[[Source], Facts]
 
@@ -99,7 +99,7 @@ def _array(stream: IO[bytes], size: int, rest: Callable[[], Source], read: ReadP
         if pickle.damage or pickle.format is not Format.PICKLE:
             damage = (*pickle.damage, Damage(Harm.CORRUPT, "its objects are no pickle"))[0]
             raise _Damaged(damage.harm, damage.what, damage.missing_bytes)
-        return _Array(replace(shape, pickle=pickle), "object", pickle.size)
+        return _Array(shape._replace(pickle=pickle), "object", pickle.size)
     if (missing := stream.tell() + needed - size) > 0:
         raise _Damaged(Harm.TRUNCATED, "it ends inside the array", missing)
     code = min(codes) if isinstance(header["descr"], str) else "structured"

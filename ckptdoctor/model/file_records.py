@@ -1,6 +1,7 @@
 """What is particular to the files of joblib, pandas and numpy, and to torch's other formats."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ckptdoctor.model.call import (
     DISTRIBUTED_LOAD,
@@ -37,8 +38,7 @@ class JoblibRecord(Record):
         return JOBLIB_LOAD
 
 
-@dataclass(frozen=True)
-class ArrayShape:
+class ArrayShape(NamedTuple):
     """An array of a .npy or .npz file, as far as releases of numpy tell arrays apart."""
 
     version: int

@@ -28,6 +28,12 @@ def look_up(case: "Case", name: Global) -> Symbol:
     symbol, loader, environment = case.resolve(name), case.call.loader, case.environment
     if loader == DILL_LOAD and (name in DILL_ONLY or name == ("__builtin__", "NoneType")):
         return Symbol(Status.FOUND, "dill", is_measured=True)
+    if name in DILL_ONLY and environment.python.minor >= (3,):
+        return Symbol(Status.NO_MODULE, "any loader but dill.load", name.module)
+    if name.module == "_loss" and "scikit-learn" in dict(case.facts.versions):
+        # Importing this module of scikit-learn's also enters it under its bare name.
+        name = Global("sklearn._loss._loss", name.name)
+        symbol = Symbol(Status.UNKNOWN, "it lies in a compiled module of scikit-learn")
     distribution = MEASURED.get(name.package)
     if distribution is None or symbol.missing_module == name.package:
         return symbol

@@ -20,9 +20,9 @@ ARCHIVE = Path(__file__).with_name("samples.tar.xz")
 DISTRIBUTIONS = {"sklearn": "scikit-learn"}
 
 
-def unpack(folder):
+def unpack(folder, without=None):
     with tarfile.open(ARCHIVE) as archive:
-        for member in archive:
+        for member in (each for each in archive if each.name.partition("/")[0] != without):
             path = Path(folder, member.name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(archive.extractfile(member).read())

@@ -178,7 +178,7 @@ def measure(have, names):
 
 
 def main():
-    warnings.simplefilter("ignore")
+    warnings.showwarning = lambda *said, **more: None  # a filter would be undone by scikit-learn
     os.chdir(sys.argv[1])
     have, names = versions(), sys.stdin.read().splitlines()
     short = [p + have[p] for p in ("sklearn", "pandas", "torch") if p in have]

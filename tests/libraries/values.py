@@ -1,11 +1,13 @@
 """The values that each release saves, and how a loaded one is used. Valid from Python 3.6 on."""
 
+import datetime
 import importlib
 import json
 import os
 import pickle
 import signal
 import struct
+import warnings
 
 ESTIMATORS = {
     "cluster.KMeans": {"n_clusters": 2, "n_init": 1},
@@ -105,6 +107,8 @@ def save_pandas():
         "text": ["a", "b", "c"],
         "category": pandas.Categorical([3, 4, 3]),
         "nullable": pandas.array([1, None, 3], dtype="Int64"),
+        "boolean": pandas.array([True, None, False], dtype="boolean"),
+        "sparse": pandas.arrays.SparseArray([0, 0, 4]),
         "time": days,
         "zone": days.tz_localize("UTC"),
         "duration": days - days[0],
@@ -119,6 +123,7 @@ def save_pandas():
     made["interval"] = pandas.Series(pandas.cut([1, 5, 9], [0, 4, 10]))
     made["string"] = pandas.Series(["a", None], dtype="string")
     made["timestamp"] = pandas.Timestamp("2021-03-04 05:06:07")
+    made["zoned-timestamp"] = made["timestamp"].tz_localize(datetime.timezone.utc)
     made["timedelta"] = pandas.Timedelta("3 days")
     for name, value in made.items():
         dump(value, f"pandas-{name}.pkl")
@@ -232,6 +237,7 @@ def training_state():
 
 def _save_as_rank(rank):
     signal.alarm(60)
+    warnings.simplefilter("ignore")
     import torch.distributed as distributed
     from torch.distributed import checkpoint, tensor
 

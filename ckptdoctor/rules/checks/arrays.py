@@ -67,6 +67,7 @@ SAFETENSORS_DTYPE = Rule(
 REFUSES_PICKLES, READS_VERSION_3, LIMITS_HEADER = (1, 16, 3), (1, 17), (1, 23, 5)
 LONGEST_HEADER = 10_000
 SIZES = {"b": (1,), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8), "c": (8, 16)}
+SIZES |= {"M": (8,), "m": (8,)}
 EXTENDED = ("f16", "c32")  # `long double`, where it is wider than a double and aligned to 16
 # Those that safetensors had before the oldest measured release.
 FIRST_DTYPES = frozenset(

@@ -22,7 +22,8 @@ TREE_LAYOUT = Rule(
     "Releases on either side refuse the other's.",
     _CURE,
     (
-        r"node array from the pickle has an incompatible dtype|Did not recognise loaded array layout",
+        r"node array from the pickle has an incompatible dtype",
+        r"Did not recognise loaded array layout",
     ),
 )
 TREE_VALUES = Rule(
@@ -86,6 +87,9 @@ def _lacking(shape: ModuleShape, writer: Version, reader: Version) -> dict[str, 
     own = releases.sections(SKLEARN, writer, shape.cls.name)
     if not needs or not all(needs):
         return None
+    # An older release takes the placeholder of a deprecated setting for a value.
+    if reader < writer and any(value == "deprecated" for _, value in shape.settings):
+        return None
     # What the writer needs too is absent by the estimator's settings, or as it was not fitted.
     known = shape.attributes.union(*own, ".")
     each = [{key: value for key, value in rows.items() if key not in known} for rows in needs]
@@ -106,7 +110,8 @@ def estimators(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     writer, name = numbers(stamp), f"{SKLEARN} {releases.spelled(reader)}"
     advice = (f"use {SKLEARN} {stamp}",) if writer and writer[:2] != reader[:2] else ()
     yield from _of_trees(case, reader, name, advice)
-    doubtful, unmeasured = {}, False
+    doubtful: dict[str, None] = {}
+    unmeasured = False
     for shape, use in pickle.estimators:
         saver = numbers(dict(shape.settings).get("_sklearn_version", "")) or writer
         if not saver or saver[:2] == reader[:2]:

@@ -25,7 +25,7 @@ FOREIGN_BYTECODE = Rule(
     "Load it with the Python that saved it. Define the function in a module, so that it is stored "
     "by name, and save it again.",
     (
-        r"code(\(\))? (argument \d+ must be|expected at (least|most) \d+|takes at (least|most) \d+)",
+        r"code(\(\))? (argument \d+ must be|(expected|takes) at (least|most) \d+)",
         r"an integer is required \(got type bytes\)|SystemError: unknown opcode",
         r"pattern match for code object failed",
     ),
@@ -74,6 +74,10 @@ def _effect(code: CodeShape, python: Version) -> Verdict:
         return Verdict.LOADS if is_alike and python < (3,) else Verdict.UNKNOWN
     own, others = _meanings(code, python), [_meanings(code, each) for each in _compilers(code)]
     if own is None or (others and own not in others):
+        return Verdict.UNUSABLE
+    # 3.10 counts the targets of jumps in instructions, and the Pythons before it in bytes.
+    jumps = any("JUMP" in meaning or "FOR_ITER" in meaning for meaning in own)
+    if jumps and others and (python == (3, 10)) != (_compilers(code) == [(3, 10)]):
         return Verdict.UNUSABLE
     is_own = python in _compilers(code) and all(other == own for other in others)
     return Verdict.LOADS if is_own else Verdict.UNKNOWN
@@ -125,11 +129,9 @@ def code(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
 def modules(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     for form, use in pickle.forms:
         if form.startswith("import of ") and (module := form.removeprefix("import of ")):
-            symbol = case.resolve(Global(module, "__name__"))
+            symbol = case.resolve(Global(module, "_"))
             is_declared = case.environment.installation is None
-            if symbol.missing_module == module.partition(".")[0] or (
-                symbol.status is Status.NO_MODULE and "." not in module
-            ):
+            if symbol.missing_module == module.partition(".")[0]:
                 yield NAME_MISSING.finding(
                     f"a function uses the module {module}, which {symbol.where} lacks",
                     offset=use.offset,

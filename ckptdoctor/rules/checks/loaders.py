@@ -78,7 +78,7 @@ def present(case: Case) -> Iterator[Finding]:
     library = case.call.loader.partition(".")[0]
     is_asked = library in _LIBRARIES and case.facts.format is not Format.FOLDER
     if is_asked and case.environment.installation:
-        symbol = case.resolve(Global(library, "__version__"))
+        symbol = case.resolve(Global(library, "_"))
         if symbol.missing_module == library:
             is_joblib = library == "joblib" and case.facts.pickle
             yield LOADER_MISSING.finding(

@@ -48,7 +48,7 @@ SHARD_TRANSFORM = Rule(
 
 # Source: `SCHEMA_VERSION` in torch/_export/serde/schema.py. The source of 2.2 and 2.11 was not
 # read, so 2.2 has no row, and 2.11 has the lower schema of its neighbours.
-SCHEMAS = {
+SCHEMAS: dict[releases.Version, releases.Version] = {
     (2, 1): (1,), (2, 3): (5, 1), (2, 4): (5, 3), (2, 5): (7, 3), (2, 6): (8, 2), (2, 7): (8, 7),
     (2, 8): (8, 8), (2, 9): (8, 14), (2, 10): (8, 15), (2, 11): (8, 15), (2, 12): (8, 20),
     (2, 13): (8, 20), (2, 14): (8, 20),
@@ -85,16 +85,15 @@ def _schema(torch: Profile, record: ExportRecord, saved_by: str) -> tuple[Verdic
     own, stored = SCHEMAS.get(numbers(torch.version)[:2]), releases.spelled(record.schema)
     if torch.minor < LAYOUTS[record.layout or "flat"]:
         return Verdict.FAILS, f"{torch} doesn't read this layout of the archive"
-    if numbers(saved_by)[:2] == numbers(torch.version)[:2]:
-        return Verdict.LOADS, ""
+    is_own = numbers(saved_by)[:2] == numbers(torch.version)[:2]
     if own is None:
-        return Verdict.UNKNOWN, f"the schema of {torch} is not known"
+        return Verdict.LOADS if is_own else Verdict.UNKNOWN, f"the schema of {torch} is not known"
     said = f"the program has schema {stored}, and {torch} has {releases.spelled(own)}"
     if record.archive_version != "0":
         return Verdict.FAILS, f"{torch} doesn't read archive version {record.archive_version}"
     if own[:1] != record.schema[:1]:
         return Verdict.FAILS, said
-    return (Verdict.UNKNOWN, said) if own < record.schema else (Verdict.LOADS, "")
+    return Verdict.UNKNOWN if own < record.schema and not is_own else Verdict.LOADS, said
 
 
 def _of_operators(torch: Profile, record: ExportRecord) -> Iterator[Finding]:
