@@ -110,9 +110,7 @@ class Census:
         pickle = graph.pickle
         for name in pickle.names.values():
             self.names.add(name.path, name.offset)
-        for node in pickle.persistents:
-            for form in value_forms.of_persistent(node, graph):
-                self.forms.add(form, node.offset)
+        self.count_persistents()
         for storage in graph.storages.values():
             self.devices.add(storage.device, storage.offset)
         for call in pickle.calls:
@@ -122,6 +120,20 @@ class Census:
         for node in graph.stand_ins.values():
             if tensor := graph.tensor(node):
                 self.tensors[id(node)] = tensor
+
+    def count_persistents(self) -> None:
+        """The forms of a whole storage follow from its class, so they are worked out once."""
+        graph, known = self.graph, dict[int, list[str]]()
+        for node in graph.pickle.persistents:
+            parts, is_storage = node.identity, id(node) in graph.references
+            is_usual = (
+                is_storage and type(parts) is tuple and len(parts) == 5 and not graph.stand_ins
+            )
+            key = id(parts[1] if is_usual else node)
+            if not is_usual or key not in known:
+                known[key] = list(value_forms.of_persistent(node, graph))
+            for form in known[key]:
+                self.forms.add(form, node.offset)
 
     def count(self, call: Call, identity: int, times: int) -> None:
         callee = call.callee.path if type(call.callee) is Name else named(call.callee)

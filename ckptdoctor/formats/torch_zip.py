@@ -135,8 +135,7 @@ def read_members(everything: Mapping[str, Member], root: str, size: int) -> Read
 def read(source: Source, entries: list[Entry], root: str) -> Reading:
     members = {entry.name: zip_archive.member(source, entry) for entry in entries}
     if source.seeks_cheaply:  # a hole in the file shows as a member without its header
-        for entry in entries:
-            zip_archive.packed_bytes(source, entry)
+        zip_archive.check_headers(source, entries)
     reading = read_members(members, root, source.size)
     versions = dict(stamp.of_archive(source)) | dict(reading.facts.versions)
     return replace(reading, facts=replace(reading.facts, versions=tuple(versions.items())))
