@@ -1,8 +1,10 @@
 """Gives an output its name, so that an interruption at any point loses nothing."""
 
+import contextlib
 import itertools
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
@@ -12,6 +14,7 @@ from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import File, Source
 from ckptdoctor.runtime.atomic import Pending
 
+WRITE_BACK = 1 << 25  # bytes
 Progress = Callable[[str, int, int], None]  # the output's name, bytes written, bytes in all
 
 
@@ -67,15 +70,25 @@ def _keep(path: str, backup: str) -> None:
         shutil.copystat(path, backup)
 
 
+def _start_writing_back(stream: BinaryIO, start: int, end: int) -> None:
+    """On this hint Linux sends the range to the disk, so the sync has little left to wait for."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(stream.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
+
+
 def _copy(content: Source, stream: BinaryIO) -> Iterator[int]:
     """Writes one chunk while the next is read and summed. Yields the bytes so far."""
     chunks = content.chunks()
     with ThreadPoolExecutor(1) as reader:
-        coming, written = reader.submit(next, chunks, b""), 0
+        coming, written, sent = reader.submit(next, chunks, b""), 0, 0
         while chunk := coming.result():
             coming = reader.submit(next, chunks, b"")
             stream.write(chunk)
             yield (written := written + len(chunk))
+            if written - sent >= WRITE_BACK:
+                _start_writing_back(stream, sent, written)
+                sent = written
 
 
 def write(
