@@ -40,6 +40,8 @@ REWRITERS: dict[str, Callable[[Workbench, Node], Node]] = {
     "subclass attributes": tensors.subclass_first_form,
     "subclass v1": tensors.subclass_second_form,
     "subclass without state": tensors.subclass_with_state,
+    "torch function": stand_ins.function_by_its_public_name,
+    "wrapped hook": stand_ins.hook_without_wrapper,
     "torch version": stand_ins.version_as_text,
     "unordered layers": attributes.ordering_layers,
 }

@@ -21,6 +21,7 @@ SAME_MODULES = (
 )
 _LINEAR = Global("torch.nn.modules.linear", "Linear")
 NEW_NAMES = {
+    Global("torch._C._nn", "gelu"): Global("torch.nn.functional", "gelu"),
     Global("numpy", "bool"): Global("numpy", "bool_"),
     Global("numpy", "bool_"): Global("numpy", "bool"),
     # These subclasses add nothing; they only keep quantization away from a layer.
@@ -37,6 +38,7 @@ REWRITES = {
     "torch._utils._rebuild_sparse_csr_tensor": ("sparse csr function", "torch.sparse_bsr"),
     "torch._utils._rebuild_device_tensor_from_cpu_tensor": ("device tensor from cpu", None),
     "torch._utils._rebuild_device_tensor_from_numpy": ("device tensor from numpy", None),
+    "torch.nn.modules.module._WrappedHook": ("wrapped hook", None),
     "torch._utils._rebuild_xla_tensor": ("device tensor from numpy", None),
     "numpy._core.numeric._frombuffer": ("numpy buffer", None),
     "numpy.core.numeric._frombuffer": ("numpy buffer", None),
@@ -63,6 +65,8 @@ def cure_for_missing(case: Case, name: Global) -> tuple[Fix, ...]:
 
     if found := next(filter(exists, other_names(name)), None):
         return (Rename(name, found),)
+    if name.module == "torch._C" and name.name.startswith("_VariableFunctions"):
+        return (Rewrite("torch function"),)
     has_random_state = any(n.name == "__randomstate_ctor" for n, _ in _names(case))
     is_part = name.module.startswith(_GENERATOR_PARTS) or name.name == "__bit_generator_ctor"
     if is_part and has_random_state:

@@ -137,6 +137,16 @@ def test_an_old_model_gets_the_attribute_that_it_needs():
     assert torch.equal(model(batch), torch.nn.functional.gelu(model[0](batch)))
 
 
+def test_torchscript_of_torch_1_4(old_python):
+    """Its code has parameters without a default after ones that have one."""
+    model = "torch.nn.Sequential(torch.nn.MaxPool2d(1), torch.nn.AdaptiveAvgPool2d(1))"
+    subprocess.run(
+        [old_python, "-c", f"import torch; torch.jit.script({model}).save('m.pt')"], check=True
+    )
+    assert ckptdoctor.inspect("m.pt", **HERE).verdict == "loads"
+    assert torch.jit.load("m.pt")(torch.ones(1, 1, 2, 2)).item() == 1
+
+
 def test_layers_keep_their_order_for_python_2():
     torch.save(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Tanh()), "model.pt")
     target = "torch==1.4.0,python==2.7"

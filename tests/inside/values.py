@@ -82,6 +82,8 @@ VALUES = {
     "gelu": lambda: nn.Sequential(nn.Linear(4, 4), nn.GELU()),
     "gelu_tanh": lambda: nn.Sequential(nn.GELU(approximate="tanh")),
     "circular": lambda: nn.Conv1d(3, 2, 3, padding=2, padding_mode="circular"),
+    "functions": lambda: [torch.tanh, nn.functional.gelu],
+    "spectral": lambda: nn.utils.spectral_norm(nn.Linear(4, 2)),
     "gru": lambda: nn.GRU(4, 2),
     "encoder": lambda: nn.TransformerEncoderLayer(4, 2, 8),
 }

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath, PureWindowsPath
 
 from ckptdoctor.conversion.workbench import Workbench
-from ckptdoctor.pickles.nodes import Node, call, callee_of
+from ckptdoctor.pickles.nodes import Node, call, callee_of, fields, name, named
 
 
 def version_as_text(bench: Workbench, node: Node) -> Node:
@@ -31,3 +31,19 @@ def native_path(bench: Workbench, node: Node) -> Node:
         bench.note(node, f"a {callee.name} becomes a Path of the system that loads it")
         return call("pathlib.Path", text)
     return node
+
+
+def function_by_its_public_name(bench: Workbench, node: Node) -> Node:
+    """`torch.tanh` is pickled as a member of a private class, whose name has changed."""
+    path = named(node)
+    if path and path.module == "torch._C" and path.name.startswith("_VariableFunctions"):
+        _, _, function = path.name.partition(".")
+        return name(f"torch.{function}") if function else node
+    return node
+
+
+def hook_without_wrapper(bench: Workbench, node: Node) -> Node:
+    """The wrapper only calls the hook, unless it also hands it the module."""
+    is_wrapper = callee_of(node) == ("torch.nn.modules.module", "_WrappedHook")
+    state = fields(node.state) if is_wrapper else {}
+    return state["hook"] if "hook" in state and state.get("with_module") is False else node

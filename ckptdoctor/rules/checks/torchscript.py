@@ -39,6 +39,8 @@ SCRIPT_UNKNOWN = Rule(
 )
 
 MEASURED_NAMESPACES = ("aten", "prim", "quantized")
+# The compiler defines it in TorchScript, so it has no schema. Source: builtin_functions.cpp.
+BUILT_IN = ("list_with_default",)
 
 
 @functools.cache
@@ -50,7 +52,7 @@ def _accepts(torch: Profile, call: OperatorCall) -> bool:
             extra = len(call.keywords - {*keywords, "out"})  # positional ones given by name
             if arity.admits(call.arguments + extra):
                 return True
-    return False
+    return call.name in BUILT_IN
 
 
 def _lists_operators(torch: Profile) -> bool:
