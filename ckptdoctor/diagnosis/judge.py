@@ -1,9 +1,10 @@
 """Judges facts against the user's targets."""
 
 import functools
+import operator
 import os
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from ckptdoctor.diagnosis import survey
 from ckptdoctor.diagnosis.options import Options
@@ -13,7 +14,7 @@ from ckptdoctor.environments import profile
 from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import Files, Resolver, UserCode
 from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD, TORCH_SUFFIXES, Call
-from ckptdoctor.model.facts import Facts, Format
+from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
 from ckptdoctor.rules import table
@@ -22,6 +23,10 @@ from ckptdoctor.rules.checks.containers import NATIVE, TORCH_LOADERS
 
 MOST_REMEMBERED = 1024  # distinct facts
 PLAIN = (Format.ZIP, Format.LEGACY, Format.PICKLE)
+_uncompared = {
+    kind: operator.attrgetter(*(field.name for field in fields(kind) if not field.compare))
+    for kind in (Facts, PickleFacts)
+}
 
 
 def particulars_of(facts: Facts) -> object:
@@ -38,7 +43,7 @@ def particulars_of(facts: Facts) -> object:
         facts.devices,
     )
     uses = tuple([(use.count, use.offset) for tally in tallies for _, use in tally])
-    return facts.size, pickle.size, facts.tensors, uses
+    return _uncompared[Facts](facts), _uncompared[PickleFacts](pickle), uses
 
 
 def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""On which releases of torch a file loads, apart from its devices and other people's code."""
+"""On which releases of torch a file loads, apart from devices, memory and other people's code."""
 
 import functools
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ def of(facts: Facts, call: Call, own: Resolver) -> Survey | None:
     """`own` resolves the names that belong neither to torch, numpy nor Python."""
     if facts.format in (Format.FOLDER, Format.OTHER):
         return None
-    releases = profile.releases("torch")
+    releases, call = profile.releases("torch"), replace(call, memory=None)
     if facts.format is Format.NONE or facts.damage:
         verdict = table.verdict(next(cases(facts, call, releases[-1], own)))
         return Survey(tuple((profile.short(torch), verdict) for torch in releases), "")

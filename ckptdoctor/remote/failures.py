@@ -47,7 +47,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, ImportError):
         return "remote files need an extra: pip install 'ckptdoctor[remote]'"
     said = " ".join(str(error).split())
-    if said.startswith("Forbidden") or getattr(error, "code", None) == 401:  # as gcsfs has them
+    if said.startswith("Forbidden") or vars(error).get("code") == 401:  # as gcsfs has them
         error = PermissionError()
     for kind in type(error).__mro__:
         if (name := kind.__name__) in _CAUSES:

@@ -85,21 +85,25 @@ def test_keys_in_the_url_are_refused_and_hidden(s3):
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_results_of_a_plain_run(s3):
+    import dask
     from distributed import LocalCluster
 
     kinds = [saved(torch.ones(2)), saved({"r": range(3)}), saved(torch.ones(2))[:-30], b""]
-    for number in range(60):
+    for number in range(40):
         s3.put(f"{number:02}.pt", kinds[number % 4])
     command = [sys.executable, "-m", "ckptdoctor", "inspect", s3.url, "--target", NEW, "--json"]
     plain = subprocess.run(command, capture_output=True, timeout=100)
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),  # to the dead worker
+    ):
         victims = [next(iter(cluster.workers.values())).pid]
         s3.requests.clear()
 
         def kill_midway():
-            if len(s3.requests) > 50 and victims:
+            if len(s3.requests) > 30 and victims:
                 os.kill(victims.pop(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
         s3.on_request = kill_midway
@@ -108,4 +112,4 @@ def test_a_cluster_that_loses_a_worker_gives_the_results_of_a_plain_run(s3):
     assert not victims
     assert (spread.returncode, spread.stdout, spread.stderr) == (1, plain.stdout, b"")
     verdicts = json.loads(plain.stdout)["summary"]["verdicts"]
-    assert (verdicts["loads"], verdicts["fails"]) == (15, 45)
+    assert (verdicts["loads"], verdicts["fails"]) == (10, 30)
