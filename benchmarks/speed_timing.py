@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 OUTPUT = "output.pt"  # a command that writes, writes this
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
-SLOW_SECONDS = 20  # a command that takes longer is run once
+ENOUGH_SECONDS = 15  # a command that has had this long in all sits out the other rounds
 
 
 class Cost(NamedTuple):
@@ -57,7 +57,7 @@ def compare(
         for name in inputs:
             _warm(folder / name)
         for name, command in commands.items():
-            if not runs[name] or runs[name][0].wall < SLOW_SECONDS:
+            if sum(cost.wall for cost in runs[name]) < ENOUGH_SECONDS:
                 runs[name].append(_once(command, folder))
     return {
         name: Cost(
