@@ -4,6 +4,7 @@
 files that it saved and `outcomes.json`, which says how it loaded everybody's.
 """
 
+import functools
 import json
 import sys
 import tarfile
@@ -48,11 +49,12 @@ def compare(folder, reader, python=None, facts_of=facts_of):
     """For each real load: the file and loader, the outcome, the verdict and its findings."""
     recorded = outcomes(folder, reader)
     judge = Judge(Options(python, () if python else (target_of(recorded["versions"]),)))
+    findings_for = functools.cache(judge.findings)
     for job, outcome in recorded["loads"].items():
         name, loader, *trusted = job.split()
         path = Path(folder, name)
         call = Call(loader, path.suffix, weights_only=False if trusted else None)
-        findings = judge.findings(facts_of(path), call)
+        findings = findings_for(facts_of(path), call)
         yield job, outcome, verdict_of(findings).value, findings
 
 

@@ -21,7 +21,7 @@ import warnings
 import values
 
 LIBRARIES = ("numpy", "sklearn", "pandas", "joblib", "dill", "cloudpickle", "safetensors", "torch")
-SECONDS = 30
+SECONDS = 20  # of processor time, for one load
 
 
 def versions():
@@ -95,7 +95,7 @@ def load_all(jobs):
         if os.fork() == 0:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             for index in range(len(outcomes), len(jobs)):
-                signal.alarm(SECONDS if "torch" in os.path.basename(jobs[index][0]) else 5)
+                signal.setitimer(signal.ITIMER_PROF, SECONDS)
                 try_out(*jobs[index], lambda text: os.write(writer, f"{index} {text}\n".encode()))  # noqa: B023
                 if os.path.basename(jobs[index][0]).startswith(("dill", "cloudpickle")):
                     break

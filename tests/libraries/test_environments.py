@@ -117,7 +117,7 @@ def test_errors_that_no_file_causes(text, code):
         ("WeightsUnpickler error: Unsupported global: GLOBAL feats.Feat", "weights-only"),
         ("_pickle.UnpicklingError: pickle data was truncated", "truncated"),
         ("ValueError: Feature type 'List' not found.", "feature-type"),
-        ("OSError: Expected to be able to read 16000 bytes for message body, got 808", "truncated"),
+        ("OSError: Expected to be able to read 16000 bytes for message body, got 808", "arrow-cut"),
         ("PytorchStreamReader failed locating file data.pkl", "save-died"),
         ("[W095] Model 'en_pipeline' (0.0.0) was trained with spaCy v3.4", "spacy-range"),
         ("RegistryError: [E893] Could not find function", "function-missing"),

@@ -130,6 +130,13 @@ def test_a_frame_is_not_converted_into_a_name_that_pandas_would_unpack(saved_by,
     assert ckptdoctor.convert(path, tmp_path / "a.pkl", target=target)[0].status == "converted"
 
 
+def test_a_removed_index_points_to_read_pickle(saved_by, judged):
+    path = saved_by(OLD, "pandas-numbers.pkl")
+    found = [finding.code for finding in judged(path, pandas="2.1.4").findings]
+    assert (found[0], "read-pickle" in found) == ("name-missing", True)
+    assert judged(path, "pandas.read_pickle", pandas="2.1.4").verdict == "loads"
+
+
 def test_a_function_names_its_python(saved_by, judged):
     finding = judged(saved_by(MIDDLE, "cloudpickle-loop.pkl"), cloudpickle="3.1.3").findings[0]
     assert (finding.code, finding.advice) == ("foreign-bytecode", ("use Python 3.10",))

@@ -74,7 +74,7 @@ def test_a_missing_shard_is_named_with_what_it_loses(folder, judged, tmp_path):
 
 def test_salvage_keeps_what_lies_before_a_cut(folder, judged, tmp_path):
     shard = folder / "__1_0.distcp"
-    shard.write_bytes(shard.read_bytes()[:100])
+    shard.write_bytes(shard.read_bytes()[: shard.stat().st_size // 2])
     assert codes(judged(folder)) == ["truncated"]
     assert joined(folder, tmp_path / "a.pt", salvage=True).status == "converted"
     kept, whole = torch.load(tmp_path / "a.pt")["model"], values.training_state()["model"]

@@ -62,6 +62,16 @@ SAFETENSORS_DTYPE = Rule(
     "Use a newer safetensors, or `convert --cast` to a wider dtype.",
     (r"InvalidHeaderDeserialization|unknown variant `\w+`, expected one of `BOOL`",),
 )
+ARROW_CUT = Rule(
+    "arrow-cut",
+    Stage.FILE,
+    Verdict.FAILS,
+    "an Arrow file of a dataset is cut short",
+    "A copy, a full disk or a killed job left it so. A cut inside a message raises; one between "
+    "two loses rows without an error. `inspect` and `cache` report both as `truncated`.",
+    "`cache --fix` sets that one file aside, and leaves the rest of the cache.",
+    (r"Expected to (be able to )?read \d+ (metadata bytes|bytes for message body)",),
+)
 
 # Source: numpy/lib/format.py and npyio.py, in each of these releases and the one before.
 REFUSES_PICKLES, READS_VERSION_3, LIMITS_HEADER = (1, 16, 3), (1, 17), (1, 23, 5)

@@ -87,16 +87,15 @@ def _lacking(shape: ModuleShape, writer: Version, reader: Version) -> dict[str, 
     own = releases.sections(SKLEARN, writer, shape.cls.name)
     if not needs or not all(needs):
         return None
-    # An older release takes the placeholder of a deprecated setting for a value.
-    if reader < writer and any(value == "deprecated" for _, value in shape.settings):
-        return None
     # What the writer needs too is absent by the estimator's settings, or as it was not fitted.
     known = shape.attributes.union(*own, ".")
     each = [{key: value for key, value in rows.items() if key not in known} for rows in needs]
     is_fitted = any(key.endswith("_") for key in shape.attributes)
     if any(rows.keys() != each[0].keys() for rows in each) or (each[0] and not (is_fitted and own)):
         return None
-    return each[0]
+    # An older release takes the placeholder of a deprecated setting for a value.
+    is_misread = reader < writer and any(value == "deprecated" for _, value in shape.settings)
+    return None if is_misread and not each[0] else each[0]
 
 
 @check_pickle
@@ -109,7 +108,7 @@ def estimators(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     stamp = dict(case.facts.versions).get(SKLEARN, "")
     writer, name = numbers(stamp), f"{SKLEARN} {releases.spelled(reader)}"
     advice = (f"use {SKLEARN} {stamp}",) if writer and writer[:2] != reader[:2] else ()
-    yield from _of_trees(case, reader, name, advice)
+    errors = list(_of_trees(case, reader, name, advice))
     doubtful: dict[str, None] = {}
     unmeasured = False
     for shape, use in pickle.estimators:
@@ -121,12 +120,11 @@ def estimators(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             unmeasured |= not releases.sections(SKLEARN, reader, "names")
         elif lacking:
             effect = "raises" if "needed" in lacking.values() else "gives other results"
-            yield ESTIMATOR_ATTRIBUTE.finding(
-                f"{shape.cls.name} has no {wording.some(lacking)}, without which {name} {effect}",
-                offset=use.offset,
-                advice=advice,
-            )
-    if unmeasured:
+            said = f"{shape.cls.name} has no {wording.some(lacking)}, without which {name} {effect}"
+            errors.append(ESTIMATOR_ATTRIBUTE.finding(said, offset=use.offset, advice=advice))
+    if errors:
+        yield from errors
+    elif unmeasured:
         yield from undecided(case, SKLEARN, f"{SKLEARN} {stamp} saved the model")
     elif doubtful:
         yield SKLEARN_VERSION.finding(

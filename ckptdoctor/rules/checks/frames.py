@@ -1,8 +1,10 @@
 """pandas objects, whose pickles hold its internals and name no version."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from ckptdoctor.environments.symbols import Status
 from ckptdoctor.model.call import PANDAS_COMPRESSIONS, PANDAS_LOAD, PICKLE_LOAD
 from ckptdoctor.model.facts import Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Verdict
@@ -28,6 +30,15 @@ PANDAS_FORM = Rule(
         r"Can't get attribute '(new_block|_unpickle_block)'",
         r"StringDtype.__init__\(\) takes from 1 to 2 positional arguments",
     ),
+)
+READ_PICKLE = Rule(
+    "read-pickle",
+    Stage.NAMES,
+    Verdict.LOADS,
+    "pandas.read_pickle knows a name that pickle.load lacks",
+    "pandas 2.0 removed `Int64Index` and its like. `read_pickle` maps them to `Index`.",
+    "Load the file with `pandas.read_pickle`. `--loader pandas.read_pickle` judges that call.",
+    is_note=True,
 )
 
 NEVER = (9999,)
@@ -91,6 +102,20 @@ def forms(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
                 advice=(*other, older if rows[-1].end == NEVER else newer),
             )
             yield with_effect(finding, row.effect)
+
+
+@check_pickle
+def mapped(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
+    has_pandas = any(name.package == "pandas" for name, _ in pickle.names)
+    if not has_pandas or case.call.loader != PICKLE_LOAD or case.facts.record:
+        return
+    other = replace(case, call=replace(case.call, loader=PANDAS_LOAD))
+    for name, _ in pickle.names:
+        is_missing = name.package == "pandas" and case.symbol(name).status is Status.NO_MODULE
+        if is_missing and other.symbol(name).status is Status.FOUND:
+            message = f"{PANDAS_LOAD} knows {name} by its new name"
+            yield READ_PICKLE.finding(message, advice=(f"try --loader {PANDAS_LOAD}",))
+            return
 
 
 @check_pickle
