@@ -36,9 +36,9 @@ def _requirements(installation: Installation) -> dict[str, list[str]]:
 
 def _faults(environment: Environment, versions: dict[str, str]) -> Iterator[Finding]:
     if environment.installation is None:  # only what the target pins, not what fills its gaps
-        yield from pairs.known_bad(environment.libraries())
+        yield from pairs.known_bad(environment.libraries(), environment.os)
         return
-    yield from pairs.known_bad(versions)
+    yield from pairs.known_bad(versions, environment.os)
     python = environment.python.version
     markers = MARKER_VALUES[environment.os] | {
         "python_version": releases.spelled(numbers(python)[:2]),

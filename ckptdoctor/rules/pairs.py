@@ -28,6 +28,7 @@ class Pair(NamedTuple):
     is_bad: Callable[..., bool]  # of their versions
     symptom: str
     source: str
+    only_on: str | None = None  # an operating system
 
 
 def _torch_for(torchvision: Numbers) -> Numbers | None:
@@ -67,6 +68,14 @@ PAIRS = (
         "github.com/pytorch/pytorch/issues/107302",
     ),
     Pair(
+        lookalikes.NUMPY_ABI,
+        ("torch", "numpy"),
+        lambda torch, numpy: (2, 3) <= torch <= (2, 4, 0) and numpy >= (2,),
+        "Failed to initialize NumPy: _ARRAY_API not found",
+        "github.com/pytorch/pytorch/issues/135013",
+        "windows",
+    ),
+    Pair(
         lookalikes.TORCHVISION_MISMATCH,
         ("torchvision", "torch"),
         lambda torchvision, torch: _torch_for(torchvision) not in (None, torch[:2]),
@@ -83,11 +92,12 @@ PAIRS = (
 )
 
 
-def known_bad(versions: Mapping[str, str]) -> Iterator[Finding]:
+def known_bad(versions: Mapping[str, str], system: str) -> Iterator[Finding]:
     """`versions` holds text without a number for a library whose release is open."""
     for pair in PAIRS:
         found = [numbers(versions.get(name, "")) for name in pair.distributions]
-        if all(found) and pair.is_bad(*((*version, 0, 0)[:3] for version in found)):
+        applies = all(found) and pair.only_on in (None, system)
+        if applies and pair.is_bad(*((*version, 0, 0)[:3] for version in found)):
             yield pair.rule.finding(
                 pair.rule.summary,
                 details=(

@@ -30,7 +30,7 @@ def codes(spec):
         ),
         (
             "numpy-abi",
-            "torch==2.2.2,numpy==2.0.0",
+            "torch==2.2.2,numpy==2.0.0 torch==2.4.0,numpy==2.1.0,os=windows",
             "torch==2.3.0,numpy==2.0.0 torch==2.2.2,numpy==1.26.4",
         ),
         (

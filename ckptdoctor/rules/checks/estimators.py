@@ -71,9 +71,7 @@ def _of_trees(case: Case, reader: Version, name: str, advice: tuple[str, ...]) -
             f"the trees are from {'before' if is_new else 'at least'} {bound}, "
             f"and {name} refuses their nodes",
             offset=use.offset,
-            error_text="ValueError: node array from the pickle has an incompatible dtype"
-            if is_new
-            else "ValueError: Did not recognise loaded array layout",
+            error_text="ValueError: node array from the pickle has an incompatible dtype",
             advice=advice,
         )
     elif (use := case.forms.get("tree of counts")) and reader >= FIRST_WITH_FRACTIONS:

@@ -48,8 +48,9 @@ NUMPY_ABI = _blameless(
     (
         "a library that was built for numpy 1 lies beside numpy 2",
         "torch before 2.3 can't use numpy 2: it warns as it is imported, and `.numpy()` and "
-        "`from_numpy` raise. Other compiled libraries of that time fail to import.",
-        'Run `pip install "numpy<2"`, or use torch 2.3 or newer.',
+        "`from_numpy` raise. On Windows that goes up to 2.4.0. Other compiled libraries of that "
+        "time fail to import.",
+        'Run `pip install "numpy<2"`, or use a newer torch.',
     ),
     r"compiled using NumPy 1\.x cannot be run in|_ARRAY_API not found|Numpy is not available",
     r"numpy\.dtype size changed|numpy\.core\.multiarray failed to import",
