@@ -36,7 +36,7 @@ LIBRARIES = ("datasets", "tokenizers", "transformers", "spacy")
 PIP = ("-m", "pip", "install", "-q", "--no-compile", "--prefer-binary")
 OLD_DATASETS = ("1.5.0", "1.6.0", "1.14.0", "1.15.0", "2.5.2", "2.6.1")
 NEW_DATASETS = ("4.0.0", "4.4.1", "4.4.2", "5.2.0")
-TOKENIZERS = "0.14.0 0.14.1 0.15.0 0.15.2 0.19.0 0.20.0 0.21.1 0.21.2 1.0.0"
+TOKENIZERS = "0.14.0 0.14.1 0.15.0 0.15.2 0.19.0 0.20.0 0.21.1 0.21.2"
 TRANSFORMERS = {"4.40.2": "0.19.1", "4.51.3": "0.21.1", "4.52.1": "0.21.1"}  # and its tokenizers
 WRITERS = ("datasets==1.14.0", "datasets==2.6.1", "transformers==4.40.2")
 NAMES_OF = {

@@ -93,6 +93,12 @@ def test_joined_merges_are_what_the_older_release_wrote(sample):
     assert json.loads(new.read_text("utf-8")) == json.loads(old.read_text("utf-8"))
 
 
+@pytest.mark.parametrize("version", ["0.12.1", "1.0.0"])
+def test_an_unmeasured_tokenizers_is_not_said_to_load(sample, version):
+    file = sample("tokenizers-0.13.3/bpe/tokenizer.json")
+    assert codes(file, f"tokenizers=={version},torch==2.6.0") == ("unknown", ["reader-unknown"])
+
+
 def test_a_token_with_a_space_is_not_joined(sample):
     file = sample("tokenizers-0.23.3/spaced/tokenizer.json")
     target = f"tokenizers==0.19.1,torch==2.6.0,{PLATFORM}"

@@ -115,7 +115,8 @@ EARLY_STATE_UNTIL = (1, 6)  # before it, `state.json` is the object's own state,
 INDICES_UNTIL = (1, 15)
 DEFAULTS_OMITTED_FROM = (2, 6)
 FORMAT_RESTORED_FROM = (2, 6)
-ARRAYS_UNPICKLED_FROM = (2, 14, 7)
+# From 2.14.7 on, an array's type is no pickle. Reading it takes the features in the Arrow metadata.
+PLAIN_ARRAYS_READ_FROM = (1, 18)
 PYARROW_REFUSES_PICKLES_FROM = (14, 0, 1)  # its answer to CVE-2023-47248
 # A format's type, and what it needs. Source: formatting/__init__.py.
 FORMAT_LIBRARIES = {"torch": "torch", "tensorflow": "tensorflow", "jax": "jax", "polars": "polars"}
@@ -174,8 +175,8 @@ def _array_types(case: Case, dataset: Dataset, reader: Release) -> Iterator[Find
             effect=Verdict.FAILS if is_refused else Verdict.UNKNOWN,
             advice=("load it with the releases that wrote it, and export the rows from there",),
         )
-    elif dataset.columns and has_arrays and reader.numbers < ARRAYS_UNPICKLED_FROM:
-        yield _too_old(reader, "how these arrays' type is stored", ARRAYS_UNPICKLED_FROM)
+    elif dataset.columns and has_arrays and reader.numbers < PLAIN_ARRAYS_READ_FROM:
+        yield _too_old(reader, "how these arrays' type is stored", PLAIN_ARRAYS_READ_FROM)
 
 
 def _layout(dataset: Dataset, reader: Release) -> Iterator[Finding]:
@@ -255,7 +256,7 @@ def datasets(case: Case, record: DatasetsRecord) -> Iterator[Finding]:
     reader = release_of(case, "datasets")
     if reader is None:
         yield no_release(case, "datasets")
-    elif reader.numbers < OLDEST:
+    elif reader.numbers < OLDEST or reader.numbers[0] > NEWEST[0]:
         yield READER_UNKNOWN.finding(f"nothing is known about {reader}")
     for dataset in record.datasets:
         member = dataset.member or None

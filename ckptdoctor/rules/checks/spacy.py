@@ -76,7 +76,7 @@ LOCK_OUTDATED = Rule(
     (r"spaCy minor version changed",),
 )
 
-CONFIG_FROM, WEASEL_FROM = (3, 0), (3, 7)
+CONFIG_FROM, WEASEL_FROM, NEWEST_MAJOR = (3, 0), (3, 7), 3
 SPACYS_OWN = {"spacy", "spacy-legacy", "spacy-loggers"}
 # What the code under spacy/lang/ imports while a pipeline is built.
 TOKENIZER_NEEDS = {
@@ -200,6 +200,8 @@ def pipeline(case: Case, record: PipelineRecord) -> Iterator[Finding]:
         yield no_release(case, "spacy")
         return
     yield from _versions(record, reader)
+    if reader.numbers[0] > NEWEST_MAJOR:
+        yield READER_UNKNOWN.finding(f"nothing is known about {reader}")
     if reader.numbers >= CONFIG_FROM:
         yield from _functions(case, record, reader)
     yield from _requirements(case, record)

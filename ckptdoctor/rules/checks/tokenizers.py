@@ -29,7 +29,8 @@ TOKENIZER_TOO_NEW = Rule(
     (r"data did not match any variant of untagged enum",),
 )
 
-OLDEST, NEWEST = (0, 13, 3), (1, 0)
+OLDEST, NEWEST = (0, 13, 3), (0, 23)
+REWRITTEN_IN = (1, 0)  # with other components; its tokens were not compared
 _FROM_THE_START = {
     "normalizer": "BertNormalizer Lowercase NFC NFD NFKC NFKD Nmt Precompiled Prepend Replace "
     "Sequence Strip StripAccents",
@@ -82,8 +83,9 @@ def _findings(tokenizer: Tokenizer, reader: Release) -> Iterator[Finding]:
                 advice=(f"use tokenizers>={spelled(added)}",),
                 fixes=(LibraryEdit(edit, tokenizer.member),) if edit else (),
             )
-    if reader.numbers < OLDEST:
-        yield READER_UNKNOWN.finding(f"nothing before tokenizers {spelled(OLDEST)} was measured")
+    if not OLDEST <= reader.numbers < REWRITTEN_IN:
+        measured = f"{spelled(OLDEST)} to {spelled(NEWEST)}"
+        yield READER_UNKNOWN.finding(f"{reader} was not measured; tokenizers {measured} were")
 
 
 @check_record(ModelRecord)
