@@ -1,8 +1,6 @@
 """One file, from its path to its published output."""
 
-import functools
 import os
-import shutil
 import tempfile
 from dataclasses import dataclass, replace
 
@@ -19,6 +17,7 @@ from ckptdoctor.model.errors import LimitExceeded, Refusal, Unreadable
 from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.model.fixes import LibraryFix, Repack
+from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.model.naming import is_named_by_hash
 from ckptdoctor.model.source import Source
 from ckptdoctor.rules import table
@@ -151,41 +150,37 @@ class Job:
         backup, size = self._claim_output(), reading.facts.size
         publishing.check_space(self.output, size)
         if self.manner.dry_run:
-            said = libraries.convert(self.path, self.output, fixes, True) if fixes else []
+            said = libraries.convert(self.path, self.output, fixes, True)
         else:
             parent = os.path.dirname(os.path.abspath(self.output))
             os.makedirs(parent, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".ckptdoctor-", dir=parent) as scratch:
                 made = os.path.join(scratch, os.path.basename(os.path.abspath(self.output)))
-                said = libraries.convert(self.path, made, fixes, False) if fixes else []
-                if not fixes:
-                    shutil.copytree(self.path, made)
+                said = libraries.convert(self.path, made, fixes, False)
                 with inputs.opened(made) as (result, _):
                     report = self._report(result, before)
                 publishing.move_into_place(made, self.output, backup)
         changes, status = tuple(map(Change, said)), CONVERTED if fixes else COPIED
         return Outcome(self.path, status, report, self.output, changes, size=size, backup=backup)
 
+    def _convert(self, reading: Reading, source: Source | None) -> Outcome:
+        facts, before = reading.facts, self._findings(reading.facts)
+        has_work = self.requests != Requests() or any(finding.fixes for finding in before)
+        is_whole_folder = facts.format is Format.FOLDER and not (reading.graph and has_work)
+        if isinstance(facts.record, LibraryRecord) or is_whole_folder:
+            return self._of_library(reading, before)
+        return self._of_values(reading, source, before)
+
     def run(self) -> Outcome:
         try:
             with inputs.opened(self.path) as (reading, source):
-                on_input = functools.partial(examination.report_on, reading, self.path, self.judge)
-                before = self._findings(reading.facts)
-                has_values = reading.graph is not None and self.requests != Requests()
-                is_whole_folder = reading.facts.format is Format.FOLDER and not has_values
-                fixes = [fix for finding in before for fix in finding.fixes]
                 try:
-                    if any(isinstance(f, LibraryFix) for f in fixes) or (
-                        is_whole_folder and not fixes
-                    ):
-                        return self._of_library(reading, before)
-                    return self._of_values(reading, source, before)
+                    return self._convert(reading, source)
                 except (Refusal, LimitExceeded, BadZip) as error:
-                    return Outcome(self.path, REFUSED, on_input(), reason=str(error))
+                    reason = str(error)
                 except OSError as error:
                     reason = f"can't write {self.output}: {error.strerror or error}"
-                    return Outcome(self.path, REFUSED, on_input(), reason=reason)
+                report = examination.report_on(reading, self.path, self.judge)
         except Unreadable as error:
-            return Outcome(
-                self.path, REFUSED, examination.unreadable(self.path, error), reason=str(error)
-            )
+            report, reason = examination.unreadable(self.path, error), str(error)
+        return Outcome(self.path, REFUSED, report, reason=reason)

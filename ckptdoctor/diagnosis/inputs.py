@@ -27,7 +27,7 @@ class Input(NamedTuple):
 
 
 def _is_skipped(name: str) -> bool:
-    return name.startswith(".") or name in SKIPPED_FOLDERS
+    return name.startswith(".") or name.lower().endswith(".bak") or name in SKIPPED_FOLDERS
 
 
 def _has_telling_name(name: str) -> bool:
@@ -38,9 +38,7 @@ def _has_telling_name(name: str) -> bool:
 
 
 def _is_candidate(entry: os.DirEntry[str]) -> bool:
-    if entry.name.lower().endswith(".bak") or not (
-        entry.is_file() or not os.path.exists(entry.path)
-    ):
+    if not entry.is_file():
         return False
     if _has_telling_name(entry.name) or folders.file_reader_for(entry.name):
         return True

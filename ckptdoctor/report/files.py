@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from ckptdoctor.diagnosis.baseline import Change, Compared
 from ckptdoctor.diagnosis.result import FileReport, Survey
 from ckptdoctor.model import wording
-from ckptdoctor.model.facts import Facts, Format, ZipRecord
+from ckptdoctor.model.facts import Facts, Format, OtherRecord, ZipRecord
 from ckptdoctor.model.findings import Severity, Verdict
+from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.report.commands import Invocation, help_for
 from ckptdoctor.report.terminal import STYLES, Part, Terminal
 
@@ -27,7 +28,9 @@ CHANGES = {
 
 
 def _format(facts: Facts) -> str:
-    parts = [FORMAT_NAMES.get(facts.format, facts.format.value)]
+    label = facts.record.label if isinstance(facts.record, LibraryRecord) else None
+    label = facts.record.name if isinstance(facts.record, OtherRecord) else label
+    parts = [label or FORMAT_NAMES.get(facts.format, facts.format.value)]
     parts += [f"in {wrapper.kind}" for wrapper in reversed(facts.wrappers)]
     if isinstance(facts.record, ZipRecord) and facts.record.version:
         parts.append(f"archive version {facts.record.version}")
@@ -37,7 +40,9 @@ def _format(facts: Facts) -> str:
 
 
 def _range(survey: Survey) -> str:
-    text = f"torch {survey.loads_on}" if survey.loads_on else "no release of torch"
+    is_open = any(verdict is Verdict.UNKNOWN for _, verdict in survey.verdicts)
+    none = "no release of torch" + " for certain" * is_open
+    text = f"torch {survey.loads_on}" if survey.loads_on else none
     if survey.trusted_loads_on:
         text += f"; with weights_only=False, {survey.trusted_loads_on}"
     has_any = survey.loads_on or survey.trusted_loads_on

@@ -2,6 +2,7 @@
 
 import collections
 import errno
+import json
 import os
 import pickle
 import shutil
@@ -148,6 +149,14 @@ def test_a_batch_goes_on_keeps_paths_and_can_be_run_again(weights):
     assert statuses()["last.pt"] == "refused"
     assert statuses(force=True)["last.pt"] == "converted"
     assert sorted(path.name for path in Path("runs/out").rglob("*.pt")) == ["fine.pt", "last.pt"]
+
+
+def test_a_healthy_file_of_another_library_is_copied():
+    model = {"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "a"}
+    Path("tokenizer.json").write_text(json.dumps({"version": "1.0", "model": model}))
+    (done,) = ckptdoctor.convert("tokenizer.json", out_dir="out", target="tokenizers==0.19.1")
+    assert done.status == "copied"
+    assert Path(done.output).read_bytes() == Path("tokenizer.json").read_bytes()
 
 
 def test_outputs_that_collide_are_refused_before_any_write(weights):
