@@ -55,12 +55,16 @@ class Template:
     opcodes: frozenset[int]
     memo_slots: int  # that each record fills
     references: tuple[int, ...]  # the memo slots that each record reads
+    # For each group of the pattern: whether it is a memo slot, and whether it is a string.
+    slot_groups: tuple[bool, ...]
+    text_groups: tuple[bool, ...]
 
 
 @functools.cache
 def _any_string(padding: bytes) -> bytes:
+    """Its group starts with the length's first byte."""
     lengths = (re.escape(bytes([n]) + padding) + b".{%d}" % n for n in range(256))
-    return b"(?:" + b"|".join(lengths) + b")"
+    return b"(" + b"|".join(lengths) + b")"
 
 
 def _examples(data: bytes, position: int) -> Iterator[list[bytes]]:
@@ -137,12 +141,15 @@ def learn(data: bytes, position: int, framed: bool) -> list[Template]:
         pattern = _pattern(tokens, framed)
         mixed = 0x94 in opcodes and (ord("q") in opcodes or ord("r") in opcodes)
         if pattern not in templates and len(templates) < MOST_TEMPLATES and not mixed:
+            grouped = [opcode for opcode in opcodes if opcode in b"qrX\x8c"]
             templates[pattern] = Template(
                 re.compile(pattern, re.DOTALL),
                 b"".join(tokens),
                 frozenset(opcodes),
                 sum(opcode in _PUTS for opcode in opcodes),
                 tuple(int.from_bytes(t[1:], "little") for t in tokens if t[0] in b"hj"),
+                tuple(opcode in _PUTS for opcode in grouped),
+                tuple(opcode not in _PUTS for opcode in grouped),
             )
     return sorted(templates.values(), key=lambda template: -len(template.pattern.pattern))
 
@@ -152,21 +159,31 @@ def skim(
 ) -> tuple[int, list[int]] | None:
     """Where the batch's APPENDS is, and how often each template occurs before it.
 
-    None if something else occurs, or if the records don't fill the memo in order from `slot`.
+    None if something else occurs, if a string is no UTF-8, or if the records don't fill the memo
+    in order from `slot`.
     """
     counts = [0] * len(templates)
     matchers = list(enumerate(template.pattern.match for template in templates))
-    slots: list[bytes] = []
+    groups: list[bytes] = []
+    order: list[Template] = []
     while True:
         for index, match in matchers:
             if found := match(data, position):
                 counts[index] += 1
-                slots += found.groups()
+                groups += found.groups()
+                order.append(templates[index])
                 position = found.end()
                 break
         else:
             break
     if data[position : position + 1] != b"e" or not any(counts):
+        return None
+    flatten = itertools.chain.from_iterable
+    slots = list(itertools.compress(groups, flatten(each.slot_groups for each in order)))
+    texts = itertools.compress(groups, flatten(each.text_groups for each in order))
+    try:
+        b"\n".join([text[1:] for text in texts]).decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:
         return None
     in_order = struct.pack(f"<{len(slots)}I", *range(slot, slot + len(slots)))
     return (position, counts) if b"".join(slots) == in_order else None

@@ -23,6 +23,7 @@ from ckptdoctor.pickles import opcodes
 from ckptdoctor.pickles.emitter import Emitter
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.nodes import Span
+from ckptdoctor.pickles.window import Broken
 
 seeded = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -114,6 +115,14 @@ def test_a_long_list_that_is_skimmed_keeps_its_sharing(protocol):
     loaded, ids, item = pickle.loads(emitted(data, 2))
     assert [vars(each) for each in loaded] == [vars(each) for each in items]
     assert ids is loaded[5500].ids and item is loaded[7000]
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_skimmed_string_that_is_no_utf_8(protocol):
+    data = pickle.dumps([(f"téxt {n}", n) for n in range(30000)], protocol)
+    assert any(type(item) is Span for item in parse(Memory(data)).root.items)
+    with pytest.raises(Broken, match="utf-8"):
+        parse(Memory(data.replace(b"xt 15000", b"xt\xff15000")))
 
 
 JUDGES = {
