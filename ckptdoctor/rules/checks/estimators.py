@@ -61,6 +61,8 @@ SKLEARN_VERSION = Rule(
 SKLEARN = "scikit-learn"
 # Confirmed by tools/check_libraries.py.
 FIRST_WITH_MISSING_VALUES, FIRST_WITH_FRACTIONS = (1, 3), (1, 4)
+# Estimators that read the same attributes in another way from a release on, at some settings.
+REINTERPRETED = {"IsolationForest": (0, 22)}
 
 
 def _of_trees(case: Case, reader: Version, name: str, advice: tuple[str, ...]) -> Iterator[Finding]:
@@ -83,7 +85,8 @@ def _lacking(shape: ModuleShape, writer: Version, reader: Version) -> dict[str, 
     """The attributes that only the reader needs, with the effect; None if that can't be told."""
     needs = releases.sections(SKLEARN, reader, shape.cls.name)
     own = releases.sections(SKLEARN, writer, shape.cls.name)
-    if not needs or not all(needs):
+    change = REINTERPRETED.get(shape.cls.name, ())
+    if not needs or not all(needs) or (writer >= change) != (reader >= change):
         return None
     # What the writer needs too is absent by the estimator's settings, or as it was not fitted.
     known = shape.attributes.union(*own, ".")
