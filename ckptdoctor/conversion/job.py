@@ -13,6 +13,7 @@ from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.formats import detect
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.zip_archive import BadZip
+from ckptdoctor.model.call import TORCH_LOAD, TORCH_SUFFIXES
 from ckptdoctor.model.errors import LimitExceeded, Refusal, Unreadable
 from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.findings import Finding, Severity, Verdict
@@ -66,7 +67,11 @@ class Job:
         return is_damage or not self.manner.repair_only
 
     def _findings(self, facts: Facts) -> list[Finding]:
-        return self.judge.findings(facts, self.judge.call_for(facts, self.output))
+        call = self.judge.call_for(facts, self.output)
+        is_renamed = call.suffix != os.path.splitext(self.path)[1].lower()
+        if facts.format is Format.FOLDER and is_renamed and call.suffix in TORCH_SUFFIXES:
+            call = replace(call, loader=self.judge.options.loader or TORCH_LOAD)
+        return self.judge.findings(facts, call)
 
     def _report(self, reading: Reading, before: list[Finding]) -> FileReport:
         """Refuses an output that has an error, or a doubt that the input didn't have."""

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable
 
-from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD, Call
+from ckptdoctor.model.call import JIT_LOAD, NUMPY_LOAD, TORCH_LOAD, Call
 from ckptdoctor.model.errors import Refusal
 
 SECONDS = 3600
@@ -18,6 +18,8 @@ def really_load(interpreter: str, path: str, call: Call, code_paths: Iterable[st
         options["map_location"] = call.map_location
     if call.weights_only is not None and call.loader == TORCH_LOAD:
         options["weights_only"] = call.weights_only
+    if call.loader == NUMPY_LOAD and call.reads_plain_pickles:
+        options["allow_pickle"] = True
     request = {
         "path": os.path.abspath(path),
         "loader": call.loader,

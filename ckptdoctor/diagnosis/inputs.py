@@ -14,7 +14,17 @@ from ckptdoctor.model.source import File, Source
 from ckptdoctor.remote import urls
 
 # In a folder, a file with one of these suffixes is judged whatever it holds.
-SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".safetensors", ".jit", ".pth.tar")
+SUFFIXES = (
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".pkl",
+    ".pickle",
+    ".joblib",
+    ".safetensors",
+    ".jit",
+    ".pth.tar",
+)
 SUFFIXES_WHEN_WRAPPED = tuple(s + w for s in SUFFIXES for w in (".gz", ".zip", ".bz2", ".xz"))
 # These serve many other formats, so the name must also speak of a model.
 MODEL_WORDS = ("model", "weights", "checkpoint", "optimizer", "scheduler", "training_args")

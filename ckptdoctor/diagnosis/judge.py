@@ -13,7 +13,14 @@ from ckptdoctor.diagnosis.targets import Targets
 from ckptdoctor.environments import profile
 from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import Files, Resolver, UserCode
-from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD, TORCH_SUFFIXES, Call
+from ckptdoctor.model.call import (
+    JIT_LOAD,
+    JOBLIB_LOAD,
+    PICKLE_LOAD,
+    TORCH_LOAD,
+    TORCH_SUFFIXES,
+    Call,
+)
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
@@ -113,6 +120,8 @@ class Judge:
         native = native or NATIVE.get(facts.format, ("", TORCH_LOAD))[1]
         if suffix in TORCH_SUFFIXES and native != JIT_LOAD and facts.format is not Format.FOLDER:
             native = TORCH_LOAD
+        elif suffix == ".joblib" and native == PICKLE_LOAD:
+            native = JOBLIB_LOAD
         return Call(
             options.loader or native,
             suffix,

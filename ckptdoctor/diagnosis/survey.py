@@ -60,7 +60,9 @@ def _best(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Verdict:
 
 def of(facts: Facts, call: Call, own: Resolver) -> Survey | None:
     """`own` resolves the names that belong neither to torch, numpy nor Python."""
-    if facts.format in (Format.FOLDER, Format.OTHER):
+    imports = (name.package for name, _ in (facts.pickle.names if facts.pickle else ()))
+    concerns_torch = "torch" in (*call.loader.split("."), *imports)
+    if facts.format in (Format.FOLDER, Format.OTHER) or not concerns_torch:
         return None
     releases, call = profile.releases("torch"), replace(call, memory=None)
     if facts.format is Format.NONE or facts.damage:

@@ -6,6 +6,7 @@ from ckptdoctor.diagnosis.baseline import Change, Compared
 from ckptdoctor.diagnosis.result import FileReport, Survey
 from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Facts, Format, OtherRecord, ZipRecord
+from ckptdoctor.model.file_records import JoblibRecord
 from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.report.commands import Invocation, help_for
@@ -29,6 +30,7 @@ CHANGES = {
 
 def _format(facts: Facts) -> str:
     label = facts.record.label if isinstance(facts.record, LibraryRecord) else None
+    label = "joblib pickle" if isinstance(facts.record, JoblibRecord) else label
     label = facts.record.name if isinstance(facts.record, OtherRecord) else label
     parts = [label or FORMAT_NAMES.get(facts.format, facts.format.value)]
     parts += [f"in {wrapper.kind}" for wrapper in reversed(facts.wrappers)]

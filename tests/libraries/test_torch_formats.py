@@ -200,3 +200,9 @@ def test_a_changed_program_is_one_that_torch_refuses(
     assert codes(judged(path)) == [code]
     with pytest.raises(Exception):  # noqa: B017 (its type differs with the fault)
         torch.export.load(path)
+
+
+def test_an_output_with_a_torch_suffix_joins_a_distributed_checkpoint(saved_by, tmp_path):
+    folder = saved_by("torch2.13", "torch-distributed")
+    (done,) = ckptdoctor.convert(folder, tmp_path / "one.pt", target="torch==2.13.0")
+    assert done.status == "converted" and torch.load(done.output)

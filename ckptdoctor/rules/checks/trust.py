@@ -33,6 +33,7 @@ NAMES = frozenset({
     "operator.attrgetter", "operator.methodcaller", "_operator.attrgetter",
     "_operator.methodcaller", "io.open", "_io.open", "_io.FileIO", "types.CodeType",
     "torch.load", "torch.serialization.load", "torch.hub.load", "numpy.load",
+    "dill._dill._create_code", "cloudpickle.cloudpickle._builtin_type",
 })  # fmt: skip
 HARMLESS = frozenset({"os.PathLike", "os.stat_result", "os.terminal_size"})
 

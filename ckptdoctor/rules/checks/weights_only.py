@@ -25,7 +25,10 @@ WEIGHTS_ONLY = Rule(
     "opcodes of protocol 2. Any protocol 4 file fails, and so does a numpy number or a Namespace.",
     "Allow the names with the lines that the finding gives, or `convert --plain`. Pass "
     "`weights_only=False` only for a file that you trust.",
-    (r"Weights only load failed|WeightsUnpickler error|Cannot use ``weights_only=True``",),
+    (
+        r"Weights only load failed|WeightsUnpickler error",
+        r"Unsupported (global|class)|Cannot use ``weights_only=True``",
+    ),
 )
 NO_SUCH_ARGUMENT = Rule(
     "weights-only-argument",
