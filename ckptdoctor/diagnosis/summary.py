@@ -32,8 +32,15 @@ class Releases(NamedTuple):
     loads_on: str
     loads_on_if_trusted: str  # with weights_only=False
     hopeless: int  # files that no release loads
-    unsurveyed: int  # files that were not read, or that torch has no part in
+    unsurveyed: int  # files that were not read, that torch has no part in, or that can't be told
     given: tuple[str, ...]
+
+
+def _is_open(survey: Survey) -> bool:
+    """Whether no release is known to load the file, and yet one may."""
+    if survey.loads_on or survey.trusted_loads_on:
+        return False
+    return any(verdict is Verdict.UNKNOWN for _, verdict in survey.verdicts)
 
 
 def _common(spans: Iterable[str]) -> str:
@@ -65,7 +72,7 @@ class Summary:
             cause.effect = Verdict.worst((cause.effect, effect))
             cause.files += 1
             cause.examples += [file.path][: EXAMPLES - len(cause.examples)]
-        if survey := file.survey:
+        if (survey := file.survey) and not _is_open(survey):
             self._surveys[Survey((), survey.loads_on, survey.trusted_loads_on, survey.given)] += 1
 
     @property

@@ -35,10 +35,11 @@ def _range(found: Releases) -> Iterator[str]:
         yield f"No release of torch loads {wording.count(found.hopeless, 'file')}."
     if not found.files:
         return
+    if found.unsurveyed:
+        yield f"No range of releases is known for {wording.count(found.unsurveyed, 'file')}."
     some = f"all {found.files:,} files"
     if found.hopeless or found.unsurveyed:
-        kind = "other file" if found.hopeless else "torch file"
-        some = f"the {wording.count(found.files, kind)}"
+        some = f"the {wording.count(found.files, 'other file')}"
     text = f"torch {found.loads_on}" if found.loads_on else "no one release of torch"
     if found.loads_on_if_trusted != found.loads_on:
         text += f"; with weights_only=False, {found.loads_on_if_trusted}"

@@ -36,6 +36,12 @@ def test_the_common_releases_are_those_in_which_each_file_loads(store):
     assert (found.files, found.hopeless, found.loads_on) == (5, 0, f"{common[0]} to {common[-1]}")
 
 
+def test_a_file_that_may_load_is_not_called_hopeless(store):
+    (store / "opaque.pkl").write_bytes(b"\x80\x02\x82\x01.")  # imports by an extension code
+    found = ckptdoctor.inspect(store, target=NEW).summary.releases
+    assert (found.files, found.hopeless, found.unsurveyed) == (5, 1, 1)
+
+
 class Screen(io.StringIO):
     def isatty(self):
         return True
