@@ -9,8 +9,8 @@ import warnings
 import numpy
 import own_code
 import safetensors.torch
+import specimens
 import torch
-import values
 from kit import INSIDE, OLD, SAMPLES
 
 from ckptdoctor.conversion.changes import Requests
@@ -47,8 +47,8 @@ def seeds():
         warnings.simplefilter("ignore")
         traced = torch.jit.trace(own_code.Scaled(), torch.ones(1, 4))
         found["script.pt"] = saved(traced, torch.jit.save)
-        found["mixed.pt"] = saved([values.VALUES[name]() for name in mixed], pickle_protocol=5)
-        found["gru.pt"] = saved(values.VALUES["gru"](), _use_new_zipfile_serialization=False)
+        found["mixed.pt"] = saved([specimens.VALUES[name]() for name in mixed], pickle_protocol=5)
+        found["gru.pt"] = saved(specimens.VALUES["gru"](), _use_new_zipfile_serialization=False)
     found["flat.safetensors"] = safetensors.torch.save({"a": torch.ones(2), "b": torch.ones(1, 3)})
     found["early-tar.pth"] = handmade.early_tar([1.0, 2.0])
     found["text.pkl"] = pickle.dumps({"a": [1.5, numpy.ones(2), own_code.Config(b=None)]}, 0)

@@ -4,8 +4,8 @@ import sys
 import warnings
 
 import pytest
+import specimens
 import torch
-import values
 from kit import INSIDE
 
 
@@ -22,14 +22,14 @@ def new_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("new")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        values.save_all(folder)
+        specimens.save_all(folder)
     return sorted(path for path in folder.iterdir() if ".zip." not in path.name)
 
 
 @pytest.fixture(scope="session")
 def old_files(tmp_path_factory, old_python):
     folder = tmp_path_factory.mktemp("old")
-    subprocess.run([old_python, "-B", "-W", "ignore", INSIDE / "values.py", folder], check=True)
+    subprocess.run([old_python, "-B", "-W", "ignore", INSIDE / "specimens.py", folder], check=True)
     return sorted(path for path in folder.iterdir() if ".legacy." not in path.name)
 
 

@@ -63,15 +63,29 @@ def without_its_class():
 
 REPORTS = {
     "pytorch/pytorch#118092": (
-        lambda: saved(torch.ones(2), pickle_protocol=4), {}, "Unsupported operand 149", "weights-only"
+        lambda: saved(torch.ones(2), pickle_protocol=4),
+        {},
+        "Unsupported operand 149",
+        "weights-only",
     ),
     "facebookresearch/fairseq#5603": (
-        lambda: saved([argparse.Namespace(lr=1), numpy.ones(2)]), {}, "Unsupported global", "weights-only"
+        lambda: saved([argparse.Namespace(lr=1), numpy.ones(2)]),
+        {},
+        "Unsupported global",
+        "weights-only",
     ),
     "openvinotoolkit/open_model_zoo#3997": (
-        lambda: written("resnet-0a1b2c3d.pth", handmade.early_tar([1])), {}, "legacy .tar", "weights-only"
+        lambda: written("resnet-0a1b2c3d.pth", handmade.early_tar([1])),
+        {},
+        "legacy .tar",
+        "weights-only",
     ),
-    "RCVLab-AiimLab/crowd_counting#3": (foreign_path, TRUSTED, "cannot instantiate", "foreign-path"),
+    "RCVLab-AiimLab/crowd_counting#3": (
+        foreign_path,
+        TRUSTED,
+        "cannot instantiate",
+        "foreign-path",
+    ),
     "pytorch/pytorch#16797": (pickled_on_a_gpu, {}, "Attempting to deserialize", "device-missing"),
     "mvasil/fashion-compatibility#23": (
         lambda: shutil.copy(SAMPLES / "torch1.4-python2" / "checkpoint.pth", "."),
@@ -80,7 +94,12 @@ REPORTS = {
         "python2-strings",
     ),
     "Mohinta2892/catena#24": (unzipped, {}, "IsADirectoryError|PermissionError", "unpacked"),
-    "tomasz-lewicki/fire-detect-nn#1": (without_its_class, TRUSTED, "named 'model'", "name-missing"),
+    "tomasz-lewicki/fire-detect-nn#1": (
+        without_its_class,
+        TRUSTED,
+        "named 'model'",
+        "name-missing",
+    ),
     # There it is Upsample, which torch has since mended; GELU still has the same fault.
     "ultralytics/yolov5#6948": (old_gelu, TRUSTED, "object has no attribute", "module-attribute"),
     "hhj1897/face_parsing#3": (
@@ -89,7 +108,7 @@ REPORTS = {
         "invalid load key, 'v'",
         "lfs-pointer",
     ),
-}  # fmt: skip
+}
 
 
 def first_cause_and_output(cli, path, *flags):

@@ -9,8 +9,8 @@ import numpy
 import own_code
 import pytest
 import safetensors.torch
+import specimens
 import torch
-import values
 from kit import NEW, OLD, assert_same_tensors, convert, converted, inspect
 from torch import nn
 
@@ -28,7 +28,7 @@ def test_plain_lists_each_change_and_the_default_load_takes_the_result():
         "history": collections.defaultdict(list, loss=[1.0]),
         "day": datetime.date(2021, 3, 4),
         "own": [own_code.Window(1, 2), own_code.Split.TRAIN, own_code.Table(a=1)],
-        "labelled": values.labelled(torch.ones(1)),
+        "labelled": specimens.labelled(torch.ones(1)),
     }
     torch.save(run, "run.pt")
     assert "--plain" in convert("run.pt").reason
