@@ -15,14 +15,20 @@ from kit import INSIDE, OLD, SAMPLES
 
 from ckptdoctor.conversion.changes import Requests
 from ckptdoctor.conversion.planning import Plan
+from ckptdoctor.conversion.storing import Pass, store
+from ckptdoctor.conversion.workbench import Workbench
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.environments.collector import handmade
 from ckptdoctor.formats import detect
 from ckptdoctor.formats.zip_archive import BadZip
 from ckptdoctor.model.errors import CkptDoctorError
+from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory
+from ckptdoctor.pickles.nodes import Dict, List
+from ckptdoctor.pickles.walk import walk
 
+PARTS = ("arguments", "state", "identity")
 REQUESTS = [
     Requests(),
     Requests(plain=True),
@@ -42,12 +48,34 @@ def saved(value, save=torch.save, **options):
 def seeds():
     """The sample files, and a small one of each format that they lack."""
     found = {f"{p.parent.name}-{p.name}": p.read_bytes() for p in sorted(SAMPLES.glob("torch*/*"))}
-    mixed = ("sparse", "quantized", "negated", "subclass", "numpy", "generator", "builtins", "loop")
+    mixed = (
+        "sparse",
+        "quantized",
+        "negated",
+        "numpy",
+        "generator",
+        "random_state",
+        "builtins",
+        "loop",
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         traced = torch.jit.trace(own_code.Scaled(), torch.ones(1, 4))
         found["script.pt"] = saved(traced, torch.jit.save)
         found["mixed.pt"] = saved([specimens.VALUES[name]() for name in mixed], pickle_protocol=5)
+        others = (
+            "subclass",
+            "labelled",
+            "uint16",
+            "csr",
+            "version",
+            "namespace",
+            "library",
+            "own",
+            "spectral",
+            "functions",
+        )
+        found["others.pt"] = saved([specimens.VALUES[name]() for name in others])
         found["gru.pt"] = saved(specimens.VALUES["gru"](), _use_new_zipfile_serialization=False)
     found["flat.safetensors"] = safetensors.torch.save({"a": torch.ones(2), "b": torch.ones(1, 3)})
     found["early-tar.pth"] = handmade.early_tar([1.0, 2.0])
@@ -65,6 +93,37 @@ def mutated(data, generator):
         other = generator.choice([generator.randrange(256), data[at] ^ 1, generator.choice(data)])
         data[at : at + generator.choice([1, 1, 1, 1, 0, 2])] = [other]
     return bytes(data)
+
+
+def has_a_graph(data):
+    facts = detect.read(Memory(data)).facts
+    return facts.pickle is not None and facts.format != "torchscript"
+
+
+def grafted(data, generator):
+    """A whole file, in whose pickle one or two values stand where others should."""
+    graph = detect.read(Memory(data)).graph
+    nodes = [node for _, node in walk(graph.pickle.root)]
+    tuples = [part for node in nodes for part in (getattr(node, name, node) for name in PARTS)]
+    odd = [None, -1, 2**70, 1.5, "", "x", b"x", (), List([]), Dict([]), Dict(["_modules", 1])]
+    swaps = {}
+    for old in generator.choices(
+        [*nodes, *(t for t in tuples if type(t) is tuple and t)], k=generator.choice([1, 2])
+    ):
+        new = generator.choice(generator.choice([odd, odd, nodes]))
+        if type(old) is tuple and old and generator.random() < 0.8:
+            at = generator.randrange(len(old))
+            new = (*old[:at], *[new] * generator.choice([0, 1, 1, 2]), *old[at + 1 :])
+        elif type(old) is Dict and old.items and generator.random() < 0.8:
+            at = generator.randrange(len(old.items))
+            new = Dict([*old.items[:at], new, *old.items[at + 1 :]])
+        swaps[id(old)] = new
+    container = generator.choice([Container.ZIP, Container.LEGACY, Container.PICKLE])
+    work = Pass(container, edits=[lambda node: swaps.pop(id(node), node)])
+    try:
+        return store(Workbench(graph), work, None).read()
+    except CkptDoctorError:
+        return data
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Feeds changed bytes to the readers, the rules and the rewriter. Any exception is a fault.
 
     python tools/fuzz.py sweep CHANGES      every cut of each seed, and that many changes of each
+    python tools/fuzz.py grafts COUNT       valid pickles with values out of place
     python tools/fuzz.py guided SECONDS     coverage-guided; needs `pip install atheris`
 
 The seeds are those of the tests. Inputs that raise are saved in the current folder.
@@ -27,11 +28,11 @@ faults = collections.Counter()
 
 def attempt(data, name):
     from hostile import convert_bytes
-    from kit import judge_bytes
+    from kit import report_on_bytes
 
     started, findings, fault = time.process_time(), [], None
     try:
-        findings = judge_bytes(data, name)
+        findings = report_on_bytes(data, name).findings
         convert_bytes(data, name, random.Random(data))
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -65,6 +66,17 @@ def sweep(changes):
     print(dict(tried), dict(faults))
 
 
+def grafts(count):
+    from hostile import grafted, has_a_graph, seeds
+
+    graphs = {name: data for name, data in seeds().items() if has_a_graph(data)}
+    for name, data in graphs.items():
+        generator = random.Random(name)
+        for _ in range(count):
+            attempt(grafted(data, generator), name)
+    print({"grafts": count * len(graphs)}, dict(faults))
+
+
 def guided(seconds):
     import atheris
 
@@ -94,8 +106,8 @@ def guided(seconds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("way", choices=("sweep", "guided"))
+    parser.add_argument("way", choices=("sweep", "grafts", "guided"))
     parser.add_argument("amount", type=int)
     arguments = parser.parse_args()
-    {"sweep": sweep, "guided": guided}[arguments.way](arguments.amount)
+    {"sweep": sweep, "grafts": grafts, "guided": guided}[arguments.way](arguments.amount)
     sys.exit(bool(faults))

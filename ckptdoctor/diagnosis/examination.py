@@ -15,7 +15,6 @@ from ckptdoctor.model.errors import LimitExceeded, Unreadable
 from ckptdoctor.model.facts import Damage, Facts, Harm, Use
 from ckptdoctor.model.findings import Finding
 from ckptdoctor.model.source import Source
-from ckptdoctor.pickles import machine
 from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
 from ckptdoctor.rules.checks.damage import UNREADABLE
@@ -95,12 +94,12 @@ def unreadable(path: str, error: Exception) -> FileReport:
 @contextlib.contextmanager
 def _read(path: str, depth: Depth) -> Iterator[Reading]:
     with inputs.opened(path) as (reading, source):
-        if changes := tuple(_changed_content(reading, source, depth)):
-            facts = replace(reading.facts, damage=(*reading.facts.damage, *changes))
-            reading = replace(reading, facts=facts)
+        if depth.sha256 or (depth.deep and reading.bad_checksums):
+            damage = (*reading.facts.damage, *_changed_content(reading, source, depth))
+            reading = replace(
+                reading, facts=replace(reading.facts, damage=damage, is_sampled=False)
+            )
         yield reading
-        if source is not None:
-            machine.forget(source)
 
 
 def examine(path: str, judge: Judge, depth: Depth) -> FileReport:

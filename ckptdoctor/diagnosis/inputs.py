@@ -11,6 +11,7 @@ from ckptdoctor.formats import detect
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.source import File, Source
+from ckptdoctor.pickles import machine
 from ckptdoctor.remote import urls
 
 # In a folder, a file with one of these suffixes is judged whatever it holds.
@@ -136,6 +137,7 @@ def opened(path: str) -> Iterator[tuple[Reading, Source | None]]:
     if urls.is_url(path):
         source = _open_url(path)
         yield detect.read(source), source
+        machine.forget(source)
     elif os.path.isdir(path):
         try:
             read = folders.reader_for(set(os.listdir(path)))
@@ -148,3 +150,4 @@ def opened(path: str) -> Iterator[tuple[Reading, Source | None]]:
         with File.open(path) as file:
             read = folders.file_reader_for(path)
             yield read(path) if read else detect.read(file), file
+            machine.forget(file)

@@ -11,6 +11,8 @@ from typing import Any
 from ckptdoctor import __version__
 from ckptdoctor.environments import profile
 from ckptdoctor.environments.profile import Profile
+from ckptdoctor.runtime.atomic import Pending
+from ckptdoctor.runtime.places import own_cache
 
 SECONDS = 600
 # The folder goes last on the path, so that none of its modules hides one of the interpreter's.
@@ -36,15 +38,12 @@ def collect(interpreter: str, package: str) -> Any:
 
 
 def _cache_path(interpreter: str, package: str, version: str) -> str:
-    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
     key = zlib.crc32(os.fsencode(f"{interpreter} {version} {__version__}"))
-    return os.path.join(os.path.expanduser(home), "ckptdoctor", f"{package}-{key:08x}.json")
+    return str(own_cache() / f"{package}-{key:08x}.json")
 
 
 def on_the_spot(interpreter: str, package: str, version: str) -> Profile | None:
     """Measures a release that is not shipped, once. None if the collector can't run in it."""
-    from ckptdoctor.runtime.atomic import Pending
-
     path = _cache_path(interpreter, package, version)
     try:
         with open(path, encoding="utf-8") as stream:

@@ -265,7 +265,10 @@ def _within_limits(read: Callable[[], Reading], size: int) -> Reading:
 
 
 def read(source: Source) -> Reading:
-    return _within_limits(lambda: _read(source, 0), source.size)
+    reading = _within_limits(lambda: _read(source, 0), source.size)
+    if source.seeks_cheaply or not reading.facts.devices:
+        return reading
+    return replace(reading, facts=replace(reading.facts, is_sampled=True))
 
 
 def read_unpacked(members: Mapping[str, Member]) -> Reading:

@@ -1,6 +1,6 @@
 """What a file is, with no reference to any release.
 
-Two Facts are equal when every rule would judge them alike, so counts, offsets and summaries
+Two Facts are equal when they would get the same verdict everywhere, so counts, offsets and summaries
 take no part in comparisons. That lets a folder of similar files share one survey of releases.
 """
 
@@ -203,3 +203,4 @@ class Facts:
     versions: tuple[tuple[str, str], ...] = ()  # library versions stored in the file
     tensors: TensorSummary = field(default=TensorSummary(), compare=False)
     trailing_bytes: int = 0
+    is_sampled: bool = False  # only its ends were read, as reading between them is slow

@@ -31,7 +31,6 @@ from ckptdoctor.pickles.nodes import (
 )
 
 BATCH = 1000
-MOST_REENTRIES = 2
 _CONSTANTS = {None: b"N", True: b"\x88", False: b"\x89"}
 _TUPLE_OPCODES = (b")", b"\x85", b"\x86", b"\x87")
 # By kind: the opcodes for a length of one, four and eight bytes.
@@ -79,7 +78,7 @@ class Emitter:
         self.out = bytearray()
         self.slots: dict[object, int] = {}  # by id of a node, or by Global
         self.edited: dict[int, tuple[Node, Node]] = {}  # keeps both alive, so their ids stay
-        self.building: dict[int, int] = {}
+        self.building: dict[int, int] = {}  # by id: the slots that were filled when it was begun
         self.in_span = 0  # the nodes of a Span are made for the moment, and are not remembered
 
     def chunks(self, root: Node) -> Iterator[bytes]:
@@ -161,9 +160,9 @@ class Emitter:
             yield from self._batches(node.items, b"\x90")
         else:
             # Its parts come first. If one leads back to it, it is built there, as pickle does.
-            entries = self.building[id(node)] = self.building.get(id(node), 0) + 1
-            if entries > MOST_REENTRIES and key is not None and type(node) is Set:
-                raise Refusal("a set contains itself, which this protocol can't express")
+            if self.building.get(id(node)) == len(self.slots):  # nothing on the way can be filled
+                raise Refusal("a value would be made of itself, which a pickle can't express")
+            self.building[id(node)] = len(self.slots)
             yield from self._immutable(node)
             self.building.pop(id(node), None)
             if key is not None and key in self.slots:

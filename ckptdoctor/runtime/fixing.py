@@ -12,15 +12,13 @@ from ckptdoctor import __version__
 from ckptdoctor.runtime import doctor
 from ckptdoctor.runtime.errors import CheckpointError, printable
 from ckptdoctor.runtime.locks import locked
+from ckptdoctor.runtime.places import CACHE_VARIABLE, own_cache
 
-CACHE_VARIABLE = "CKPTDOCTOR_CACHE"
 _EDGE = 1 << 16
 
 
 def _folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
-    root = os.environ.get(CACHE_VARIABLE) or os.path.join(base, "ckptdoctor")
-    folder = Path(os.path.abspath(os.path.expanduser(root)), "fixed")
+    folder = own_cache() / "fixed"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if sys.platform != "win32":
         # Whoever can write a pickle here can run code in this process.

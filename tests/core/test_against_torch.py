@@ -156,7 +156,7 @@ def test_layers_keep_their_order_for_python_2():
 
 
 def test_a_memory_format_is_pickled_through_another_module():
-    torch.save(torch.channels_last, "format.pt")
+    torch.save(torch.channels_last, "format.pt", pickle_protocol=4)
     assert torch.load("format.pt", weights_only=False) is torch.channels_last
     assert ckptdoctor.inspect("format.pt", **HERE, weights_only=False).verdict == "loads"
 

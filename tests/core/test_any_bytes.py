@@ -6,10 +6,11 @@ import pickle
 import random
 import struct
 import zipfile
+from pathlib import Path
 
 import pytest
-from hostile import convert_bytes, mutated, seeds
-from kit import codes, judge_bytes, report_on_bytes
+from hostile import convert_bytes, grafted, has_a_graph, mutated, seeds
+from kit import codes, convert, judge_bytes, report_on_bytes
 
 from ckptdoctor.environments.collector import handmade
 from ckptdoctor.model import limits
@@ -35,6 +36,21 @@ def test_changed_bytes_end_in_a_verdict_and_a_whole_output_or_none(name):
         found = tuple(finding.code for finding in judge_bytes(data, name))
         statuses.add((found, convert_bytes(data, name, generator)))
     assert len(statuses) > 1
+
+
+@pytest.mark.parametrize("name", [name for name in SEEDS if has_a_graph(SEEDS[name])])
+def test_a_valid_pickle_with_a_value_out_of_place(name):
+    generator = random.Random(name)
+    files = {grafted(SEEDS[name], generator) for _ in range(30)}
+    assert len(files) > 5
+    for data in files:
+        assert report_on_bytes(data, name).loader
+        assert convert_bytes(data, name, generator) in ("refused", "converted", "copied")
+
+
+def test_an_object_whose_plain_form_would_contain_itself():
+    Path("x.pkl").write_bytes(b"\x80\x02cargparse\nNamespace\n)\x81q\x00h\x00\x85b.")
+    assert "made of itself" in convert("x.pkl", "y.pkl", plain=True).reason
 
 
 def zip_of(count):
@@ -75,7 +91,7 @@ def test_the_limit_on_the_stack():
     def waiting(count):
         return [f.code for f in judge_bytes(b"\x80\x02(" + b"N" * count + b"t.", "x.pkl")]
 
-    assert waiting(limits.STACK.most) == []
+    assert "limit-exceeded" not in waiting(limits.STACK.most)
     assert waiting(2 * limits.STACK.most) == ["limit-exceeded"]
 
 

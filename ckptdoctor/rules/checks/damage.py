@@ -137,6 +137,16 @@ TRAILING_BYTES = Rule(
     "Nothing, unless you expect more than one value.",
     is_note=True,
 )
+PARTLY_READ = Rule(
+    "partly-read",
+    Stage.FILE,
+    Verdict.LOADS,
+    "only the ends of a remote file were read",
+    "In a local file the header of every storage is checked, which shows a hole in its middle. "
+    "For a large remote one that would take a request each.",
+    "Pass `--deep` for a zip, or `--sha256`; both download the file.",
+    is_note=True,
+)
 
 _HARMS = {
     Harm.TRUNCATED: (TRUNCATED, "the file is cut short"),
@@ -182,6 +192,8 @@ def _finding(case: Case, damage: Damage) -> Finding:
 def damaged(case: Case) -> Iterator[Finding]:
     facts = case.facts
     yield from (_finding(case, damage) for damage in facts.damage)
+    if facts.is_sampled and not facts.damage:
+        yield PARTLY_READ.finding("damage between its first and last bytes would go unseen")
     if facts.trailing_bytes and not facts.damage:
         extra = f"{wording.count(facts.trailing_bytes, 'byte')} follow"
         if facts.format in (Format.ZIP, Format.TORCHSCRIPT):
