@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from ckptdoctor.formats import contents, footprint, value_forms
-from ckptdoctor.formats.graph import PARAMETERS, TYPED, Graph, Tensor, inner_call
+from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, Graph, Tensor, inner_call
 from ckptdoctor.model import dtypes, wording
 from ckptdoctor.model.facts import (
     CallShape,
@@ -31,6 +31,7 @@ from ckptdoctor.pickles.nodes import (
     class_of,
     fields,
     named,
+    sequence,
 )
 from ckptdoctor.pickles.walk import REGISTRIES
 from ckptdoctor.pickles.window import Broken
@@ -89,6 +90,12 @@ def _module_shape(cls: Global, attributes: dict[str, Node]) -> ModuleShape:
     return ModuleShape(cls, frozenset(attributes), frozenset(settings))
 
 
+def _are_plain(arguments: tuple[Node, ...]) -> bool:
+    """Whether nothing in them is computed, so that what they are can be told."""
+    parts = (part for argument in arguments for part in sequence(argument) or [argument])
+    return all(type(part) is not Call for part in parts)
+
+
 def _state_kind(state: Node) -> str | None:
     if state is ABSENT:
         return None
@@ -106,6 +113,7 @@ class Census:
         self.devices: Tally[str] = Tally()
         self.tensors: dict[int, Tensor] = {}
         self.versions: dict[str, str] = {}
+        self.malformed: Call | None = None
 
         pickle = graph.pickle
         for name in pickle.names.values():
@@ -142,6 +150,8 @@ class Census:
         state = _state_kind(call.state)
         shape = callee, new, arguments, state, call.items is not None, call.appends is not None
         self.calls.add(shape, call.offset, times)
+        if arguments is None and type(call.arguments) is not Call:
+            self.malformed = call
         if callee is None:
             return
         if callee == GETATTR and (nested := named(call)):
@@ -162,6 +172,8 @@ class Census:
                 self.tensors[identity] = tensor
                 if tensor.parts and tensor.layout == "strided":
                     self.devices.add(tensor.device, call.offset)
+            elif callee.name in DENSE and arguments and _are_plain(call.arguments[:4]):
+                self.malformed = call
 
     def summary(self) -> TensorSummary:
         parts = {id(part) for tensor in self.tensors.values() for part in tensor.parts}
@@ -169,7 +181,10 @@ class Census:
         size = sum(storage.size for storage in self.graph.storages.values())
         return TensorSummary(kinds.total(), size, tuple(kinds.most_common()))
 
-    def overruns(self) -> Iterable[Damage]:
+    def contradictions(self) -> Iterable[Damage]:
+        if self.malformed:
+            callee = named(self.malformed.callee) or "a function"
+            yield Damage(Harm.CORRUPT, f"the pickle gives {callee} arguments that make no sense")
         for tensor in self.tensors.values():
             packed = tensor.dtype in ("quint4x2", "quint2x4")
             needed = tensor.extent * dtypes.named(tensor.dtype).size
@@ -203,7 +218,7 @@ def describe(facts: Facts, graph: Graph, others: Iterable[Pickle] = ()) -> Facts
             footprint=footprint.of(pickle),
         ),
         devices=census.devices.uses(),
-        damage=(*facts.damage, *census.overruns()),
+        damage=(*facts.damage, *census.contradictions()),
         prefixes=tuple(contents.prefixes(graph)),
         versions=tuple(
             (dict(facts.versions) | census.versions | contents.versions(pickle.root)).items()

@@ -83,9 +83,10 @@ def integers(node: Node) -> tuple[int, ...] | None:
 
 
 def torch_function(node: Node) -> str | None:
-    """The bare name of what a node calls, if that belongs to torch."""
+    """The bare name of what a node calls, if that belongs to torch and is given a tuple."""
     callee = callee_of(node)
-    return callee.name if callee and callee.package == "torch" else None
+    is_ordinary = callee and callee.package == "torch" and type(node.arguments) is tuple
+    return callee.name if callee and is_ordinary else None
 
 
 def inner_call(node: Call) -> Call | None:

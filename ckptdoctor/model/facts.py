@@ -1,7 +1,7 @@
 """What a file is, with no reference to any release.
 
-Two Facts are equal when they would get the same verdict everywhere, so counts, offsets and summaries
-take no part in comparisons. That lets a folder of similar files share one survey of releases.
+Two Facts are equal when they would get the same verdict everywhere, so counts, offsets and
+summaries take no part in comparisons. That lets similar files share one survey of releases.
 """
 
 from dataclasses import dataclass, field

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from hostile import convert_bytes, grafted, has_a_graph, mutated, seeds
-from kit import codes, convert, judge_bytes, report_on_bytes
+from kit import OLD, codes, convert, judge_bytes, report_on_bytes
+from portrait import outcome
 
 from ckptdoctor.environments.collector import handmade
 from ckptdoctor.model import limits
@@ -51,6 +52,14 @@ def test_a_valid_pickle_with_a_value_out_of_place(name):
 def test_an_object_whose_plain_form_would_contain_itself():
     Path("x.pkl").write_bytes(b"\x80\x02cargparse\nNamespace\n)\x81q\x00h\x00\x85b.")
     assert "made of itself" in convert("x.pkl", "y.pkl", plain=True).reason
+
+
+@pytest.mark.parametrize("arguments", [None, ("x", 0, (2,), (1,), False, None)])
+def test_a_tensor_whose_arguments_make_no_sense(arguments):
+    call = handmade.name("torch._utils._rebuild_tensor_v2").code + handmade.code(arguments) + b"R"
+    Path("x.pt").write_bytes(handmade.Checkpoint(True).write(handmade.Raw(call)))
+    assert "error" in outcome("x.pt", weights_only=False)
+    assert convert("x.pt", target=OLD).report.findings[0].code == "corrupt"
 
 
 def zip_of(count):

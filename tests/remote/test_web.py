@@ -68,6 +68,7 @@ def test_deep_finds_a_hole_and_the_hash_is_of_every_byte(web):
     assert only(f"{web.url}/a.pt", sha256=hashlib.sha256(data).hexdigest()).verdict == "loads"
     data[700_000:900_000] = bytes(200_000)
     path.write_bytes(data)
+    assert "partly-read" in [finding.code for finding in only(f"{web.url}/a.pt").findings]
     assert only(f"{web.url}/a.pt", deep=True).verdict != "loads"
 
 
