@@ -28,11 +28,11 @@ faults = collections.Counter()
 
 def attempt(data, name):
     from hostile import convert_bytes
-    from kit import report_on_bytes
+    from kit import judge_bytes
 
     started, findings, fault = time.process_time(), [], None
     try:
-        findings = report_on_bytes(data, name).findings
+        findings = judge_bytes(data, name)
         convert_bytes(data, name, random.Random(data))
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
