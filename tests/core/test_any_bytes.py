@@ -62,6 +62,11 @@ def test_a_tensor_whose_arguments_make_no_sense(arguments):
     assert convert("x.pt", target=OLD).report.findings[0].code == "corrupt"
 
 
+def test_a_module_whose_name_only_starts_like_numpy_s():
+    data = handmade.Checkpoint(True).write(handmade.name("numpy.core2.scalar"))
+    assert [finding.code for finding in judge_bytes(data)] == ["name-missing", "weights-only"]
+
+
 def zip_of(count):
     return handmade.zipped([(f"a/{n}", b"") for n in range(count)])
 

@@ -102,7 +102,7 @@ def _allowing_lines(case: Case, torch: Profile, names: list[Global]) -> tuple[st
     for name in names:
         here = name
         if name.module.startswith("numpy.core") and case.resolve(Global("numpy", "bool")).is_class:
-            here = next(moves.other_names(name))  # numpy 2, whose objects say `numpy._core`
+            here = next(moves.other_names(name), name)  # numpy 2's objects say `numpy._core`
         if case.resolve(here).status in (Status.NO_MODULE, Status.NO_NAME):
             return ()
         if here != name and limits["allowed under another name"] != "ok":
