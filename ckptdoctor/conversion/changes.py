@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.errors import UsageError
 
-FORMATS = ("torch", "safetensors")
+FORMATS = ("safetensors", "torch", "zip", "legacy")
 Pairs = tuple[tuple[str, str], ...]
 
 
@@ -25,7 +25,7 @@ class Requests:
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
-            raise UsageError(f"the format {self.format} is neither {' nor '.join(FORMATS)}")
+            raise UsageError(f"the format {self.format} is none of {', '.join(FORMATS)}")
         for name in (name for pair in self.casts for name in pair):
             if name not in dtypes.DTYPES:
                 raise UsageError(f"{name} is no dtype; write it like bfloat16=float32")

@@ -150,17 +150,18 @@ class Plan:
         if lost and faults and not is_salvaged:
             raise Blocked(faults)
         makers, was = list(passes.requested(requests)), _container_of(facts)
-        if makers and facts.format is Format.TORCHSCRIPT and not requests.state_dict:
+        is_edited = makers or requests.format
+        if is_edited and facts.format is Format.TORCHSCRIPT and not requests.state_dict:
             raise Refusal("TorchScript is not edited; --state-dict gets its weights")
-        wants_torch = requests.format == "torch" and was in (
-            Container.SAFETENSORS,
-            Container.PICKLE,
-        )
-        is_flat = requests.format == "safetensors" or (
-            was is Container.SAFETENSORS and not wants_torch
-        )
-        through = Container.ZIP if wants_torch or was in (None, Container.SAFETENSORS) else was
-        if wants_torch and not makers:
+        named = requests.format
+        is_flat = named == "safetensors" or (named is None and was is Container.SAFETENSORS)
+        through = Container.ZIP if was in (None, Container.SAFETENSORS) else was
+        if named in ("zip", "legacy"):
+            through = Container(named)
+            self.accepted = frozenset({through})
+        elif named == "torch" and was is Container.PICKLE:
+            through = Container.ZIP
+        if named and not is_flat and through is not was and not makers:
             makers.append(lambda bench, reading, container: storing.Pass(container))
         for make in makers:
             self._run(make, through or Container.ZIP)
@@ -176,7 +177,7 @@ class Plan:
         choices = [c for c in ([] if wanted else [was]) + list(Container) if c in self.accepted]
         container = next((c for c in choices if c and c is not Container.SAFETENSORS), None)
         if container is None:
-            raise Refusal("no container holds these values for every target")
+            raise Refusal("no container fits these values, every target, and any --format")
         return self._run(lambda bench, _, chosen: passes.fixing(bench, fixes, chosen), container)
 
     def cure(self, judge: Judging, is_wanted: Callable[[Finding], bool]) -> None:

@@ -95,6 +95,13 @@ def test_a_cast_keeps_views_and_refuses_to_round():
     assert not pathlib.Path("short.pt").exists()
 
 
+def test_a_container_by_name(weights):
+    assert convert("weights.pt", "legacy.pt", format="legacy").report.facts.format == "legacy"
+    assert convert("legacy.pt", "zip.pt", format="zip").status == "converted"
+    assert_same_tensors(torch.load("zip.pt", mmap=True), weights)
+    assert "no container" in convert("legacy.pt", target=OLD, format="zip").reason
+
+
 def test_safetensors_and_back():
     base = torch.arange(24.0).reshape(2, 3, 4)
     tensors = {

@@ -43,7 +43,10 @@ def command(
     rename: Annotated[Several, _option("OLD=NEW", "A module or class that has moved.")] = None,
     cast: Annotated[Several, _option("FROM=TO", "Change a dtype, if no value changes.")] = None,
     wanted_format: Annotated[
-        str | None, typer.Option("--format", metavar="NAME", help="safetensors or torch.")
+        str | None,
+        typer.Option(
+            "--format", metavar="NAME", help="safetensors, torch, or torch's zip or legacy."
+        ),
     ] = None,
     salvage: writing.Salvage = False,
     no_backup: writing.NoBackup = False,
