@@ -5,7 +5,7 @@ any file, and the fixes of its findings make the next pass, until no error is le
 """
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from ckptdoctor.conversion import flattening, passes, storing
@@ -59,6 +59,11 @@ def _container_of(facts: Facts) -> Container | None:
     )
 
 
+def _refuse_changed(members: Iterable[str]) -> None:
+    for member in members:
+        raise Refusal(f"the checksum of {member} differs, so its values have changed")
+
+
 class Plan:
     def __init__(self, reading: Reading, source: Source | None) -> None:
         self.reading, self.source, self.original = reading, source, source
@@ -75,15 +80,13 @@ class Plan:
         """Has the CRCs of the input checked: the storages' as they are copied, the rest now."""
         reading, self.is_guarded = self.reading, True
         if reading.members is None:
-            if reading.bad_checksums and (bad := next(reading.bad_checksums(), None)):
-                raise Refusal(f"the checksum of {bad} differs, so its values have changed")
+            _refuse_changed(reading.bad_checksums() if reading.bad_checksums else ())
             return
         by_opener = {
             id(s.content): s for s in (reading.graph.storages.values() if reading.graph else ())
         }
         others = {name: m for name, m in reading.members.items() if id(m.open) not in by_opener}
-        if bad := next(torch_zip.bad_checksums(others), None):
-            raise Refusal(f"the checksum of {bad} differs, so its values have changed")
+        _refuse_changed(torch_zip.bad_checksums(others))
         for name, member in reading.members.items():
             if name not in others and member.crc is not None:
                 self.checked.append(Summed(Lazy(member.size, member.open), member.crc, name))
@@ -125,10 +128,7 @@ class Plan:
     def _repack(self) -> None:
         reading = self.reading
         if reading.unwrapped is not None:
-            if reading.members is None and not self.is_guarded:
-                self._guard()
-            elif reading.bad_checksums and (bad := next(reading.bad_checksums(), None)):
-                raise Refusal(f"the checksum of {bad} differs, so its values have changed")
+            _refuse_changed(reading.bad_checksums() if reading.bad_checksums else ())
             self.changes += [
                 Change(f"the {w.kind} wrapper is taken off") for w in reading.facts.wrappers
             ]

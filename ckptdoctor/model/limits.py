@@ -17,7 +17,7 @@ class Limit(NamedTuple):
 NESTING = Limit("levels of nesting in a pickle", 100_000)
 STACK = Limit("values waiting on a pickle's stack", 2_000_000)
 MEMO_GAP = Limit("memo slots that a pickle skips", 10_000_000)
-LINE = Limit("bytes in one line of a text pickle", 1 << 30)
+LINE = Limit("bytes in one line of a text pickle", 1 << 29)
 MEMBERS = Limit("members of an archive", 2_000_000)
 WRAPPERS = Limit("files nested in one another", 8)
 DESCRIPTION = Limit("bytes of JSON or TorchScript code", 100_000_000)

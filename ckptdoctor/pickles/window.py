@@ -65,12 +65,11 @@ class Window:
         end = self.data.find(b"\n", start)
         if end >= 0:
             return self.data[start:end]
-        parts, length = [], 0
+        length = 0
         while part := self.source.read(offset + length, max(FIRST_SIZE, min(length, FULL_SIZE))):
-            head, found, _ = part.partition(b"\n")
-            parts.append(head)
-            length += len(head)
+            end = part.find(b"\n")
+            length += end if end >= 0 else len(part)
             limits.LINE.check(length)
-            if found:
-                return b"".join(parts)
+            if end >= 0:
+                return self.source.read(offset, length)
         raise self.cut()

@@ -9,9 +9,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 from hostile import convert_bytes, grafted, has_a_graph, mutated, seeds
 from kit import OLD, codes, convert, judge_bytes, report_on_bytes
 from portrait import outcome
+from torch import nn
 
 from ckptdoctor.environments.collector import handmade
 from ckptdoctor.model import limits
@@ -99,6 +101,14 @@ def test_each_limit_from_both_sides(monkeypatch, limit, most, make):
     assert "limit-exceeded" not in [finding.code for finding in judge_bytes(make(most))]
     past = [f for f in judge_bytes(make(most + 1)) if f.code == "limit-exceeded"]
     assert name in past[0].message
+
+
+@pytest.mark.parametrize("limit, needed", [("KEY_DEPTH", 2), ("STATE_DICT", 5)])
+def test_the_limits_on_edits_from_both_sides(monkeypatch, limit, needed):
+    torch.save(nn.Sequential(nn.Sequential(nn.Linear(1, 1))), "model.pt")
+    for most, status in ((needed - 1, "refused"), (needed, "converted")):
+        monkeypatch.setattr(limits, limit, limits.Limit("the limit", most))
+        assert convert("model.pt", state_dict=True).status == status
 
 
 def test_the_limit_on_the_stack():

@@ -212,6 +212,21 @@ def test_every_rule_is_explained_and_in_the_manual():
     assert tool["PAGE"].read_text("utf-8") == tool["page"](), "run tools/write_rules_page.py"
 
 
+def test_the_example_of_the_python_api():
+    shutil.copytree(SAMPLES, "sample_files")
+    page = (ROOT / "docs" / "python.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert Path("old.pt").exists()
+
+
+def test_the_manual_s_links_lead_somewhere():
+    codes = {rule.code for rule in all_rules()}
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", page.read_text("utf-8")):
+            assert (page.parent / path).exists(), (page, path)
+            assert not (anchor and path.endswith("rules.md")) or anchor in codes
+
+
 def test_the_readme_s_commands_print_what_it_shows():
     shutil.copytree(SAMPLES, "sample_files")
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
