@@ -21,9 +21,9 @@ _BEST_FIRST = list(Verdict)
 
 
 @functools.cache
-def _companion(torch: Profile, system: str, end: int) -> Resolver:
+def _companion(torch: Profile, system: str, end: int, major: int) -> Resolver:
     """A release with the newest (-1) or the oldest (0) Python and numpy that it supports."""
-    python = [python for python in support.pythons(torch) if python.minor >= (3,)][end]
+    python = [python for python in support.pythons(torch) if python.minor >= (major,)][end]
     numpy = support.numpys(torch, python)[end]
     environment = Environment(python, torch, numpy, system, lambda kind: 1 << 16, dict)
     return Resolver(environment, Files(UserCode()))
@@ -44,8 +44,10 @@ def _resolve(own: Resolver, companion: Resolver, name: Global) -> Symbol:
 def cases(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Iterator[Case]:
     if call.weights_only is not None and not torch.section("loading", "weights_only"):
         call = replace(call, weights_only=None)
+    forms = facts.pickle.forms if facts.pickle else ()
+    is_of_python_2 = any(form.startswith("python 2") for form, _ in forms)
     for end in (-1, 0):
-        companion = _companion(torch, own.environment.os, end)
+        companion = _companion(torch, own.environment.os, end, 2 if is_of_python_2 else 3)
         yield Case(facts, companion.environment, call, functools.partial(_resolve, own, companion))
 
 

@@ -80,7 +80,10 @@ def show_findings(out: Terminal, file: FileReport, invocation: Invocation) -> No
 def show(out: Terminal, file: FileReport, invocation: Invocation, brief: bool = False) -> None:
     """`brief` is for one of many files: a healthy one takes a line."""
     by = f" with {file.loader}" if file.loader else ""
-    where = f"; {_range(file.survey)}" if brief and file.survey and file.survey.loads_on else ""
+    link = ", on" if file.verdict is Verdict.LOADS else "; loads on"
+    where = (
+        f"{link} {_range(file.survey)}" if brief and file.survey and file.survey.loads_on else ""
+    )
     change = CHANGES.get(file.change, "") if isinstance(file, Compared) else ""
     verdict = str(file.verdict), STYLES[file.verdict]
     out.line((file.path, "bold"), ": ", verdict, by, change, where)

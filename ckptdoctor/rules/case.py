@@ -14,13 +14,15 @@ from ckptdoctor.model.fixes import Container
 from ckptdoctor.pickles import opcodes
 from ckptdoctor.rules import library_names
 
+LONGEST_ERROR = 160  # of a longer one, the first sentence is quoted
 PICKLED = (Format.ZIP, Format.LEGACY, Format.TAR, Format.PICKLE)
 
 
 def error_of(outcome: str | None) -> str | None:
     """The error in a measured outcome such as `fails: KeyError: 'x'`."""
     error = re.sub(r"version_ <= .*?(?=Attempted)|\. Your PyTorch inst.*", "", outcome or "")
-    return error.partition(": ")[2] or None
+    error = error.partition(": ")[2]
+    return (error.partition(". ")[0] if len(error) > LONGEST_ERROR else error) or None
 
 
 @dataclass(frozen=True)

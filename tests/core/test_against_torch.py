@@ -116,6 +116,7 @@ def test_files_of_python_2_and_a_gpu():
     weights, checkpoint = (SAMPLES / release / n for n in ("gpu_weights.pth", "checkpoint.pth"))
     report = ckptdoctor.inspect([weights, checkpoint], **HERE, weights_only=False)
     assert "python2-strings" in codes(report.files[1])
+    assert report.files[1].survey.loads_on == "1.0 to 1.5"  # those that run on Python 2
     assert "UnicodeDecodeError" in outcome(checkpoint, weights_only=False)["error"]
     assert ("python", "2.7") in [origin[:2] for origin in report.files[0].origins]
     target = "torch==2.13.0,device=cpu,numpy==2.4"

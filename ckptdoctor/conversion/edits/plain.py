@@ -173,7 +173,7 @@ def making_plain(bench: Workbench, node: Node) -> Node:
     if found := _converted(bench, node):
         was = class_of(node) if type(node) is Call else "frozenset"
         was = "numpy value" if arrays.array_of(node) else was
-        bench.note(node, f"a {was} becomes a {found[1]}")
+        bench.note(node, f"the {was} becomes a {found[1]}")
         return found[0]
     is_storage = type(node) is tuple and node[:1] == ("storage",)
     return node if is_storage else _without_references(bench, node)

@@ -82,7 +82,7 @@ def replacing_modules(bench: Workbench, scripted: dict[str, list[str]] | None) -
             return node
         items = [part for entry in _weights(bench, node, scripted or {}) for part in entry]
         bench.note(
-            node, f"a {class_of(node)} becomes its state_dict, of {len(items) // 2:,} tensors"
+            node, f"the {class_of(node)} becomes its state_dict, of {len(items) // 2:,} tensors"
         )
         return replace(call("collections.OrderedDict"), items=items)
 
