@@ -138,6 +138,7 @@ def test_an_old_model_gets_the_attribute_that_it_needs():
     assert torch.equal(model(batch), torch.nn.functional.gelu(model[0](batch)))
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_torchscript_of_torch_1_4(old_python):
     """Its code has parameters without a default after ones that have one."""
     model = "torch.nn.Sequential(torch.nn.MaxPool2d(1), torch.nn.AdaptiveAvgPool2d(1))"

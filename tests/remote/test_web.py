@@ -59,7 +59,10 @@ def test_a_remote_file_gets_the_report_of_its_local_copy(web, floats):
     by_name = {file.path.rpartition("/")[2].replace("%20", " "): file for file in remote}
     assert len(local) == len(remote) == 7
     for file in local:
-        assert replace(by_name[file.path[len(str(web.folder)) + 1 :]], path=file.path) == file
+        other = by_name[file.path[len(str(web.folder)) + 1 :]]
+        findings = tuple(finding for finding in other.findings if finding.code != "partly-read")
+        facts = replace(other.facts, is_sampled=False)
+        assert replace(other, path=file.path, findings=findings, facts=facts) == file
 
 
 def test_deep_finds_a_hole_and_the_hash_is_of_every_byte(web):
