@@ -155,7 +155,7 @@ class Plan:
             raise Refusal("TorchScript is not edited; --state-dict gets its weights")
         named = requests.format
         is_flat = named == "safetensors" or (named is None and was is Container.SAFETENSORS)
-        through = Container.ZIP if was in (None, Container.SAFETENSORS) else was
+        through: Container = was if was and was is not Container.SAFETENSORS else Container.ZIP
         if named in ("zip", "legacy"):
             through = Container(named)
             self.accepted = frozenset({through})
@@ -164,7 +164,7 @@ class Plan:
         if named and not is_flat and through is not was and not makers:
             makers.append(lambda bench, reading, container: storing.Pass(container))
         for make in makers:
-            self._run(make, through or Container.ZIP)
+            self._run(make, through)
         if is_flat and self.reading.facts.format is not Format.SAFETENSORS:
             self._flatten(facts)
 

@@ -55,7 +55,9 @@ def read(source: Source) -> Reading:
         if not all(isinstance(value, str) for value in metadata.values()):
             raise ValueError("its metadata holds something other than text")
         ordered = sorted(header.items(), key=lambda item: item[1]["data_offsets"])
-        size = functools.reduce(lambda position, item: _check(*item, position), ordered, 0)
+        size = 0
+        for key, entry in ordered:
+            size = _check(key, entry, size)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         what = str(error) if isinstance(error, ValueError) else "an entry is incomplete"
         return Reading(
