@@ -22,7 +22,7 @@ from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.model.naming import is_named_by_hash
 from ckptdoctor.model.source import Source
 from ckptdoctor.rules import table
-from ckptdoctor.rules.checks.trust import is_dangerous
+from ckptdoctor.rules.checks.trust import dangerous_names
 from ckptdoctor.rules.rule import Stage
 
 CONVERTED, COPIED, SKIPPED, REFUSED = "converted", "copied", "skipped", "refused"
@@ -94,7 +94,7 @@ class Job:
     def _verify(self, facts: Facts, path: str) -> None:
         if not self.manner.verify:
             return
-        if any(is_dangerous(name) for name, _ in (facts.pickle.names if facts.pickle else ())):
+        if dangerous_names(facts):
             raise Refusal("--verify would run a file that imports something dangerous")
         code = self.judge.options.code_paths or (os.curdir,)
         for target in self.judge.targets:

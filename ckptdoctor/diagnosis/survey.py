@@ -74,7 +74,7 @@ def of(facts: Facts, call: Call, own: Resolver) -> Survey | None:
     trusted = dict(verdicts)
     for torch in (torch for torch in releases if verdicts[torch] is not Verdict.LOADS):
         case = next(cases(facts, call, torch, own))
-        if case.is_restricted and not dangerous_names(case):
+        if case.is_restricted and not dangerous_names(case.facts):
             trusted[torch] = _best(facts, replace(call, weights_only=False), torch, own)
     loads_on, trusted_on = (
         profile.spans("torch", {torch: v is Verdict.LOADS for torch, v in found.items()}.get)

@@ -17,6 +17,7 @@ import torch
 from kit import NEW, OLD, assert_same_tensors, convert
 
 import ckptdoctor
+from ckptdoctor.environments.collector import handmade
 from ckptdoctor.formats import zip_writer
 from ckptdoctor.model import assembly
 from ckptdoctor.runtime import atomic
@@ -196,6 +197,17 @@ def test_zips_are_aligned_repeatable_and_right_with_zip64_fields(weights, monkey
     loaded = torch.load("a.pt", mmap=True)
     assert_same_tensors(loaded, weights)
     assert all(tensor.data_ptr() % 64 == 0 for tensor in loaded.values())
+
+
+def test_verify_refuses_a_dangerous_import_in_a_nested_file():
+    inner = handmade.Checkpoint(True).write(handmade.name("os.getcwd"))
+    payload = handmade.call("_codecs.encode", "", "latin1").code.replace(
+        handmade.code(""), pickle.dumps(inner.decode("latin-1"), 2)[2:-1], 1
+    )
+    outer = handmade.call("torch.storage._load_from_bytes", handmade.Raw(payload))
+    Path("x.pkl").write_bytes(handmade.dumps(outer))
+    (done,) = ckptdoctor.convert("x.pkl", "y.pkl", python=sys.executable, verify=True)
+    assert "dangerous" in done.reason and not Path("y.pkl").exists()
 
 
 def test_verify_really_loads(weights):

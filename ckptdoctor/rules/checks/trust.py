@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ckptdoctor.model import wording
-from ckptdoctor.model.facts import Global, PickleFacts
+from ckptdoctor.model.facts import Facts, Global, PickleFacts
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check
@@ -46,13 +46,13 @@ def is_dangerous(name: Global) -> bool:
     return (is_listed or reaches_through) and str(name) not in HARMLESS
 
 
-def dangerous_names(case: Case) -> list[Global]:
-    pickles: list[PickleFacts | None] = [f.pickle for f in (case.facts, *case.facts.nested)]
+def dangerous_names(facts: Facts) -> list[Global]:
+    pickles: list[PickleFacts | None] = [f.pickle for f in (facts, *facts.nested)]
     return [name for pickle in pickles if pickle for name, _ in pickle.names if is_dangerous(name)]
 
 
 @check
 def dangerous(case: Case) -> Iterator[Finding]:
-    if found := dangerous_names(case):
+    if found := dangerous_names(case.facts):
         message = f"loading this file would use {wording.some(found)}, which can run any code"
         yield DANGEROUS_IMPORT.finding(message, advice=("don't load it unless you wrote it",))

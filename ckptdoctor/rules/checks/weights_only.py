@@ -68,7 +68,9 @@ PLAIN_PACKAGES = (
 
 
 def _trust(case: Case) -> tuple[str, ...]:
-    return () if dangerous_names(case) else ("if you trust the file, pass weights_only=False",)
+    return (
+        () if dangerous_names(case.facts) else ("if you trust the file, pass weights_only=False",)
+    )
 
 
 def _dtype_classes(case: Case) -> Iterator[Global]:
@@ -94,7 +96,7 @@ def _allowing_lines(case: Case, torch: Profile, names: list[Global]) -> tuple[st
     """The code that allows the names, if there is such code."""
     limits = torch.section("loading", "weights_only")
     steps = [step for name in names for step in str(name).split(".")]
-    if limits["new and build of an allowed class"] != "ok" or dangerous_names(case):
+    if limits["new and build of an allowed class"] != "ok" or dangerous_names(case.facts):
         return ()
     if not all(step.isidentifier() and not keyword.iskeyword(step) for step in steps):
         return ()
