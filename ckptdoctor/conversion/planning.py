@@ -43,8 +43,7 @@ class Blocked(Refusal):
     """Errors that no fix cures."""
 
     def __init__(self, findings: Collection[Finding]) -> None:
-        self.findings = [f for f in findings if not f.fixes] or list(findings)
-        first = self.findings[0]
+        first = min(findings, key=lambda finding: bool(finding.fixes))
         ways = [f"add {' '.join(first.flags)}"] if first.flags else []
         ways += [line for line in first.advice if line[:1].islower()]
         super().__init__("; ".join(filter(None, (first.message, ", or ".join(ways)))))
@@ -78,6 +77,8 @@ class Plan:
 
     def _guard(self) -> None:
         """Has the CRCs of the input checked: the storages' as they are copied, the rest now."""
+        if self.is_guarded:
+            return
         reading, self.is_guarded = self.reading, True
         if reading.members is None:
             _refuse_changed(reading.bad_checksums() if reading.bad_checksums else ())
@@ -109,8 +110,7 @@ class Plan:
         if content and extra and self.reading.members is None:
             if any(chunk.strip(PADDING) for chunk in content.slice(content.size - extra).chunks()):
                 raise Refusal(f"{extra:,} bytes follow the first value, and would be lost")
-        if not self.is_guarded:
-            self._guard()
+        self._guard()
         return Workbench(self.reading.graph)
 
     def _run(self, make: passes.Maker, container: Container) -> None:
@@ -134,8 +134,7 @@ class Plan:
             ]
             self._become(reading.unwrapped)
         elif reading.members is not None:
-            if not self.is_guarded:
-                self._guard()
+            self._guard()
             self.changes.append(Change("the archive is packed afresh"))
             self._become(writers.repacked(reading.members))
         else:

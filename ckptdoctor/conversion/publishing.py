@@ -131,6 +131,7 @@ def move_into_place(made: str, output: str, backup: str | None) -> None:
             os.rename(aside, output)
         raise
     if aside and not backup:
-        shutil.rmtree(aside) if os.path.isdir(aside) and not os.path.islink(aside) else os.remove(
-            aside
-        )
+        if os.path.isdir(aside) and not os.path.islink(aside):
+            shutil.rmtree(aside)
+        else:
+            os.remove(aside)

@@ -10,7 +10,6 @@ NAMES = {
     for name, byte in vars(pickle).items()
     if name.isupper() and isinstance(byte, bytes) and len(byte) == 1
 }
-BYTES = {name: byte for byte, name in NAMES.items()}
 
 # A pickle declares its protocol only from 2 on. One that uses just these is protocol 0.
 TEXT_OPCODES = frozenset(b"(.02FILNPRSVabcdgilpst")
