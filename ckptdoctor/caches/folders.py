@@ -8,20 +8,11 @@ import os
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from ckptdoctor.caches import unpacked
+from ckptdoctor.caches import model_files, unpacked
 from ckptdoctor.formats.graph import Reading
 
 Reader = Callable[[str], Reading]
 Names = Collection[str]
-
-INDEXES = (".safetensors.index.json", ".bin.index.json")
-# In the order in which transformers looks for them.
-WEIGHTS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
 
 
 def _lazily(module: str, function: str = "read") -> Reader:
@@ -45,17 +36,8 @@ def _is_pipeline(names: Names) -> bool:
     return sum(name in names for name in ("meta.json", "config.cfg", "vocab", "tokenizer")) > 2
 
 
-def _is_model(names: Names) -> bool:
-    has_shards = any(n.startswith(("model-0", "pytorch_model-0")) and "-of-" in n for n in names)
-    return "config.json" in names and (has_shards or any(name in names for name in WEIGHTS))
-
-
 def is_repository(names: Names) -> bool:
     return "snapshots" in names and ("blobs" in names or "refs" in names)
-
-
-def _is_beside_model(name: str) -> bool:
-    return name not in ("config.json", "tokenizer.json") and not name.endswith(INDEXES)
 
 
 class Kind(NamedTuple):
@@ -69,7 +51,7 @@ KINDS = (
     Kind(lambda names: any(n.endswith(".distcp") for n in names), _lazily("caches.distributed")),
     Kind(is_dataset, _lazily("caches.datasets")),
     Kind(_is_pipeline, _lazily("caches.spacy_pipeline")),
-    Kind(_is_model, _lazily("caches.model_folder"), _is_beside_model),
+    Kind(model_files.is_model, _lazily("caches.model_folder"), model_files.is_beside_model),
     Kind(is_repository, _lazily("caches.hub"), lambda name: name == "snapshots"),
 )
 
@@ -101,6 +83,6 @@ def file_reader_for(path: str) -> Reader | None:
         return _lazily("caches.spacy_files", "read_lock")
     if name == "tokenizer.json":
         return _lazily("caches.model_folder", "read_tokenizer")
-    if name.endswith(INDEXES):
+    if model_files.is_index(name):
         return _lazily("caches.model_folder", "read_index")
     return None

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from ckptdoctor.caches import parts, tokenizer
-from ckptdoctor.caches.folders import INDEXES, WEIGHTS
+from ckptdoctor.caches.model_files import INDEXES, WEIGHTS
 from ckptdoctor.caches.parts import Flaws
 from ckptdoctor.formats import detect
 from ckptdoctor.formats.graph import Reading

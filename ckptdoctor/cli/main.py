@@ -68,7 +68,8 @@ def _run(words: list[str]) -> None:
         command = importlib.import_module(f"{commands.__name__}.{wanted}").command
         if (arguments := shortcut.arguments(command, words[1:])) is not None:
             sys.exit(shortcut.exit_code(command, arguments))
-    application(wanted)(prog_name="ckptdoctor")
+    # On Windows typer expands `*.pt` and `%NAME%`. After `run`, that is the program's business.
+    application(wanted)(prog_name="ckptdoctor", windows_expand_args=wanted != "run")
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import stat
 from pathlib import Path
 from typing import BinaryIO, Union
@@ -24,8 +25,7 @@ class Pending:
 
     def __init__(self, path: PathArgument) -> None:
         self.path = Path(path)
-        name = f".{self.path.name[:_KEPT_CHARACTERS]}.{os.urandom(6).hex()}{_SUFFIX}"
-        self.temporary = self.path.parent / name
+        self.temporary = self.path.parent / temporary_name(self.path.name)
 
     def __enter__(self) -> "Pending":
         # A private file must not be readable by others while its successor is written either.
@@ -47,16 +47,7 @@ class Pending:
             self.stream.close()
 
     def inherit(self) -> None:
-        """Gives the file the mode, and where allowed the owner, of the one that it replaces."""
-        # Either there is nothing to replace, or the file system keeps no modes.
-        with contextlib.suppress(OSError):
-            previous = os.stat(self.path)
-            if hasattr(os, "chown"):
-                for owner in (previous.st_uid, -1):
-                    with contextlib.suppress(OSError):
-                        os.chown(self.temporary, owner, previous.st_gid)
-                        break
-            os.chmod(self.temporary, stat.S_IMODE(previous.st_mode))
+        inherit(self.path, self.temporary)
 
     def publish(self) -> None:
         """Renames the file to `path`, with the mode of the file that it replaces."""
@@ -72,6 +63,26 @@ class Pending:
             self.stream.close()
         with contextlib.suppress(OSError):
             os.unlink(self.temporary)
+
+
+def inherit(previous: PathArgument, successor: PathArgument) -> None:
+    """Gives a file the mode, the extended attributes and, where allowed, the owner of another."""
+    # Either there is nothing to replace, or the file system keeps no modes.
+    with contextlib.suppress(OSError):
+        status, own = os.stat(previous), os.stat(successor)
+        if hasattr(os, "chown"):
+            for owner in (status.st_uid, -1):
+                with contextlib.suppress(OSError):
+                    os.chown(successor, owner, status.st_gid)
+                    break
+        try:
+            shutil.copystat(previous, successor)
+        finally:  # that has copied the times too
+            os.utime(successor, ns=(own.st_atime_ns, own.st_mtime_ns))
+
+
+def temporary_name(name: str) -> str:
+    return f".{name[:_KEPT_CHARACTERS]}.{os.urandom(6).hex()}{_SUFFIX}"
 
 
 def is_temporary(name: str) -> bool:

@@ -4,7 +4,7 @@ import functools
 import os
 
 from ckptdoctor.caches import model_folder, parts, tokenizer
-from ckptdoctor.caches.folders import WEIGHTS
+from ckptdoctor.caches.model_files import WEIGHTS
 from ckptdoctor.conversion.changes import Requests
 from ckptdoctor.conversion.libraries.draft import Draft
 from ckptdoctor.conversion.planning import Plan
