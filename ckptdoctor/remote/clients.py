@@ -5,16 +5,22 @@ import os
 import threading
 from typing import Any
 
+from ckptdoctor.remote import retries
+
 SILENT_SECONDS = 60
 _LOCK = threading.Lock()
 
 
 def _defaults(scheme: str) -> dict[str, Any]:
     if scheme == "s3":  # s3fs retries too; a listing that is kept goes stale in a cluster's worker
-        retries = {"total_max_attempts": 2}
-        return {"use_listings_cache": False, "config_kwargs": {"retries": retries}}
+        tries = {"total_max_attempts": 2}
+        return {"use_listings_cache": False, "config_kwargs": {"retries": tries}}
     if scheme == "gs":
-        return {"use_listings_cache": False}
+        import aiohttp
+
+        hooks = aiohttp.TraceConfig()
+        hooks.on_request_end.append(retries.wait_for_gcs)
+        return {"use_listings_cache": False, "session_kwargs": {"trace_configs": [hooks]}}
     if scheme == "https":
         import aiohttp
 
@@ -26,7 +32,7 @@ def _defaults(scheme: str) -> dict[str, Any]:
 
 
 @functools.cache
-def _filesystem(scheme: str, process: int) -> Any:
+def _filesystem(scheme: str, by_version: bool, process: int) -> Any:
     import fsspec
 
     protocols = fsspec.get_filesystem_class(scheme).protocol
@@ -34,9 +40,13 @@ def _filesystem(scheme: str, process: int) -> Any:
     for protocol in [protocols] if isinstance(protocols, str) else protocols:
         for key, value in fsspec.config.conf.get(protocol, {}).items():
             options[key] = options.get(key, {}) | value if isinstance(value, dict) else value
+    if scheme in ("s3", "gs"):  # only on demand, as listing versions takes another permission
+        options["version_aware"] = by_version
     made = fsspec.filesystem(scheme, **options)
     if scheme == "s3" and not made.anon and not _has_credentials(made):
-        return fsspec.filesystem(scheme, **(options | {"anon": True}))
+        made = fsspec.filesystem(scheme, **(options | {"anon": True}))
+    if scheme == "s3":
+        made.s3.meta.events.register_first("needs-retry.s3", retries.wait_for_s3)
     if scheme == "https":
         fsspec.asyn.sync(made.loop, made.set_session)
     return made
@@ -52,9 +62,11 @@ def _has_credentials(s3: Any) -> bool:
     )
 
 
-def filesystem(scheme: str) -> Any:
+def filesystem(scheme: str, by_version: bool = False) -> Any:
+    """With `by_version`, a path may name a version of an object."""
+    scheme = {"http": "https", "gcs": "gs"}.get(scheme, scheme)
     with _LOCK:
-        return _filesystem({"http": "https", "gcs": "gs"}.get(scheme, scheme), os.getpid())
+        return _filesystem(scheme, by_version, os.getpid())
 
 
 def forget() -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.remote import urls
 
+BUSY = "the server is busy; try again later, or with fewer --jobs"
 CHANGED = "it changed while it was read; is a job writing it?"
 DROPPED = "the connection dropped"
 IGNORES_RANGES = "the server ignores range requests; download the file, and inspect the copy"

@@ -10,13 +10,35 @@ EDGE = 1 << 17
 LEAST = 1 << 12  # a member's header and name, with room to spare
 MOST_AHEAD = 1 << 23
 MOST_KEPT = 1 << 25
+SPARE_PIECES = 1 << 10  # a range may come in this many answers, and in one more per LEAST bytes
+Request = Callable[[int, int], bytes]  # it takes a start and an end
+
+
+def in_pieces(request: Request) -> Request:
+    """Asks for the rest of a range, as long as the server sends only the first part of it."""
+
+    def request_whole(start: int, end: int) -> bytes:
+        pieces: list[bytes] = []
+        most_pieces = SPARE_PIECES + (end - start) // LEAST
+        while start < end:
+            if len(pieces) == most_pieces:
+                raise failures.Failure(
+                    "the server sends only a few bytes for each request; "
+                    "download the file, and inspect the copy"
+                )
+            piece = request(start, end)
+            if not piece:
+                raise failures.Failure(failures.DROPPED)
+            pieces.append(piece)
+            start += len(piece)
+        return b"".join(pieces)
+
+    return request_whole
 
 
 class Ranged(Source):
-    def __init__(
-        self, url: str, size: int, request: Callable[[int, int], bytes], head: bytes = b""
-    ) -> None:
-        """`request` takes a start and an end. `head` is what has already arrived."""
+    def __init__(self, url: str, size: int, request: Request, head: bytes = b"") -> None:
+        """`head` is what has already arrived."""
         super().__init__(size)
         self.url, self.request = url, request
         self.seeks_cheaply = size <= 2 * EDGE

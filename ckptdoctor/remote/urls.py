@@ -5,8 +5,12 @@ import re
 HIDDEN = "***"
 WEB = ("http", "https")
 # Every other parameter of a query may be a token or part of a signature.
-HARMLESS_PARAMETERS = ("download", "dl", "raw", "export", "ref", "revision", "versionid", "alt")
+HARMLESS_PARAMETERS = (
+    "download", "dl", "raw", "export", "ref", "revision", "versionid", "generation", "alt",
+)  # fmt: skip
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+://"  # one letter is a Windows drive
+_GENERATION = r"(?:#|\?generation=)([0-9]+)$"
+_VERSIONS = {"s3": r"\?versionId=(.*)$", "gs": _GENERATION, "gcs": _GENERATION}
 
 
 def is_url(path: str) -> bool:
@@ -45,9 +49,16 @@ def _masked(parameter: str) -> str:
     return f"{key}={HIDDEN}" if value.strip("=") else HIDDEN
 
 
+def split_version(url: str) -> tuple[str, str | None]:
+    """A bucket's URL without the S3 version or GCS generation at its end, and that version."""
+    pattern = _VERSIONS.get(scheme(url))
+    found = re.search(pattern, url) if pattern else None
+    return (url[: found.start()], found[1]) if found else (url, None)
+
+
 def address(path: str) -> str:
-    """A URL without its login and query; a path as it is."""
-    return _split(path)[0] if is_url(path) else path
+    """A URL without its login, query and version; a path as it is."""
+    return split_version(_split(path)[0])[0] if is_url(path) else path
 
 
 def shown(path: str) -> str:

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 from urllib.parse import quote, unquote, urljoin
 
-from ckptdoctor.remote import clients, failures, urls
+from ckptdoctor.remote import clients, failures, retries, urls
 from ckptdoctor.remote.failures import Failure
-from ckptdoctor.remote.ranged import EDGE, Ranged
+from ckptdoctor.remote.ranged import EDGE, Ranged, in_pieces
 
-PAUSES = (0.1, 0.4)  # seconds, before each further try
+PAUSES = (0.1, 0.4)  # seconds, before each further try, unless the server names a time
 LONGEST_INDEX = 1 << 26
 DEEPEST_INDEX = 16
 _STATUSES = {
@@ -25,8 +25,9 @@ _STATUSES = {
     404: "there is no such file",
     410: "there is no such file",
     412: failures.CHANGED,
+    429: failures.BUSY,
+    503: failures.BUSY,
 }
-_PASSING = (429, 500, 502, 503, 504)
 
 
 class Answer(NamedTuple):
@@ -62,10 +63,13 @@ def _get(url: str, headers: dict[str, str], most: int) -> Answer:
         return cast(Answer, sync(system.loop, _exchange, system, url, headers, most))
 
     for pause in PAUSES:
+        asked = None
         with contextlib.suppress(*drops):
-            if (answer := ask()).status not in _PASSING:
+            answer = ask()
+            if answer.status not in retries.PASSING_STATUSES:
                 return answer
-        time.sleep(pause)
+            asked = retries.asked_wait(answer.status, answer.headers)
+        time.sleep(max(pause, asked or 0))
     return ask()
 
 
@@ -88,7 +92,7 @@ def _check_is_no_page(answer: Answer) -> None:
 
 
 def _size(answer: Answer, start: int, end: int) -> int:
-    """The size of the file, from an answer that holds all that exists of the range."""
+    """The size of the file, from an answer that holds the range or its first part."""
     if answer.status == 200:
         if start or not answer.is_whole:
             raise Failure(failures.IGNORES_RANGES)
@@ -97,7 +101,7 @@ def _size(answer: Answer, start: int, end: int) -> int:
         return len(answer.body)
     said = answer.headers.get("Content-Range", "")
     found = re.fullmatch(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})", said.strip())
-    if not found or (int(found[1]), int(found[2]) + 1) != (start, min(end, int(found[3]))):
+    if not found or not start == int(found[1]) <= int(found[2]) < min(end, int(found[3])):
         raise Failure(f"the server answered bytes {start}-{end - 1} with the range {said!r}")
     if len(answer.body) != int(found[2]) + 1 - start:
         raise Failure(failures.DROPPED)
@@ -133,7 +137,7 @@ def open_file(url: str) -> Ranged:
             raise Failure(failures.CHANGED)
         return answer.body
 
-    return Ranged(url, size, request, opening.body)
+    return Ranged(url, size, in_pieces(request), opening.body)
 
 
 def _links(folder: str) -> set[str]:

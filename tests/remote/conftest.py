@@ -4,13 +4,14 @@ import http.server
 import logging
 import os
 import re
+import sys
 import threading
 from urllib.parse import quote, unquote, urlsplit
 
 import pytest
 import torch
 
-from ckptdoctor.remote import clients
+from ckptdoctor.remote import clients, retries
 
 LOGIN_PAGE = b"<!DOCTYPE html><html><head><title>Sign in</title></head><body></body></html>"
 
@@ -32,6 +33,22 @@ def _loopback_only(monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def waits(monkeypatch):
+    """The seconds of each wait that a server asked for. No time passes."""
+    asked, asked_wait = [], retries.asked_wait
+
+    def note(*arguments):
+        seconds = asked_wait(*arguments)
+        if seconds is None:
+            return None
+        asked.append(seconds)
+        return 0
+
+    monkeypatch.setattr(retries, "asked_wait", note)
+    return asked
+
+
+@pytest.fixture
 def save_hollow():
     """Saves a state_dict of some size whose numbers are holes in the file, so it takes no time."""
 
@@ -49,6 +66,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+    def date_time_string(self, timestamp=None):
+        return "Sat, 01 Jan 2000 00:00:00 GMT"
 
     def answer(self, status, body=b"", **headers):
         self.send_response(status)
@@ -71,6 +91,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.answer(302, Location=self.path)
         elif isinstance(fault, int):
             self.answer(fault)
+        elif server.busy_answers:
+            status, wait = server.busy_answers.pop(0)
+            self.answer(status, Retry_After=wait)
         elif path.is_dir():
             names = [quote(p.name) + "/" * p.is_dir() for p in path.iterdir()]
             links = "".join(f'<a href="{name}">x</a>' for name in ("../", "?C=N", *names))
@@ -88,6 +111,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if first >= size:
             return self.answer(416)
         first = 1 if fault == "wrong range" else first
+        last = min(last, first + self.server.longest_answer - 1)
         with path.open("rb") as stream:
             stream.seek(first)
             body = stream.read(last + 1 - first)
@@ -108,6 +132,8 @@ class WebServer(http.server.ThreadingHTTPServer):
         self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
         self.requests, self.sent = [], 0
         self.fault, self.healthy_requests = None, 0
+        self.longest_answer = sys.maxsize
+        self.busy_answers = []  # the status and the Retry-After of the next answers
 
     def handle_error(self, request, address):
         pass  # a client that hangs up
@@ -138,6 +164,15 @@ def _moto():
         if "denied" in request["PATH_INFO"] and request["REQUEST_METHOD"] != "PUT":
             start("403 Forbidden", [("Content-Length", "0")])
             return []
+        if "HTTP_RANGE" in request:
+            if server.busy_answers:
+                status, wait = server.busy_answers.pop(0)
+                start(f"{status} Busy", [("Content-Length", "0"), ("Retry-After", wait)])
+                return []
+            first, last = map(int, re.findall(r"\d+", request["HTTP_RANGE"]))
+            request["HTTP_RANGE"] = f"bytes={first}-{min(last, first + server.longest_answer - 1)}"
+        if server.ignores_versions:
+            request["QUERY_STRING"] = ""
         body = b"".join(backend(request, start))
         server.sent += len(body)
         server.on_request()
@@ -155,12 +190,15 @@ def s3(_moto, _loopback_only, monkeypatch):
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{_moto.server_port}")
     _moto.requests, _moto.sent, _moto.on_request = [], 0, lambda: None
+    _moto.busy_answers, _moto.longest_answer, _moto.ignores_versions = [], sys.maxsize, False
     client, bucket = boto3.Session().client("s3"), f"bucket-{os.urandom(4).hex()}"
     client.create_bucket(Bucket=bucket)
 
     def put(key, content, **options):
-        client.put_object(Bucket=bucket, Key=key, Body=content, **options)
+        stored = client.put_object(Bucket=bucket, Key=key, Body=content, **options)
         _moto.requests.clear()
+        return stored.get("VersionId")
 
+    _moto.client, _moto.bucket = client, bucket
     _moto.put, _moto.url = put, f"s3://{bucket}"
     return _moto

@@ -41,6 +41,18 @@ def test_an_answer_of_another_length_is_unreadable(body, said):
         ranged.Ranged("s3://bucket/a.pt", len(DATA), lambda start, end: body).read(0, 10)
 
 
+@pytest.mark.parametrize(("piece", "said"), [(b"", "dropped"), (b"x", "only a few bytes")])
+def test_answers_that_hardly_advance_are_given_up(piece, said):
+    request = ranged.in_pieces(lambda start, end: piece)
+    with pytest.raises(Unreadable, match=said):
+        ranged.Ranged("s3://bucket/a.pt", len(DATA), request).read(0, 10)
+
+
+@pytest.mark.parametrize("version", ["?generation=7", "#7"])
+def test_a_generation_hides_no_suffix(version):
+    assert urls.address(f"gs://bucket/a.safetensors{version}") == "gs://bucket/a.safetensors"
+
+
 @pytest.mark.parametrize(
     ("url", "shown"),
     [

@@ -1,3 +1,4 @@
+import hashlib
 import io
 import json
 import os
@@ -113,3 +114,80 @@ def test_a_cluster_that_loses_a_worker_gives_the_results_of_a_plain_run(s3):
     assert (spread.returncode, spread.stdout, spread.stderr) == (1, plain.stdout, b"")
     verdicts = json.loads(plain.stdout)["summary"]["verdicts"]
     assert (verdicts["loads"], verdicts["fails"]) == (10, 30)
+
+
+@pytest.fixture
+def versioned(s3):
+    s3.client.put_bucket_versioning(Bucket=s3.bucket, VersioningConfiguration={"Status": "Enabled"})
+    return s3
+
+
+def test_the_version_in_the_url_is_the_one_that_is_judged(versioned):
+    s3, whole = versioned, saved(torch.zeros(200_000))
+    good, cut = s3.put("a.pt", whole), s3.put("a.pt", whole[:500_000])
+    s3.put("a.pt", saved(1))
+    urls = [f"{s3.url}/a.pt{query}" for query in (f"?versionId={good}", f"?versionId={cut}", "")]
+    found = [(file.path, file.verdict, file.facts.size) for url in urls for file in reports(url)]
+    assert found == [
+        (urls[0], "loads", len(whole)),
+        (urls[1], "fails", 500_000),
+        (urls[2], "loads", len(saved(1))),
+    ]
+    assert not any("versions" in request["QUERY_STRING"] for request in s3.requests)
+
+
+def test_a_version_of_a_deleted_object_is_read_also_if_its_id_is_escaped(versioned):
+    version = versioned.put("a.pt", saved(1)).replace("-", "%2D")
+    versioned.client.delete_object(Bucket=versioned.bucket, Key="a.pt")
+    assert reports(f"{versioned.url}/a.pt?versionId={version}")[0].verdict == "loads"
+
+
+def test_the_version_from_before_versioning_is_null(s3):
+    s3.put("a.pt", saved(1))
+    s3.client.put_bucket_versioning(Bucket=s3.bucket, VersioningConfiguration={"Status": "Enabled"})
+    s3.put("a.pt", b"")
+    assert reports(f"{s3.url}/a.pt?versionId=null")[0].verdict == "loads"
+
+
+@pytest.mark.parametrize(
+    ("place", "said"),
+    [
+        ("run/a.pt?versionId=other", "there is no such version"),
+        ("run/a.pt?versionId=", "its versionId is empty"),
+        ("run?versionId=other", "there is no such version"),
+        ("run/?versionId=other", "a prefix has no versions"),
+    ],
+)
+def test_a_version_that_is_not_there_never_stands_for_the_newest(versioned, place, said):
+    versioned.put("run/a.pt", saved(1))
+    ((finding,),) = (file.findings for file in reports(f"{versioned.url}/{place}"))
+    assert finding.code == "unreadable"
+    assert said in finding.message
+
+
+def test_a_server_that_answers_with_another_version_is_noticed(versioned):
+    old = versioned.put("a.pt", b"")
+    versioned.put("a.pt", saved(1))
+    versioned.ignores_versions = True
+    (file,) = reports(f"{versioned.url}/a.pt?versionId={old}")
+    assert "the server doesn't give the version" in file.findings[0].message
+
+
+def test_short_answers_are_put_together(s3):
+    s3.put("a.pt", data := saved(torch.rand(100_000)))
+    s3.longest_answer = 50_000
+    digest = hashlib.sha256(data).hexdigest()
+    (file,) = ckptdoctor.inspect(f"{s3.url}/a.pt", target=NEW, sha256=digest).files
+    assert file.verdict == "loads"
+
+
+def test_retry_after_is_honoured_up_to_its_cap(s3, waits):
+    s3.put("a.pt", saved(1))
+    s3.busy_answers = [(503, "4"), (429, "5")]
+    assert reports(f"{s3.url}/a.pt")[0].verdict == "loads"
+    assert waits == [4, 5]
+    s3.busy_answers = [(503, "61")]
+    assert "more than 60 seconds" in reports(f"{s3.url}/a.pt")[0].findings[0].message
+    s3.busy_answers = [(503, "1")] * 10
+    assert "is busy" in reports(f"{s3.url}/a.pt")[0].findings[0].message
+    assert len(s3.busy_answers) == 7

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -157,3 +158,62 @@ def test_credentials_are_sent_as_given_and_never_printed(web, fault, flags):
 def test_the_missing_extra_is_named(web, monkeypatch):
     monkeypatch.setitem(sys.modules, "aiohttp", None)
     assert "ckptdoctor[remote]" in refusal(f"{web.url}/a.pt")
+
+
+@pytest.mark.parametrize("longest", [3_000, 100_000])
+def test_short_answers_are_put_together(web, longest):
+    torch.save({name: torch.rand(30_000) for name in "abcd"}, path := web.folder / "a.pt")
+    web.longest_answer = longest
+    file = only(f"{web.url}/a.pt", deep=True, sha256=hashlib.sha256(path.read_bytes()).hexdigest())
+    assert (file.verdict, file.facts.tensors.count) == ("loads", 4)
+    assert web.sent == path.stat().st_size
+
+
+def test_a_file_that_is_replaced_between_two_short_answers_is_not_judged(web):
+    torch.save(torch.ones(3), web.folder / "a.pt")
+    web.longest_answer, web.fault, web.healthy_requests = 200, "replaced", 3
+    assert "changed while it was read" in refusal(f"{web.url}/a.pt")
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        ("7", [7]),
+        ("60", [60]),
+        ("Sat, 01 Jan 2000 00:00:09 GMT", [9]),  # by the server's clock
+        ("Saturday, 01-Jan-00 00:00:09 GMT", [9]),
+        ("Sat Jan  1 00:00:09 2000", [9]),
+        ("Fri, 31 Dec 1999 23:00:00 GMT", [0]),
+        ("soon", []),
+        ("-1", []),
+        ("Sat, 01 Jan 99999999999999999999 00:00:09 GMT", []),
+    ],
+)
+def test_retry_after_is_read_as_seconds_or_a_date(web, waits, status, header, seconds):
+    torch.save(torch.ones(3), web.folder / "a.pt")
+    web.busy_answers = [(status, header)]
+    assert only(f"{web.url}/a.pt").verdict == "loads"
+    assert waits == seconds
+
+
+def test_the_wait_is_the_one_that_the_server_asks_for(web, monkeypatch):
+    slept = []
+    monkeypatch.setattr("ckptdoctor.remote.web.time", SimpleNamespace(sleep=slept.append))
+    torch.save(torch.ones(3), web.folder / "a.pt")
+    web.busy_answers = [(429, "5"), (503, "2")]
+    assert only(f"{web.url}/").verdict == "loads"
+    assert slept == [5, 2]
+
+
+@pytest.mark.parametrize("header", ["61", "9" * 5000, "Sun, 02 Jan 2000 00:00:00 GMT"], ids=len)
+def test_a_wait_past_the_cap_is_refused_at_once(web, header):
+    web.busy_answers = [(429, header)]
+    assert "asks for a wait of more than 60 seconds" in refusal(f"{web.url}/a.pt")
+    assert len(web.requests) == 1
+
+
+def test_a_server_that_stays_busy_is_given_up(web, waits):
+    web.busy_answers = [(429, "1")] * 10
+    assert "is busy" in refusal(f"{web.url}/a.pt")
+    assert len(web.requests) == 3
