@@ -3,16 +3,18 @@
 import atexit
 import gc
 import importlib
-import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from ckptdoctor import __version__
-from ckptdoctor.cli import commands, exits, shortcut
+from ckptdoctor.cli import commands, exits, shortcut, streams
+from ckptdoctor.model import bugs
 from ckptdoctor.model.errors import CkptDoctorError, Refusal
+from ckptdoctor.remote import urls
 from ckptdoctor.report.text import printable
 
 FIRST = ("inspect", "convert", "repair", "explain")  # in the help; the rest follow by name
@@ -34,14 +36,47 @@ def _top(
     """Says whether a checkpoint loads in an environment and why not, and converts it so that it
     does. It never runs the file.
 
-    Exit codes: 0 loads, 1 a problem was found, 2 wrong usage or unreadable path, 3 can't tell.
+    Exit codes: 0 loads, 1 a problem was found, 2 wrong usage, an unreadable path or a bug in
+    ckptdoctor, 3 can't tell, 141 the output's pipe was closed.
     """
+
+
+def _describe_bug(error: Exception) -> list[str]:
+    said = bugs.summary(error)
+    for word in sys.argv[1:]:
+        said = urls.scrubbed(said, word)
+    return [
+        f"error[{bugs.INTERNAL_ERROR}]: a bug in ckptdoctor stopped the command ({said})",
+        *(f"    {label:9}  {text}" for label, text in bugs.details(error)),
+        f"  help: {bugs.HOW_TO_REPORT}",
+    ]
+
+
+def _fail(error: Exception) -> NoReturn:
+    if isinstance(error, CkptDoctorError | OSError):
+        lines = [f"error: {error}"]
+    elif isinstance(error, MemoryError):
+        lines = ["error: ckptdoctor ran out of memory"]
+    else:
+        lines = _describe_bug(error)
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
+    sys.exit(exits.PROBLEM if isinstance(error, Refusal) else exits.USAGE)
+
+
+class _Commands(TyperGroup):
+    def invoke(self, context: Any) -> Any:
+        """typer would exit 1 on these two, also if they come from a file or a child process."""
+        try:
+            return super().invoke(context)
+        except (EOFError, BrokenPipeError) as error:
+            _fail(error)
 
 
 def application(wanted: str | None = None) -> typer.Typer:
     """With only the wanted command, if there is such a one, because that starts faster."""
     app = typer.Typer(
         name="ckptdoctor",
+        cls=_Commands,
         callback=_top,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -75,13 +110,13 @@ def _run(words: list[str]) -> None:
 def main() -> None:
     gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # spares the last collection, which frees nothing that matters
-    if sys.stdout is None:  # it was closed; the exit code still answers
-        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    streams.prepare()
     try:
-        _run(sys.argv[1:])
-    except (CkptDoctorError, OSError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(exits.PROBLEM if isinstance(error, Refusal) else exits.USAGE)
+        try:
+            _run(sys.argv[1:])
+        except Exception as error:
+            _fail(error)
+        finally:
+            sys.stdout.flush()  # while a failure can still set the exit code
+    except OSError as error:
+        _fail(error)

@@ -8,7 +8,6 @@ every mistake, and any kind of parameter but text, counts and switches.
 import inspect
 import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, get_args
 
@@ -100,7 +99,4 @@ def exit_code(command: Callable[..., None], given: dict[str, Any]) -> int:
         return leaving.exit_code
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:  # the reader has seen enough, as `head` has; the last flush must pass
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
     return 0

@@ -10,6 +10,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future, InvalidStateErr
 from importlib import metadata
 from typing import Any
 
+from ckptdoctor.model import installation
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.remote import urls
 
@@ -64,7 +65,7 @@ def connected(address: str) -> Iterator[Cluster]:
     try:
         import distributed
     except ImportError:
-        raise UsageError("a scheduler needs an extra: pip install 'ckptdoctor[dask]'") from None
+        raise UsageError(f"a scheduler needs {installation.missing_extra('dask')}") from None
     for name in ("distributed", "distributed.client"):  # they log what they raise or recover from
         logging.getLogger(name).setLevel(logging.CRITICAL)
     where = urls.shown(address)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ckptdoctor.model.bugs import INTERNAL_ERROR
 from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
 
 UNREADABLE = "unreadable"
+NOT_JUDGED = (UNREADABLE, INTERNAL_ERROR)  # the codes that say nothing about a file's content
 
 
 class TensorEntry(NamedTuple):
@@ -50,4 +52,5 @@ class FileReport:
 
     @property
     def is_unreadable(self) -> bool:
-        return any(finding.code == UNREADABLE for finding in self.findings)
+        """Whether it could not be read, or a bug of ours stopped the reading."""
+        return any(finding.code in NOT_JUDGED for finding in self.findings)

@@ -9,19 +9,32 @@ from ckptdoctor.diagnosis.examination import Observation, examine, observe, unre
 from ckptdoctor.diagnosis.judge import Judge, particulars_of
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.model import bugs
 from ckptdoctor.model.errors import Unreadable, UsageError
 from ckptdoctor.model.facts import PickleFacts
 from ckptdoctor.pickles.machine import without_collection
 from ckptdoctor.remote import urls
+from ckptdoctor.rules.checks.internal_error import INTERNAL_ERROR
 
 Result = FileReport | Observation
 _judges: list[Judge] = []  # in a worker process, the one that it was started with
+# Errors of the machine, which are no bugs. They go by name, as Dask may not be installed.
+_OUTSIDE_CAUSES = {
+    "OSError", "MemoryError", "BrokenExecutor", "CancelledError", "KilledWorker", "Unreadable",
+}  # fmt: skip
 
 
 def failed(path: str, error: BaseException) -> FileReport:
     """The report on a file whose inspection, not whose load, has failed."""
-    said = urls.scrubbed(f"{type(error).__name__}: {error}".removesuffix(": "), path)
-    return unreadable(path, Unreadable(f"the inspection of {urls.shown(path)} failed ({said})"))
+    shown, said = urls.shown(path), urls.scrubbed(bugs.summary(error), path)
+    if any(kind.__name__ in _OUTSIDE_CAUSES for kind in type(error).__mro__):
+        return unreadable(path, Unreadable(f"the inspection of {shown} failed ({said})"))
+    finding = INTERNAL_ERROR.finding(
+        f"a bug in ckptdoctor stopped the work on {shown} ({said})",
+        details=bugs.details(error),
+        advice=(INTERNAL_ERROR.cure,),
+    )
+    return FileReport(shown, (finding,))
 
 
 def examine_one(path: str, judge: Judge, depth: Depth) -> FileReport:

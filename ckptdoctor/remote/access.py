@@ -1,4 +1,4 @@
-"""Opens or lists a URL of any kind. Both raise nothing but Unreadable."""
+"""Opens or lists a URL of any kind. Whatever goes wrong in transit raises Unreadable."""
 
 from ckptdoctor.model.source import Source
 from ckptdoctor.remote import failures, stores, urls, web

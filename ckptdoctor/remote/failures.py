@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from ckptdoctor.model import bugs, installation
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.remote import urls
 
@@ -45,8 +46,6 @@ class IsPrefix(Unreadable):
 def _cause(error: Exception) -> str:
     if isinstance(error, Failure):
         return str(error)
-    if isinstance(error, ImportError):
-        return "remote files need an extra: pip install 'ckptdoctor[remote]'"
     said = " ".join(str(error).split())
     if said.startswith("Forbidden") or vars(error).get("code") == 401:  # as gcsfs has them
         error = PermissionError()
@@ -62,7 +61,12 @@ def explained(url: str) -> Iterator[None]:
         yield
     except Unreadable:
         raise
+    except ImportError:
+        need = installation.missing_extra("remote")
+        raise Unreadable(f"can't read {urls.shown(url)}: remote files need {need}") from None
     except Exception as error:  # each client has a family of its own
+        if not isinstance(error, Failure | OSError) and bugs.was_raised_by_us(error):
+            raise
         cause = urls.scrubbed(_cause(error), url)[:LONGEST_QUOTE]
         # The original is dropped, because a traceback would print the URL in it.
         raise Unreadable(f"can't read {urls.shown(url)}: {cause}") from None

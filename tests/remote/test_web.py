@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import ckptdoctor
+from ckptdoctor.model.installation import install_command
 
 NEW, OLD = "torch==2.6.0,python==3.12", "torch==1.4.0,python==3.6"
 
@@ -157,7 +158,8 @@ def test_credentials_are_sent_as_given_and_never_printed(web, fault, flags):
 
 def test_the_missing_extra_is_named(web, monkeypatch):
     monkeypatch.setitem(sys.modules, "aiohttp", None)
-    assert "ckptdoctor[remote]" in refusal(f"{web.url}/a.pt")
+    said = refusal(f"{web.url}/a.pt")
+    assert "ckptdoctor[remote]" in said and said.endswith(install_command("remote"))
 
 
 @pytest.mark.parametrize("longest", [3_000, 100_000])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ckptdoctor.environments.tables import numbers
+from ckptdoctor.model import installation
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, ModelRecord
 from ckptdoctor.rules.case import Case
@@ -54,7 +55,8 @@ EXTRA_MISSING = Rule(
     "this tool needs another package to read the file",
     "Arrow files are read with pyarrow, and spaCy's with msgpack and PyYAML. They are extras, "
     "and belong where this tool runs, not in the target.",
-    "Install `ckptdoctor[arrow]` or `ckptdoctor[spacy]`.",
+    "Add the extra `arrow` or `spacy`, with the command that the finding gives. It fits the way "
+    "that ckptdoctor was installed.",
 )
 READER_UNKNOWN = Rule(
     "reader-unknown",
@@ -127,7 +129,8 @@ def has_name(release: Release, name: str) -> bool | None:
 
 def of_flaw(flaw: Flaw) -> Finding:
     if flaw.fault is Fault.EXTRA:
-        advice = f'pip install "{flaw.what}"'
+        extra = flaw.what.rpartition("[")[2].removesuffix("]")
+        advice = installation.install_command(extra)
         return EXTRA_MISSING.finding(f"reading this takes {flaw.what}", advice=(advice,))
     rule, state = _FAULTS[flaw.fault]
     is_quiet = flaw.fault is Fault.CUT_SILENTLY or not flaw.is_needed
