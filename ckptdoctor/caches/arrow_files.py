@@ -29,7 +29,7 @@ def arrow() -> Any:
     # Without this switch, reading a schema can unpickle a column's type (CVE-2023-47248).
     pickled = getattr(pyarrow, "PyExtensionType", None)
     if pickled is not None and not hasattr(pickled, "set_auto_load"):
-        raise Flawed(Fault.EXTRA, "pyarrow>=14.0.1")
+        raise Flawed(Fault.EXTRA, "pyarrow>=14.0.1, from ckptdoctor[arrow]")
     return pyarrow
 
 
