@@ -1,13 +1,20 @@
 """The changes that only the user can ask for, and the record of what was changed."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ckptdoctor.model import dtypes
-from ckptdoctor.model.errors import UsageError
+from ckptdoctor.model import dtypes, wording
+from ckptdoctor.model.errors import Refusal, UsageError
 
 FORMATS = ("safetensors", "torch", "zip", "legacy")
 Pairs = tuple[tuple[str, str], ...]
+SELECT, DROP, STRIP_PREFIX, RENAME_KEY = "--select", "--drop", "--strip-prefix", "--rename-key"
+
+
+class KeyPattern(NamedTuple):
+    flag: str
+    text: str  # a key path, a glob, a prefix, or the OLD of a rename
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,8 @@ class Requests:
     renames: Pairs = ()
     casts: Pairs = ()
     format: str | None = None
+    # For one of several files: a key pattern that matches nothing in it is no error.
+    ignore_unmatched: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -32,12 +41,44 @@ class Requests:
         for name in (name for pair in self.renames for name in pair):
             if not all(step.isidentifier() for step in name.split(".")):
                 raise UsageError(f"{name!r} is no module and no dotted name")
-        if "" in (*self.select, *self.drop, *self.strip_prefixes):
+        if any(not pattern.text for pattern in self.key_patterns):
             raise UsageError("a key, glob or prefix can't be empty")
+        for flag, given in ((RENAME_KEY, self.rename_keys), ("--cast", self.casts)):
+            results: dict[str, str] = {}
+            for old, new in given:
+                if results.setdefault(old, new) != new:
+                    raise UsageError(f"{flag} can't turn {old} into both {results[old]} and {new}")
+
+    @property
+    def key_patterns(self) -> list[KeyPattern]:
+        return [
+            *(KeyPattern(SELECT, text) for text in self.select),
+            *(KeyPattern(DROP, text) for text in self.drop),
+            *(KeyPattern(STRIP_PREFIX, text) for text in self.strip_prefixes),
+            *(KeyPattern(RENAME_KEY, old) for old, _ in self.rename_keys),
+        ]
 
     @property
     def touches_keys(self) -> bool:
-        return bool(self.select or self.drop or self.strip_prefixes or self.rename_keys)
+        return bool(self.key_patterns)
+
+
+class NoMatch(Refusal):
+    """Key patterns that match no key."""
+
+    def __init__(self, patterns: Iterable[KeyPattern]) -> None:
+        self.patterns = tuple(patterns)
+        super().__init__(self.patterns)
+
+    def __str__(self) -> str:
+        texts = wording.some(pattern.text for pattern in self.patterns)
+        return f"no key matches {texts}; `inspect --tensors` lists the keys"
+
+    @classmethod
+    def check(cls, requests: Requests, matched: Collection[KeyPattern]) -> None:
+        """Raises the error unless every key pattern of the requests is among those that matched."""
+        if unmatched := [pattern for pattern in requests.key_patterns if pattern not in matched]:
+            raise cls(dict.fromkeys(unmatched))
 
 
 class Change(NamedTuple):

@@ -78,7 +78,7 @@ def requested(requests: Requests) -> Iterator[Maker]:
     if requests.state_dict or requests.salvage:
         yield first
     if requests.touches_keys:
-        yield lambda bench, _, container: Pass(container, edits=[keys.KeyEditor(bench, requests)])
+        yield lambda bench, _, container: Pass(container, root=keys.KeyEditor(bench, requests).root)
     if requests.plain:
         yield lambda bench, _, container: Pass(
             container, edits=[functools.partial(plain.making_plain, bench)]

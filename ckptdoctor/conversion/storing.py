@@ -12,7 +12,7 @@ from ckptdoctor.model.facts import Global
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source, spool
 from ckptdoctor.pickles.emitter import Emitter, dumps
-from ckptdoctor.pickles.nodes import Blob, Call, Node, Persistent, call, name, named
+from ckptdoctor.pickles.nodes import ABSENT, Blob, Call, Node, Persistent, call, name, named
 
 MOST_EDITS = 64  # of one node; more would be a circle
 
@@ -25,11 +25,12 @@ class Pass:
     rename: Callable[[Global], Global] | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
     rebuilds_storages: bool = False
+    root: Node = ABSENT  # a value to write in place of the graph's own
 
     @property
     def keeps_pickle(self) -> bool:
         changes = self.protocol, self.edits, self.rename, self.tags, self.rebuilds_storages
-        return not any(changes)
+        return not any(changes) and self.root is ABSENT
 
 
 class _Storer:
@@ -146,8 +147,10 @@ def store(bench: Workbench, work: Pass, was: Container | None) -> Source:
         storer = _Storer(bench, work)
         protocol = work.protocol or max(2, pickle.protocol)
         edit = _chained([*work.edits, storer], bench)
-        emitter = Emitter(protocol, pickle, edit, work.rename or (lambda name: name))
-        content, storages = spool(emitter.chunks(pickle.root)), storer.storages
+        rename = work.rename or (lambda name: name)
+        emitter = Emitter(protocol, pickle, edit, rename, bench.enter_span)
+        root = pickle.root if work.root is ABSENT else work.root
+        content, storages = spool(emitter.chunks(root)), storer.storages
     if work.container is Container.PICKLE:
         return content
     if work.container is Container.LEGACY:

@@ -71,8 +71,14 @@ class Emitter:
         pickle: Pickle,
         edit: Callable[[Node], Node] = lambda node: node,
         rename: Callable[[Global], Global] = lambda name: name,
+        on_span: Callable[[Span | None], None] = lambda span: None,
     ) -> None:
-        """`pickle` is where the nodes came from."""
+        """`pickle` is where the nodes came from.
+
+        `on_span` is given each Span before its nodes are edited, and None after them.
+        """
+        self.on_span = on_span
+        self.open_spans: list[Span] = []
         self.protocol, self.edit, self.rename = protocol, edit, rename
         self.source, self.shared = pickle.source, pickle.shared
         self.out = bytearray()
@@ -191,9 +197,16 @@ class Emitter:
                 if span.numbers:
                     self.out += self.source.read(span.start, span.end - span.start)
                 else:
-                    yield from span.nodes()
+                    yield from self._records(span)
                 self.in_span -= span.kept is None
                 self.out += closer
+
+    def _records(self, span: Span) -> Task:
+        self.open_spans.append(span)
+        self.on_span(span)
+        yield from span.nodes()
+        self.open_spans.pop()
+        self.on_span(self.open_spans[-1] if self.open_spans else None)
 
     def _immutable(self, node: Node) -> Task:
         if type(node) is tuple:

@@ -13,6 +13,7 @@ from ckptdoctor.pickles.nodes import (
     Persistent,
     Set,
     Span,
+    callee_of,
     pairs,
 )
 
@@ -28,6 +29,21 @@ def spell(path: Path) -> str:
         path, step = path
         steps.append(step)
     return "".join(reversed(steps)).removeprefix(".")
+
+
+def covers(outer: str, inner: str) -> bool:
+    """Whether a key path is the outer one, or lies under it."""
+    return not outer or inner == outer or inner.startswith((outer + ".", outer + "["))
+
+
+def is_like_tuple(node: Node) -> bool:
+    """Whether an object is made of its arguments alone, as a named tuple is."""
+    if type(node) is not Call or node.how != "new" or type(node.arguments) is not tuple:
+        return False
+    if not node.arguments or node.items is not None or node.appends is not None:
+        return False
+    callee = callee_of(node)
+    return callee is not None and callee.module != "torch"
 
 
 def step_for(key: Node) -> str:
@@ -65,7 +81,9 @@ def children(node: Node, unfold: bool = False) -> Iterator[tuple[str, Node]]:
         yield "" if isinstance(key, str) and key in REGISTRIES else step_for(key), value
     if type(node) is Call:
         yield "", node.callee
-        if type(node.arguments) is tuple and not (entries and node.items is None):
+        if is_like_tuple(node):
+            yield from _indexed(node.arguments, unfold)
+        elif type(node.arguments) is tuple and not (entries and node.items is None):
             yield from (("", argument) for argument in node.arguments)
         yield from _indexed(node.appends or (), unfold)
         if node.state is not ABSENT:
