@@ -52,8 +52,9 @@ CORRUPT = Rule(
     Stage.FILE,
     Verdict.FAILS,
     "the bytes contradict the format",
-    "Something overwrote a part of the file. Two ranks that save to one path at once do that.",
-    "Use another copy or an earlier checkpoint. Save from one rank only.",
+    "A part of the file was changed, or was written wrongly. A faulty disk or transfer can do "
+    "that, and so can a tool that edits the file, or two ranks that save to one path at once.",
+    "Use another copy or an earlier checkpoint.",
     (
         r"storage has wrong (byte )?size",
         r"invalid header or archive is corrupted",
@@ -166,6 +167,33 @@ _ERRORS = {
 }
 # torch looks for the end of a zip in its last 64 KiB. Source: miniz, which torch bundles.
 FARTHEST_ZIP_END = 0xFFFF
+# What the reader of the legacy format says when the storages don't belong to the value.
+_SIGNS_OF_TWO_SAVES = ("the list of storages differs", "elements is announced as")
+
+
+def _advice(damage: Damage, kind: Format) -> str:
+    """The part of a rule's cure that fits this damage. It leaves the commands to the report."""
+    if damage.harm is Harm.CORRUPT and kind is Format.SAFETENSORS:
+        return (
+            "Get the file again. If the original has the same fault, the program that wrote or "
+            "edited its header is the cause; save the tensors again with the safetensors library."
+        )
+    if damage.harm is Harm.CORRUPT and any(sign in damage.what for sign in _SIGNS_OF_TWO_SAVES):
+        return (
+            f"{CORRUPT.cure} This looks like a mix of two saves: if several ranks write to this "
+            "path, save from one rank only."
+        )
+    if damage.harm is Harm.LINE_ENDS:
+        return "Get the file again in binary mode. In git, mark it `binary` in `.gitattributes`."
+    if damage.harm is Harm.CHECKSUM and damage.member is None:  # the user gave the hash
+        return "Check that the hash is that of this file and version. If so, get the file again."
+    if damage.harm is Harm.MEMBER_MISSING and kind is Format.FOLDER:
+        return (
+            "Copy the whole folder again, with its hidden files. If the save itself stopped "
+            "early, use an earlier checkpoint."
+        )
+    rule, _ = _HARMS[damage.harm]
+    return rule.cure.partition(" `repair")[0]
 
 
 def _finding(case: Case, damage: Damage) -> Finding:
@@ -184,7 +212,7 @@ def _finding(case: Case, damage: Damage) -> Finding:
         error_text=None if case.facts.wrappers else _ERRORS.get((damage.harm, case.facts.format)),
         fixes=(Repack(),) if damage.repairable else (),
         flags=("--salvage",) if can_salvage else (),
-        advice=() if damage.repairable else (rule.cure.partition(". `repair")[0],),
+        advice=() if damage.repairable else (_advice(damage, case.facts.format),),
     )
 
 

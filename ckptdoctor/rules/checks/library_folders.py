@@ -127,6 +127,14 @@ def has_name(release: Release, name: str) -> bool | None:
     return answers.pop() if before and after and len(answers) == 1 else None
 
 
+def _advice(flaw: Flaw, rule: Rule) -> str:
+    if rule in (TRUNCATED, CORRUPT):
+        return _AGAIN
+    if rule is LINK_BROKEN and "/blobs/" not in flaw.what.replace(os.sep, "/"):  # no hub's link
+        return "Put back the file that it leads to, or replace the link with a copy of that file."
+    return rule.cure
+
+
 def of_flaw(flaw: Flaw) -> Finding:
     if flaw.fault is Fault.EXTRA:
         extra = flaw.what.rpartition("[")[2].removesuffix("]")
@@ -141,7 +149,7 @@ def of_flaw(flaw: Flaw) -> Finding:
         effect=Verdict.UNUSABLE if is_quiet and rule.effect is Verdict.FAILS else rule.effect,
         member=flaw.member or None,
         notes=("the load doesn't read it, but the `map` that wrote it will reuse it",) * is_later,
-        advice=(_AGAIN if rule in (TRUNCATED, CORRUPT) else rule.cure,),
+        advice=(_advice(flaw, rule),),
     )
 
 
