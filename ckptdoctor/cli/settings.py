@@ -21,23 +21,40 @@ def _nearest() -> str | None:
     return path
 
 
-def load() -> Settings:
-    path = _nearest()
-    if path is None or "tool.ckptdoctor" not in (text := read_text(path)):
-        return Settings()
+def _table(text: str, path: str) -> dict[str, list[str]]:
+    tools = read_toml(text, path).get("tool")
+    table = tools.get("ckptdoctor", {}) if isinstance(tools, dict) else {}
+    expected = f"{path}: [tool.ckptdoctor] takes targets and ignore, as lists of text"
+    if not isinstance(table, dict):
+        raise UsageError(expected)
+    for key, value in table.items():
+        if key not in Settings._fields:
+            raise UsageError(f"{expected}; it has no setting {key!a}")
+        if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+            raise UsageError(f"{expected}; {key} is not such a list")
+    return table
+
+
+def _check_codes(codes: list[str], path: str) -> None:
     from ckptdoctor.rules import table
 
-    found = read_toml(text, path).get("tool", {}).get("ckptdoctor", {})
-    for key, value in found.items() if isinstance(found, dict) else [("", None)]:
-        is_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
-        if key not in Settings._fields or not is_list:
-            raise UsageError(
-                f"{path}: [tool.ckptdoctor] takes targets and ignore, as lists of text"
-            )
-    if strange := [code for code in found.get("ignore", ()) if code not in table.rules()]:
-        raise UsageError(f"{path}: there is no code {strange[0]} to ignore")
-    beside = {
-        target: os.path.join(os.path.dirname(path), target) for target in found.get("targets", ())
-    }
-    targets = (file if os.path.isfile(file) else target for target, file in beside.items())
-    return Settings(tuple(targets), tuple(found.get("ignore", ())))
+    for code in codes:
+        if code not in table.rules():
+            raise UsageError(f"{path}: there is no code {code} to ignore")
+
+
+def load() -> Settings:
+    path = _nearest()
+    if path is None:
+        return Settings()
+    text = read_text(path)
+    if "ckptdoctor" not in text:  # Most projects have no settings, and parsing takes time.
+        return Settings()
+    table = _table(text, path)
+    if "ignore" in table:
+        _check_codes(table["ignore"], path)
+    targets = []
+    for target in table.get("targets", ()):
+        beside = os.path.join(os.path.dirname(path), target)
+        targets.append(beside if os.path.isfile(beside) else target)
+    return Settings(tuple(targets), tuple(table.get("ignore", ())))

@@ -60,9 +60,8 @@ def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding
         return finding.code, finding.offset, finding.member, finding.fixes, finding.effect
 
     present = [set(map(identity, findings)) for _, findings in by_variant]
-    do_neighbours_differ = by_variant[0][0].is_neighbour and (
-        len({verdict_of(findings) for _, findings in by_variant}) > 1
-    )
+    do_verdicts_differ = len({verdict_of(findings) for _, findings in by_variant}) > 1
+    do_neighbours_differ = by_variant[0][0].is_neighbour and do_verdicts_differ
     seen: set[object] = set()
     for (variant, findings), own in zip(by_variant, present, strict=True):
         for finding in findings:
@@ -77,7 +76,11 @@ def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding
                 finding = replace(finding, notes=(*finding.notes, note))
             elif lacking:
                 part = variant.depends_on or lacking[0].depends_on or ""
-                finding = replace(finding, depends_on=part.replace("=", " ").split()[0].lower())
+                part = part.replace("=", " ").split()[0].lower()
+                finding = replace(finding, depends_on=part)
+                is_doubtful = do_verdicts_differ and variant.environment.has_unread_pin(part)
+                if is_doubtful and finding.severity is Severity.ERROR:
+                    finding = replace(finding, effect=Verdict.UNKNOWN, severity=Severity.WARNING)
             yield finding
         seen |= own
 

@@ -2,137 +2,164 @@
 
 What a target leaves open is never taken from this machine. Every torch release that fits is
 tried with the newest Python and numpy that it supports, on Linux without a GPU; then each open
-part is varied on its own.
+part is varied on its own. So is every other set of packages that the markers can select.
 """
 
-import functools
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from packaging.specifiers import SpecifierSet
-
-from ckptdoctor.environments import profile, specs, support
-from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, Variant
+from ckptdoctor.environments import specs, support
+from ckptdoctor.environments.environment import MARKER_VALUES as MARKER_VALUES
+from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, UnreadPin, Variant
+from ckptdoctor.environments.pins import Contradiction, Entry, Pin, Setting, Unnamed
 from ckptdoctor.environments.profile import Profile
-from ckptdoctor.environments.tables import numbers
+from ckptdoctor.environments.setups import Setup, setups_of
 from ckptdoctor.model.errors import UsageError
 
 DEVICES = ("cpu", "cuda", "mps", "xpu", "xla", "hpu", "npu", "mtia")
+CHOICES = {"os": SYSTEMS, "device": DEVICES}
 SYSTEM_NAMES = {"darwin": "macos", "mac": "macos", "osx": "macos", "win32": "windows"}
-MARKER_VALUES = {
-    "linux": {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"},
-    "macos": {"sys_platform": "darwin", "platform_system": "Darwin", "os_name": "posix"},
-    "windows": {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"},
-}
 
 
-def _pin(specifier: str) -> str | None:
-    pins = [s.version for s in SpecifierSet(specifier) if s.operator in ("==", "===")]
-    return pins[0].removesuffix(".*") if pins and len(numbers(pins[0])) > 1 else None
-
-
-def _allowed(package: str, alternatives: str) -> list[Profile]:
-    found: list[Profile] = []
-    for specifier in alternatives.split() or [""]:
-        if pin := _pin(specifier):
-            found += profile.around(package, pin)
-            continue
-        if specifier.startswith("==") and specifier[2:].isdecimal():
-            specifier += ".*"
-        wanted = SpecifierSet(specifier)
-        for known in profile.releases(package):
-            edges = [s.version for s in wanted if numbers(s.version)[:2] == known.minor]
-            tried = [known.version, profile.short(known), *(e.removesuffix(".*") for e in edges)]
-            if any(wanted.contains(version, prereleases=True) for version in tried):
-                found.append(known)
-    if not found:
-        known_span = profile.spans(package, lambda _: True)
-        raise UsageError(f"no {package} fits {alternatives}; the measured ones are {known_span}")
-    return found
-
-
-def _choice(wanted: Mapping[str, str], key: str, choices: Sequence[str]) -> str | None:
-    value = wanted.get(key, "").lower()
+def _value_of(setting: Setting) -> str:
+    value = setting.value.lower()
     value = SYSTEM_NAMES.get(value, value)
-    if value and value not in choices:
-        raise UsageError(f"{key}={wanted[key]} is none of {', '.join(choices)}")
-    return value or None
+    if setting.name == "gpus":
+        if not (value.isascii() and value.isdecimal() and len(value) < 6):
+            raise UsageError(f"gpus={setting.value} is no count")
+    elif value not in CHOICES[setting.name]:
+        choices = ", ".join(CHOICES[setting.name])
+        raise UsageError(f"{setting.name}={setting.value} is none of {choices}")
+    return value
 
 
-def _wanted(spec: str) -> dict[str, str]:
-    """By name, specifiers. Spaces part alternatives, which arise where a marker can't be told."""
-    entries = specs.entries(spec)
-    plain = {name: value for name, value, marker in entries if marker is None}
-    system = _choice(plain, "os", SYSTEMS)
-    worlds = [
-        MARKER_VALUES[name]
-        | {"python_version": profile.short(python), "python_full_version": python.measured}
-        | {"platform_machine": machine}
-        for name in ([system] if system else SYSTEMS)
-        for python in _allowed("python", plain.get("python", ""))
-        for machine in ("x86_64", "arm64")
-    ]
-    wanted: dict[str, str] = {}
-    for name, value, marker in entries:
-        if marker is None or any(map(marker.evaluate, worlds)):
-            joint = " " if marker or name in specs.SETTINGS else ","
-            wanted[name] = joint.join(filter(None, (wanted.get(name), value)))
-    return wanted
+def _settings(entries: Sequence[Entry]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for entry in entries:
+        if isinstance(entry, Setting):
+            name, value = entry.name, _value_of(entry)
+            if values.setdefault(name, value) != value:
+                both = f"{name}={values[name]} and {name}={value}"
+                raise Contradiction(f"{entry.where}: {both} contradict each other")
+    if "gpus" in values:
+        values.setdefault("device", "cuda")
+    return values
 
 
-def _narrowed(allowed: list[Profile], supported: Sequence[Profile]) -> list[Profile]:
+def _numpys(setup: Setup, supported: Sequence[Profile]) -> list[Profile]:
     """Newest first. A declared release counts even where no wheel was built for it."""
+    allowed = setup.selection.releases["numpy"]
     minors = {known.minor for known in supported}
     return ([known for known in allowed if known.minor in minors] or allowed)[::-1]
 
 
-def _variants(wanted: Mapping[str, str]) -> Iterator[Variant]:
-    system, device = _choice(wanted, "os", SYSTEMS), _choice(wanted, "device", DEVICES)
-    gpus = wanted.get("gpus", "1")
-    if not (gpus.isascii() and gpus.isdecimal() and len(gpus) < 6):
-        raise UsageError(f"gpus={gpus} is no count")
-    device = device or ("cuda" if "gpus" in wanted else None)
-    allowed = {name: _allowed(name, wanted.get(name, "")) for name in ("torch", "python", "numpy")}
-    libraries = {
-        name: "" if " " in value else _pin(value) or ""
-        for name, value in wanted.items()
-        if name not in specs.SETTINGS
-    }
-    is_between = any(len({p.version for p in some}) < len(some) for some in allowed.values())
-    pythons = {python.minor for python in allowed["python"]}
-    fitting = [t for t in allowed["torch"] if any(p.minor in pythons for p in support.pythons(t))]
-    for torch in reversed(fitting or allowed["torch"]):
-        some_pythons = _narrowed(allowed["python"], support.pythons(torch))
-        numpys = functools.partial(support.numpys, torch)
-        first = Environment(
-            some_pythons[0],
-            torch,
-            _narrowed(allowed["numpy"], numpys(some_pythons[0]))[0],
-            system or "linux",
-            lambda kind: int(gpus) if kind == device else 0,
-            lambda: libraries,
-        )
-        reason = str(torch) if len(allowed["torch"]) > 1 else None
-        yield Variant(first, reason, is_between)
-        changes: list[tuple[str, dict[str, Any]]] = []
-        for python in some_pythons[1:]:
-            numpy = _narrowed(allowed["numpy"], numpys(python))[0]
-            changes.append((str(python), {"python": python, "numpy": numpy}))
-        supported = list(itertools.chain.from_iterable(map(numpys, some_pythons)))
-        changes += [(str(n), {"numpy": n}) for n in _narrowed(allowed["numpy"], supported)[1:]]
-        changes += [(f"os={name}", {"os": name}) for name in SYSTEMS[1:] if not system]
-        for what, change in changes:
-            yield Variant(replace(first, **change), what, is_between)
-        if not device:
-            yield Variant(replace(first, devices=lambda kind: 1 << 16), "device", is_between)
+def _setups_by_torch(setups: Sequence[Setup]) -> dict[Profile, list[Setup]]:
+    """Newest first, with the Pythons that it was built for. If there are none, any will do."""
+    allowed: dict[Profile, list[Setup]] = {}
+    for setup in setups:
+        for torch in reversed(setup.selection.releases["torch"]):
+            allowed.setdefault(torch, []).append(setup)
+    built = {}
+    for torch, some in allowed.items():
+        minors = {python.minor for python in support.pythons(torch)}
+        if fitting := [setup for setup in some if setup.python.minor in minors]:
+            built[torch] = fitting
+    # Markers may select a torch for Pythons that it has no wheels for. It is a pin all the same.
+    for torch, some in allowed.items():
+        if torch not in built and any(_is_only_torch(torch, setup) for setup in some):
+            built[torch] = some
+    return built or allowed
+
+
+def _is_only_torch(torch: Profile, setup: Setup) -> bool:
+    return setup.selection.releases["torch"] == [torch]
+
+
+def _environment(
+    torch: Profile, setup: Setup, settings: Mapping[str, str], unnamed: Sequence[UnreadPin]
+) -> Environment:
+    device, gpus = settings.get("device"), int(settings.get("gpus", "1"))
+    unread = [UnreadPin(pin.name, pin.where) for pin in setup.selection.unread]
+    return Environment(
+        setup.python,
+        torch,
+        _numpys(setup, support.numpys(torch, setup.python))[0],
+        setup.system,
+        lambda kind: gpus if kind == device else 0,
+        lambda: setup.selection.libraries,
+        unread_pins=(*unread, *unnamed),
+    )
+
+
+def _variations(
+    torch: Profile, setups: Sequence[Setup], settings: Mapping[str, str], unnamed: list[UnreadPin]
+) -> Iterator[tuple[str, Environment]]:
+    """Yields the environments with this torch that differ from its first setup, and in what."""
+    first = setups[0]
+    typical = _environment(torch, first, settings, unnamed)
+    others = []
+    seen_parts: set[str] = set()
+    seen_selections = {first.selection}
+    for setup in setups[1:]:
+        parts = setup.differences(first)
+        is_new_part = len(parts) == 1 and parts[0] not in seen_parts
+        if is_new_part or setup.selection not in seen_selections:
+            others.append((parts[0], setup))
+            seen_parts.update(parts if is_new_part else ())
+            seen_selections.add(setup.selection)
+    for part, setup in others:
+        if setup.system == first.system:
+            yield part, _environment(torch, setup, settings, unnamed)
+    seen_numpys = {typical.numpy}
+    for selection in dict.fromkeys(setup.selection for setup in setups):
+        alike = [setup for setup in setups if setup.selection is selection]
+        supported = itertools.chain.from_iterable(support.numpys(torch, s.python) for s in alike)
+        base = _environment(torch, alike[0], settings, unnamed)
+        seen_numpys.add(base.numpy)
+        for numpy in _numpys(alike[0], list(supported)):
+            if numpy not in seen_numpys:
+                seen_numpys.add(numpy)
+                yield str(numpy), replace(base, numpy=numpy)
+    for part, setup in others:
+        if setup.system != first.system:
+            yield part, _environment(torch, setup, settings, unnamed)
+    if "device" not in settings:
+        yield "device", replace(typical, devices=lambda kind: 1 << 16)
+
+
+def _has_neighbours(setup: Setup) -> bool:
+    """Whether two measured releases stand in for one that was not measured."""
+    releases = setup.selection.releases.values()
+    return any(len({each.version for each in some}) < len(some) for some in releases)
+
+
+def _variants(
+    setups: Sequence[Setup], settings: Mapping[str, str], unnamed: list[UnreadPin]
+) -> Iterator[Variant]:
+    is_between = any(map(_has_neighbours, setups))
+    by_torch = _setups_by_torch(setups)
+    leading = next(iter(by_torch.values()))[0]
+    for torch, some in by_torch.items():
+        reason: str | None = str(torch)
+        if _is_only_torch(torch, some[0]):  # then only a marker can select another torch
+            reason = next(iter(some[0].differences(leading)), None)
+        yield Variant(_environment(torch, some[0], settings, unnamed), reason, is_between)
+        for part, environment in _variations(torch, some, settings, unnamed):
+            yield Variant(environment, part, is_between)
 
 
 def target_of(spec: str) -> Target:
-    wanted = _wanted(spec)
-    variants = tuple(_variants(wanted))
-    exact = all(_pin(wanted.get(name, "").partition(" ")[0]) for name in ("torch", "python"))
-    label = str(variants[0].environment) if exact and not os.path.isfile(spec) else spec
+    entries = specs.entries(spec)
+    settings = _settings(entries)
+    systems = [settings["os"]] if "os" in settings else SYSTEMS
+    setups = setups_of([entry for entry in entries if isinstance(entry, Pin)], systems)
+    unnamed = [
+        UnreadPin(e.what, e.where, is_named=False) for e in entries if isinstance(e, Unnamed)
+    ]
+    variants = tuple(_variants(setups, settings, unnamed))
+    libraries = variants[0].environment.libraries()
+    is_exact = libraries.get("torch") and libraries.get("python")
+    label = str(variants[0].environment) if is_exact and not os.path.isfile(spec) else spec
     return Target(label, variants)

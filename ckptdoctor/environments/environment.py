@@ -7,6 +7,11 @@ from dataclasses import dataclass, field
 from ckptdoctor.environments.profile import Profile
 
 SYSTEMS = ("linux", "macos", "windows")
+MARKER_VALUES = {
+    "linux": {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"},
+    "macos": {"sys_platform": "darwin", "platform_system": "Darwin", "os_name": "posix"},
+    "windows": {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"},
+}
 
 
 def canonical(distribution: str) -> str:
@@ -24,6 +29,15 @@ class Installation:
     variables: frozenset[str] = frozenset()  # the TORCH_FORCE_* variables that are on
 
 
+@dataclass(frozen=True)
+class UnreadPin:
+    """An entry of a declared target that doesn't say which version it installs."""
+
+    name: str  # of the package or, if the entry has none, of its folder or repository
+    where: str
+    is_named: bool = True  # whether `name` is that of a package
+
+
 @dataclass(frozen=True, eq=False)
 class Environment:
     python: Profile
@@ -36,6 +50,10 @@ class Environment:
     libraries: Callable[[], Mapping[str, str]] = field(repr=False)
     installation: Installation | None = None  # None: it is declared
     memory: Callable[[], int | None] = field(default=lambda: None, repr=False)  # in bytes
+    unread_pins: tuple[UnreadPin, ...] = field(default=(), repr=False)
+
+    def has_unread_pin(self, package: str) -> bool:
+        return any(pin.is_named and pin.name == package for pin in self.unread_pins)
 
     def __str__(self) -> str:
         return f"{self.torch} on {self.python}" if self.torch else f"{self.python} without torch"

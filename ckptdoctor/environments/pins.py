@@ -1,0 +1,96 @@
+"""What a target says about one package, and the versions that follow from all that it says."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from packaging.markers import Marker
+
+from ckptdoctor.environments import version_ranges
+from ckptdoctor.environments.environment import canonical
+from ckptdoctor.environments.version_ranges import ANY, Versions
+from ckptdoctor.model import wording
+from ckptdoctor.model.errors import UsageError
+
+# Every declared environment has these, whether or not the target names them.
+MEASURED = ("torch", "python", "numpy")
+SETTINGS = ("os", "device", "gpus")
+CONDA_NAMES = {"pytorch": "torch", "pytorch-cpu": "torch", "pytorch-gpu": "torch"}
+LONGEST_QUOTE = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Pin:
+    name: str
+    where: str  # the file and the line, for messages
+    versions: Versions = ANY
+    marker: Marker | None = None
+    is_unread: bool = False  # It installs one version, but doesn't say which.
+    is_constraint: bool = False  # It limits the package, but doesn't install it.
+    is_choice: bool = False  # Only one of the package's choices has to hold.
+    conda_name: str | None = None  # the package that conda installs; None for pip
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    where: str
+    value: str
+
+
+@dataclass(frozen=True)
+class Unnamed:
+    """Something that is installed without saying which package it is, such as a folder."""
+
+    what: str
+    where: str
+
+
+@dataclass(frozen=True)
+class Include:
+    path: str  # relative to the file that includes it
+    where: str
+    is_constraint: bool = False
+
+
+Entry = Pin | Setting | Unnamed
+
+
+class Contradiction(UsageError):
+    """No version satisfies all the pins of a package."""
+
+
+def package_name(text: str) -> str:
+    name = canonical(text)
+    return CONDA_NAMES.get(name, name)
+
+
+def unreadable(text: str, where: str) -> UsageError:
+    quoted = text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "..."
+    hint = "write it like torch==1.4.0 or torch>=2.1,<2.9"
+    return UsageError(f"{where}: can't read {quoted!a}; {hint}")
+
+
+def _common(pins: Sequence[Pin]) -> Versions:
+    sets = [pin.versions for pin in pins if not pin.is_choice]
+    if choices := [pin.versions for pin in pins if pin.is_choice]:
+        sets.append(version_ranges.union(choices))
+    if common := version_ranges.intersection(sets):
+        return common
+    limiting = [pin for pin in pins if pin.versions != ANY]
+    listed = [f"{version_ranges.spell(pin.versions)} ({pin.where})" for pin in limiting]
+    raise Contradiction(f"the pins of {pins[0].name} contradict each other: {wording.some(listed)}")
+
+
+def allowed_versions(pins: Iterable[Pin]) -> Versions:
+    """Returns what the pins of one package allow, or raises Contradiction."""
+    by_installer: dict[str | None, list[Pin]] = {}
+    for pin in pins:
+        by_installer.setdefault(pin.conda_name, []).append(pin)
+    allowed = {installer: _common(some) for installer, some in by_installer.items()}
+    common = version_ranges.intersection(allowed.values())
+    # pip runs after conda, and replaces a package that doesn't suit it.
+    of_pip = by_installer.get(None, [])
+    if of_pip and (not common or any(pin.is_unread for pin in of_pip)):
+        return allowed[None]
+    # To conda, typing-extensions and typing_extensions are two packages, which may differ.
+    return common or version_ranges.union(allowed.values())

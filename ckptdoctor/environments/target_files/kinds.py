@@ -1,0 +1,66 @@
+"""Chooses the reader of a target file by its content, since people name such files freely."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from ckptdoctor.environments.pins import Entry, Include
+from ckptdoctor.environments.target_files import (
+    conda_environment,
+    locks,
+    package_lists,
+    pyproject,
+    requirements,
+)
+from ckptdoctor.model.errors import UsageError
+from ckptdoctor.model.text_files import read_toml
+
+_JSON = re.compile(r"\s*(\{|\[\s*\{)")
+_TOML_TABLE = re.compile(r"^[ \t]*\[\[? *[\w\"'][\w\"'. -]*\]", re.MULTILINE)
+_CONDA_KEY = re.compile(r"^[ \t]*[\"']?(name|channels|dependencies)[\"']? *:(?!:)", re.MULTILINE)
+_KNOWN = "no lock file, pyproject.toml, conda environment, package list or output of `env --json`"
+
+
+def _of_json(text: str, path: str) -> Iterable[Entry | Include]:
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}") from None
+    if isinstance(document, list):
+        return package_lists.read_records(document, path)
+    if "target" in document:
+        return requirements.read_spec(document["target"], path)
+    if "dependencies" in document:
+        return conda_environment.read(text.expandtabs(), path)
+    if "packages" in document:
+        return package_lists.read_records(document["packages"], path)
+    return locks.read_pipenv(document, path)
+
+
+def _of_toml(text: str, path: str) -> Iterable[Entry | Include]:
+    document = read_toml(text, path)
+    if "package" in document or "packages" in document:
+        return locks.read_toml_lock(document, path)
+    return pyproject.read(document, path)
+
+
+def _entries(text: str, path: str) -> Iterable[Entry | Include]:
+    has_yaml_name = path.lower().endswith((".yml", ".yaml"))
+    if _JSON.match(text) and not has_yaml_name:
+        return _of_json(text, path)
+    if _CONDA_KEY.search(text) or (has_yaml_name and "{" in text):
+        return conda_environment.read(text, path)
+    if _TOML_TABLE.search(text) or path.lower().endswith(".toml"):
+        return _of_toml(text, path)
+    if package_lists.is_table(text):
+        return package_lists.read_table(text, path)
+    return requirements.read(text, path)
+
+
+def read(text: str, path: str) -> list[Entry | Include]:
+    try:
+        return list(_entries(text, path))
+    except UsageError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise UsageError(f"{path} is {_KNOWN}: a field is missing or of the wrong type") from None
