@@ -15,7 +15,7 @@ from ckptdoctor.environments.environment import MARKER_VALUES as MARKER_VALUES
 from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, UnreadPin, Variant
 from ckptdoctor.environments.pins import Contradiction, Entry, Pin, Setting, Unnamed
 from ckptdoctor.environments.profile import Profile
-from ckptdoctor.environments.setups import Setup, setups_of
+from ckptdoctor.environments.setups import Selection, Setup, setups_of
 from ckptdoctor.model.errors import UsageError
 
 DEVICES = ("cpu", "cuda", "mps", "xpu", "xla", "hpu", "npu", "mtia")
@@ -135,6 +135,18 @@ def _has_neighbours(setup: Setup) -> bool:
     return any(len({each.version for each in some}) < len(some) for some in releases)
 
 
+def _deciding_part(selection: Selection, leading: Setup, setups: Sequence[Setup]) -> str | None:
+    """Returns the open part that must change for the markers to make this selection."""
+
+    def distance(setup: Setup) -> tuple[bool, bool]:
+        return setup.python != leading.python, setup.system != leading.system
+
+    if selection is leading.selection:
+        return None
+    nearest = min((setup for setup in setups if setup.selection is selection), key=distance)
+    return nearest.differences(leading)[0]
+
+
 def _variants(
     setups: Sequence[Setup], settings: Mapping[str, str], unnamed: list[UnreadPin]
 ) -> Iterator[Variant]:
@@ -143,8 +155,8 @@ def _variants(
     leading = next(iter(by_torch.values()))[0]
     for torch, some in by_torch.items():
         reason: str | None = str(torch)
-        if _is_only_torch(torch, some[0]):  # then only a marker can select another torch
-            reason = next(iter(some[0].differences(leading)), None)
+        if _is_only_torch(torch, some[0]):
+            reason = _deciding_part(some[0].selection, leading, setups)
         yield Variant(_environment(torch, some[0], settings, unnamed), reason, is_between)
         for part, environment in _variations(torch, some, settings, unnamed):
             yield Variant(environment, part, is_between)

@@ -1,5 +1,6 @@
 """What a target says about one package, and the versions that follow from all that it says."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -60,7 +61,7 @@ class Contradiction(UsageError):
 
 
 def package_name(text: str) -> str:
-    name = canonical(text)
+    name = canonical(text).strip("-")  # conda has names such as _libgcc_mutex.
     return CONDA_NAMES.get(name, name)
 
 
@@ -68,6 +69,13 @@ def unreadable(text: str, where: str) -> UsageError:
     quoted = text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "..."
     hint = "write it like torch==1.4.0 or torch>=2.1,<2.9"
     return UsageError(f"{where}: can't read {quoted!a}; {hint}")
+
+
+def check_name(name: str, where: str) -> None:
+    # `torch-1.4.0` is a valid name, but it is a pin that has lost its `==`.
+    has_version = re.match(r"(py)?(torch|python|numpy)[-_]?v?\d+\.\d", name, re.IGNORECASE)
+    if has_version or not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        raise unreadable(name, where)
 
 
 def _common(pins: Sequence[Pin]) -> Versions:

@@ -23,7 +23,10 @@ def read_text(path: str) -> str:
             data = stream.read()
     except OSError as error:
         raise UsageError(f"can't read {path}: {error.strerror}") from error
-    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    if "\0" in text:
+        raise UsageError(f"{path} is no text file: it is binary, or mixes UTF-16 with UTF-8")
+    return text
 
 
 def read_toml(text: str, where: str) -> dict[str, Any]:

@@ -11,7 +11,14 @@ from urllib.parse import unquote
 from packaging.specifiers import InvalidSpecifier, Specifier
 
 from ckptdoctor.environments import version_ranges
-from ckptdoctor.environments.pins import MEASURED, Pin, Setting, package_name, unreadable
+from ckptdoctor.environments.pins import (
+    MEASURED,
+    Pin,
+    Setting,
+    check_name,
+    package_name,
+    unreadable,
+)
 from ckptdoctor.environments.version_ranges import ANY, Range, Versions
 
 MAMBA_TITLE = "List of packages in environment"
@@ -23,13 +30,14 @@ _SPEC = re.compile(
     (?P<name>\w[\w.-]*)
     (?:
         (?:\ |(?=[=<>!~]))
-        (?P<version>(?:[=<>!~]*[\w.*+!()]+[,|])*[=<>!~]*[\w.*+!()]+)
+        (?P<version>(?:[=<>!~]*[\w*(][\w.*+!()]*[,|])*[=<>!~]*[\w*(][\w.*+!()]*)
         (?:[ =](?P<build>[\w.*+]+|<pip>))?
     )?
     """,
     re.VERBOSE | re.ASCII,
 )
 _BRACKET_FIELD = re.compile(r"""(\w+) *= *(?:'([^']*)'|"([^"]*)"|([^\s,'"]+))[, ]*""")
+_CANONICAL = re.compile(r"(.+)-(\d+\.[^-]*)-([^-]+)")  # as `conda list --canonical` prints it
 _PACKAGE_FILE = re.compile(r"(?:([^#]*)/)?([\w.-]+)-(\d[^-/]*)-[^-/]+\.(?:conda|tar\.bz2)(?:#.*)?")
 
 
@@ -62,6 +70,7 @@ def _follows_pep_440(versions: Versions) -> bool:
 
 def pin_of(name: str, version: str, build: str | None, where: str) -> Pin:
     """A version that can't be read is an error for torch, Python and numpy, and else is noted."""
+    check_name(name, where)
     conda_name = None if build in PIP_BUILDS else name.lower()
     pin = Pin(package_name(name), where, ANY, conda_name=conda_name)
     try:
@@ -88,6 +97,8 @@ def parse(text: str, where: str) -> Pin:
     found = _SPEC.fullmatch(spec)
     if found is None or fields is None:
         raise unreadable(text, where)
+    if not found["version"] and (canonical := _CANONICAL.fullmatch(spec)):
+        return pin_of(canonical[1], canonical[2], canonical[3], where)
     version = fields.get("version", found["version"] or "").replace(" ", "")
     return pin_of(found["name"], version, found["build"], where)
 

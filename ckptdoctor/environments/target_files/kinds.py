@@ -1,6 +1,7 @@
-"""Chooses the reader of a target file by its content, since people name such files freely."""
+"""Chooses the reader of a target file mostly by its content, as people name such files freely."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
 
@@ -45,12 +46,17 @@ def _of_toml(text: str, path: str) -> Iterable[Entry | Include]:
 
 
 def _entries(text: str, path: str) -> Iterable[Entry | Include]:
-    has_yaml_name = path.lower().endswith((".yml", ".yaml"))
-    if _JSON.match(text) and not has_yaml_name:
+    if not text.strip():
+        return ()
+    suffix = os.path.splitext(path)[1].lower()
+    has_yaml_name = suffix in (".yml", ".yaml")
+    if suffix == ".json" or (_JSON.match(text) and not has_yaml_name):
         return _of_json(text, path)
+    if suffix == ".toml":
+        return _of_toml(text, path)
     if _CONDA_KEY.search(text) or (has_yaml_name and "{" in text):
         return conda_environment.read(text, path)
-    if _TOML_TABLE.search(text) or path.lower().endswith(".toml"):
+    if _TOML_TABLE.search(text):
         return _of_toml(text, path)
     if package_lists.is_table(text):
         return package_lists.read_table(text, path)

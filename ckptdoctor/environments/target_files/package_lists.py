@@ -9,7 +9,7 @@ from ckptdoctor.environments.target_files import conda_specs
 
 _HEADING = re.compile(r"(Name|Package)\s+Version\b.*")
 # The columns are the name, the version, and then conda's build and channel or pip's folder.
-_ROW = re.compile(r"(\w[\w.-]*)\s+([\w.+!-]+)(?:\s+(\S+)(?:\s+\D.*)?)?", re.ASCII)
+_ROW = re.compile(r"(\w[\w.-]*)\s+([\w.+!-]+)(?:\s+(\S+)(?:\s+[^\d\s].*)?)?")
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
@@ -21,6 +21,8 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def is_table(text: str) -> bool:
+    if text.lstrip().startswith("# packages in environment"):
+        return True
     _, first = next(_lines(text), (0, ""))
     row = _ROW.fullmatch(first)
     return bool(_HEADING.fullmatch(first) or (row and row[2][0].isdigit()))

@@ -22,6 +22,7 @@ from ckptdoctor.environments.pins import (
     Pin,
     Setting,
     Unnamed,
+    check_name,
     package_name,
     unreadable,
 )
@@ -122,6 +123,7 @@ def parse_requirement(text: str, where: str) -> Pin:
         if re.search(r"(?<![=<>,])\s+(?![=<>!~,\s])|==\s*[^\d\s]", text):
             raise unreadable(text, where) from None
         return conda_specs.parse(text, where)
+    check_name(requirement.name, where)
     if requirement.url:
         return replace(pin_at(requirement.name, requirement.url, where), marker=requirement.marker)
     name, clauses = package_name(requirement.name), sorted(requirement.specifier, key=str)
