@@ -16,6 +16,7 @@ from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, Un
 from ckptdoctor.environments.pins import Contradiction, Entry, Pin, Setting, Unnamed
 from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.setups import Selection, Setup, setups_of
+from ckptdoctor.model import wording
 from ckptdoctor.model.errors import UsageError
 
 DEVICES = ("cpu", "cuda", "mps", "xpu", "xla", "hpu", "npu", "mtia")
@@ -81,7 +82,6 @@ def _environment(
     torch: Profile, setup: Setup, settings: Mapping[str, str], unnamed: Sequence[UnreadPin]
 ) -> Environment:
     device, gpus = settings.get("device"), int(settings.get("gpus", "1"))
-    unread = [UnreadPin(pin.name, pin.where) for pin in setup.selection.unread]
     return Environment(
         setup.python,
         torch,
@@ -89,7 +89,7 @@ def _environment(
         setup.system,
         lambda kind: gpus if kind == device else 0,
         lambda: setup.selection.libraries,
-        unread_pins=(*unread, *unnamed),
+        unread_pins=(*setup.selection.unread, *unnamed),
     )
 
 
@@ -162,6 +162,16 @@ def _variants(
             yield Variant(environment, part, is_between)
 
 
+def _label(spec: str, variants: Sequence[Variant]) -> str:
+    """A report on many files leaves their notes out, so the label names what was not read too."""
+    unread = [pin.name for variant in variants for pin in variant.environment.unread_pins]
+    if unread:
+        return f"{spec} (no version for {wording.some(dict.fromkeys(unread))})"
+    typical = variants[0].environment
+    is_exact = typical.libraries().get("torch") and typical.libraries().get("python")
+    return str(typical) if is_exact and not os.path.isfile(spec) else spec
+
+
 def target_of(spec: str) -> Target:
     entries = specs.entries(spec)
     settings = _settings(entries)
@@ -171,7 +181,4 @@ def target_of(spec: str) -> Target:
         UnreadPin(e.what, e.where, is_named=False) for e in entries if isinstance(e, Unnamed)
     ]
     variants = tuple(_variants(setups, settings, unnamed))
-    libraries = variants[0].environment.libraries()
-    is_exact = libraries.get("torch") and libraries.get("python")
-    label = str(variants[0].environment) if is_exact and not os.path.isfile(spec) else spec
-    return Target(label, variants)
+    return Target(_label(spec, variants), variants)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ckptdoctor.environments import markers, pins, profile, version_ranges
-from ckptdoctor.environments.environment import MARKER_VALUES
+from ckptdoctor.environments.environment import MARKER_VALUES, UnreadPin
 from ckptdoctor.environments.pins import MEASURED, Contradiction, Pin
 from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.tables import numbers
@@ -22,7 +22,7 @@ class Selection:
     versions: Mapping[str, Versions]
     releases: Mapping[str, list[Profile]]  # of torch, Python and numpy, oldest first
     libraries: Mapping[str, str]  # as in Environment
-    unread: tuple[Pin, ...]
+    unread: tuple[UnreadPin, ...]  # those of torch and numpy first
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,9 @@ def _select(active: tuple[Pin, ...]) -> Selection:
     }
     releases = {name: _releases(name, versions.get(name, ANY)) for name in MEASURED}
     libraries = {name: _only_version(allowed) for name, allowed in versions.items()}
-    unread = tuple(pin for pin in active if pin.is_unread and libraries.get(pin.name) == "")
+    doubtful = [pin for pin in active if pin.is_unread and libraries.get(pin.name) == ""]
+    doubtful.sort(key=lambda pin: pin.name not in MEASURED)
+    unread = tuple(UnreadPin(pin.name, pin.where) for pin in doubtful)
     return Selection(versions, releases, libraries, unread)
 
 

@@ -275,6 +275,7 @@ def test_other_entries_without_a_version_are_reported_and_excuse_nothing(weights
     file = inspect("weights.pt", write("a.txt", f"torch==2.6.0\n{lines}"))
     assert file.verdict == "loads" and codes(file, "note") == ["pin-unread"]
     assert file.findings[0].message.endswith("numpy, apex, lib.git")
+    assert declared.target_of("a.txt").label == "a.txt (no version for numpy, apex, lib.git)"
     assert "secret" not in repr(file.findings)
     assert inspect("weights.pt", write("a.txt", f"torch<1.7\n{lines}")).verdict == "fails"
 

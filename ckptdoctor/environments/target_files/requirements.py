@@ -105,7 +105,8 @@ def _of_location(text: str, where: str) -> Pin | Unnamed:
     egg = re.search(r"[#&]egg=([\w.-]+)", location)
     pin = pin_at(egg[1], location, where) if egg else _of_archive(location, where)
     if pin is None:
-        return Unnamed(_file_name(location), where)
+        name = _file_name(location)
+        return Unnamed(f"the folder {name!a}" if name.startswith(".") else name, where)
     return replace(pin, marker=parse_marker(marker, where)) if marker else pin
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ckptdoctor.environments.environment import Environment
 from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
@@ -25,8 +24,9 @@ PIN_UNREAD = Rule(
 )
 
 
-def unread_pins(environment: Environment) -> Iterator[Finding]:
-    pins = sorted(environment.unread_pins, key=lambda pin: pin.name not in ("torch", "numpy"))
+@check
+def unread_pins(case: Case) -> Iterator[Finding]:
+    pins = case.environment.unread_pins
     if not pins:
         return
     names = wording.some(dict.fromkeys(pin.name for pin in pins), MOST_LISTED)
@@ -35,8 +35,3 @@ def unread_pins(environment: Environment) -> Iterator[Finding]:
         details=tuple((pin.name, pin.where) for pin in pins[:MOST_LISTED]),
         advice=("for the versions, use the output of `pip list --format=freeze` there",),
     )
-
-
-@check
-def unread(case: Case) -> Iterator[Finding]:
-    return unread_pins(case.environment)
