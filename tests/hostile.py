@@ -145,6 +145,7 @@ def convert_bytes(data, name, generator=None):
             generator.choice(REQUESTS) if generator else Requests(), findings(reading.facts)
         )
         plan.cure(findings, lambda finding: True)
+        plan.account(drops_extras=True, drops_metadata=True)
         if plan.source.size < 1 << 24:
             assert len(plan.source.read()) == plan.source.size
     except (CkptDoctorError, BadZip):

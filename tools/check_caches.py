@@ -30,7 +30,6 @@ from caches import samples  # noqa: E402
 
 import ckptdoctor  # noqa: E402
 from ckptdoctor.caches import provided  # noqa: E402
-from ckptdoctor.conversion import libraries  # noqa: E402
 
 LIBRARIES = ("datasets", "tokenizers", "transformers", "spacy")
 PIP = ("-m", "pip", "install", "-q", "--no-compile", "--prefer-binary")
@@ -141,8 +140,10 @@ def compare(
     for case, path in zip(cases, paths, strict=True):
         errors = [f for f in reports[str(path)].findings if f.severity == "error"]
         if errors and all(finding.fixes for finding in errors):
-            output = path.with_name(f"{path.name}.converted")
-            libraries.convert(str(path), str(output), [x for f in errors for x in f.fixes], False)
+            output = path.parent / "converted" / path.name
+            if reason := ckptdoctor.convert(path, output, **judging)[0].reason:
+                print(f"REFUSED conversion of {case} for {target}: {reason}")
+                continue
             converted[case] = len(jobs)
             jobs.append(str(output))
     (scratch / "jobs.json").write_text(json.dumps([[library, job] for job in jobs]))

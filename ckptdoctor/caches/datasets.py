@@ -23,12 +23,12 @@ from ckptdoctor.model.library_records import (
     Flaw,
     Selection,
 )
+from ckptdoctor.model.naming import TEMPORARY
 from ckptdoctor.model.source import File
 
 STATE, INFO, DICT = "state.json", "dataset_info.json", "dataset_dict.json"
 DATA, INDICES = "_data_files", "_indices_data_files"
 STATE_KEYS = ("_split", "_fingerprint", "_format_type", "_format_kwargs", "_format_columns")
-TEMPORARY = re.compile(r"tmp[a-z0-9_]{8}")
 SAVED_FILE = re.compile(r"data-\d{5}-of-\d{5}\.arrow|dataset\.arrow")
 MAP_SHARD = re.compile(r"(.+)_(\d{5})_of_(\d{5})\.arrow")
 

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from ckptdoctor.formats import census, chunks, detect
 from ckptdoctor.formats.chunks import Box
+from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Graph, Reading, Storage, dense_node, integers, row_major
-from ckptdoctor.model import dtypes, limits, wording
+from ckptdoctor.model import dtypes, limits, tree, wording
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm, TensorSummary
 from ckptdoctor.model.file_records import DistributedRecord
@@ -249,11 +250,14 @@ def _read(folder: str, facts: Facts, metadata: Reading) -> Reading:
         tensors=TensorSummary(kinds.total(), checkpoint.size, tuple(kinds.most_common())),
     )
     graph = None if checkpoint.transforms else checkpoint.graph
-    return Reading(facts, graph, checkpoint.bad_checksums)
+    # The folder is never replaced by the file, so its other files stay where they are.
+    others = (n for n in tree.names_in(folder) if n != METADATA and n not in checkpoint.shards)
+    left = [Extra(name, is_minor=True) for name in others]
+    return Reading(facts, graph, checkpoint.bad_checksums, extras=lambda: left)
 
 
 def read(folder: str) -> Reading:
-    names = os.listdir(folder)
+    names = tree.names_in(folder)
     files = filter(os.path.isfile, (os.path.join(folder, name) for name in names))
     facts = Facts(Format.FOLDER, sum(map(os.path.getsize, files)), DistributedRecord())
     if METADATA not in names:

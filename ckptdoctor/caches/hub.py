@@ -1,4 +1,7 @@
-"""A repository in the Hugging Face hub cache: `snapshots/` of links into `blobs/`."""
+"""A repository in the Hugging Face hub cache: `snapshots/` of links into `blobs/`.
+
+Where links can't be made, as on Windows, a snapshot holds the files themselves.
+"""
 
 import functools
 import hashlib
@@ -9,48 +12,75 @@ from dataclasses import replace
 
 from ckptdoctor.caches import parts
 from ckptdoctor.formats.graph import Reading
+from ckptdoctor.model import tree
 from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
 from ckptdoctor.model.source import File
 
 LOADER = "huggingface_hub.hf_hub_download"
 BLOB = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_listing = functools.lru_cache(maxsize=1)(parts.json_object)
+
+
+def _files_in(repository: str, folder: str) -> Iterator[str]:
+    files = tree.files_under(os.path.join(repository, folder))
+    return (f for f in files if not os.path.basename(f).startswith(tree.ATTRIBUTES_PREFIX))
 
 
 def _blobs(repository: str) -> Iterator[str]:
-    return parts.files_under(os.path.join(repository, "blobs"))
+    return _files_in(repository, "blobs")
 
 
 def _files(repository: str) -> Iterator[str]:
-    return parts.files_under(os.path.join(repository, "snapshots"))
+    return _files_in(repository, "snapshots")
 
 
-def _matches_its_name(blob: str) -> bool:
-    """A large file is named after its SHA-256, and a small one after its hash in git."""
-    name = os.path.basename(blob)
-    with File.open(blob) as file:
+def _has_hash(path: str, expected: str) -> bool:
+    """A large file is known by its SHA-256, and a small one by its hash in git."""
+    with File.open(path) as file:
         digest = hashlib.sha256()
-        if len(name) != 2 * digest.digest_size:
+        if len(expected) != 2 * digest.digest_size:
             digest = hashlib.sha1(b"blob %d\0" % file.size, usedforsecurity=False)
         for chunk in file.chunks():
             digest.update(chunk)
-    return digest.hexdigest() == name
+    return digest.hexdigest() == expected
 
 
-def is_as_published(path: str) -> bool:
-    """Whether a snapshot's file links to a blob that matches its hash."""
-    link = os.readlink(path) if os.path.islink(path) else ""
-    blob = os.path.join(os.path.dirname(path), link)
-    is_hashed = BLOB.fullmatch(os.path.basename(blob)) and os.path.isfile(blob)
-    return bool(is_hashed) and _matches_its_name(blob)
+def _listed_hash(repository: str, commit: str, name: str, size: int) -> str | None:
+    """From the listing that newer releases keep. Source: `_tree_cache.py` of huggingface_hub.
+
+    A file of another size is cut, which shows without a hash, or was converted.
+    """
+    with parts.Flaws().of(commit):
+        row = _listing(os.path.join(repository, "trees", f"{commit}.json"))["files"][name]
+        digest: str = row.get("lfs_sha256") or row["blob_id"]
+        if row["size"] == size and BLOB.fullmatch(digest):
+            return digest
+    return None
+
+
+def published_hash(repository: str, path: str) -> str | None:
+    """Of a blob or a snapshot's file: from the name of the blob, or from the commit's listing."""
+    folder, _, rest = parts.member_of(path, repository).partition("/")
+    if os.path.islink(path) or folder == "blobs":
+        blob = os.path.basename(path if folder == "blobs" else os.readlink(path))
+        return blob if BLOB.fullmatch(blob) else None
+    commit, _, name = rest.partition("/")
+    return _listed_hash(repository, commit, name, os.path.getsize(path))
+
+
+def is_as_published(repository: str, path: str) -> bool | None:
+    """None if the cache has no hash for the file."""
+    expected = published_hash(repository, path) if os.path.isfile(path) else None
+    return None if expected is None else _has_hash(path, expected)
 
 
 def changed(repository: str) -> Iterator[str]:
-    """Reads every blob. One that differs from its hash is named by a link to it, if it has one."""
-    links = {os.path.realpath(path): path for path in _files(repository)}
-    for blob in _blobs(repository):
-        is_hashed = BLOB.fullmatch(os.path.basename(blob)) and os.path.isfile(blob)
-        if is_hashed and not _matches_its_name(blob):
-            yield parts.member_of(links.get(os.path.realpath(blob), blob), repository)
+    """Reads every file that has a hash. A blob is named by a link to it, if it has one."""
+    files = list(_files(repository))
+    links = {os.path.realpath(path): path for path in files if os.path.islink(path)}
+    for path in (*_blobs(repository), *(path for path in files if not os.path.islink(path))):
+        if is_as_published(repository, path) is False:
+            yield parts.member_of(links.get(os.path.realpath(path), path), repository)
 
 
 def _flaws(repository: str) -> Iterator[Flaw]:

@@ -9,10 +9,12 @@ from typing import Any
 
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import limits
-from ckptdoctor.model.errors import LimitExceeded, Unreadable
+from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
 from ckptdoctor.model.source import File
+from ckptdoctor.model.tree import names_in as names_in
+from ckptdoctor.model.tree import size_of as size_of
 
 LFS_POINTER = b"version https://git-lfs"
 # What looking into JSON of an unexpected shape raises.
@@ -91,29 +93,6 @@ def json_object(path: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Flawed(Fault.CORRUPT, "it holds no JSON object")
     return value
-
-
-def names_in(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError as error:
-        raise Unreadable(f"can't read {folder}: {error.strerror}") from error
-
-
-def files_under(folder: str) -> Iterator[str]:
-    """Links are listed, and not followed."""
-    for parent, folders, names in os.walk(folder):
-        folders.sort()
-        yield from (os.path.join(parent, name) for name in sorted(names))
-
-
-def size_of(path: str, follow_links: bool = False) -> int:
-    is_folder = os.path.isdir(path) and (follow_links or not os.path.islink(path))
-    total = 0
-    for file in files_under(path) if is_folder else [path]:
-        with contextlib.suppress(OSError):  # a job may rename it at any time
-            total += os.stat(file, follow_symlinks=follow_links).st_size
-    return total
 
 
 def member_of(path: str, folder: str) -> str:

@@ -10,7 +10,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from importlib import metadata
+from pathlib import Path
 
+from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.source import File
 
@@ -36,11 +38,14 @@ def _package(path: Iterable[str], name: str) -> str | None:
 
 
 def _sources(top: str, depth: int = 20) -> Iterator[str]:
-    for parent, folders, names in os.walk(top):
-        is_deepest = parent[len(top) :].count(os.sep) + 1 >= depth
-        kept = (f for f in folders if f not in SKIPPED_FOLDERS and not f.startswith("."))
-        folders[:] = [] if is_deepest else sorted(kept)
-        yield from (os.path.join(parent, n) for n in sorted(names) if n.endswith((".py", ".pyx")))
+    for folder in tree.walk(top):
+        is_deepest = len(Path(folder.relative).parts) + 1 >= depth
+        folder.folders = [
+            entry
+            for entry in folder.folders
+            if not (is_deepest or entry.name in SKIPPED_FOLDERS or entry.name.startswith("."))
+        ]
+        yield from (entry.path for entry in folder.files if entry.name.endswith((".py", ".pyx")))
 
 
 def _keys(statement: ast.stmt) -> Iterator[object]:
@@ -91,8 +96,8 @@ def spacy_functions(path: tuple[str, ...]) -> frozenset[str] | None:
         found |= registered_in(_sources(folder))
     for package in packages:  # a plug-in may be a single module
         found |= registered_in(os.path.join(entry, f"{package}.py") for entry in path)
-    languages = next(os.walk(os.path.join(spacy, "lang")), ("", [], []))[1]
-    found |= {f"languages:{name}" for name in languages if not name.startswith("_")}
+    languages = next(tree.walk(os.path.join(spacy, "lang"), follow_links=True)).folders
+    found |= {f"languages:{entry.name}" for entry in languages if not entry.name.startswith("_")}
     return frozenset(found) if "factories:ner" in found else None
 
 

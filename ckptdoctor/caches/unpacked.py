@@ -7,6 +7,7 @@ from collections.abc import Collection
 from ckptdoctor.formats import detect
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.zip_archive import Member
+from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.source import File
 
@@ -17,12 +18,14 @@ def matches(names: Collection[str]) -> bool:
 
 def read(folder: str) -> Reading:
     members = {}
-    for parent, folders, names in os.walk(folder):
-        folders.sort()
-        for path in (os.path.join(parent, name) for name in sorted(names)):
+    for inner in tree.walk(folder, follow_links=True):
+        if inner.error:
+            raise inner.unreadable()
+        for entry in inner.files:
             try:
-                member = Member(os.path.getsize(path), functools.partial(File.open, path))
+                size = entry.stat().st_size
             except OSError as error:
-                raise Unreadable(f"can't read {path}: {error.strerror}") from error
-            members[os.path.relpath(path, folder).replace(os.sep, "/")] = member
+                raise Unreadable(f"can't read {entry.path}: {error.strerror}") from error
+            name = os.path.join(inner.relative, entry.name).replace(os.sep, "/")
+            members[name] = Member(size, functools.partial(File.open, entry.path))
     return detect.read_unpacked(members)

@@ -1,22 +1,21 @@
 """What `convert` and `repair` share: their flags, the progress bar and the exit code."""
 
 import contextlib
-import signal
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ckptdoctor.cli import exits
+from ckptdoctor.cli import exits, signals
 from ckptdoctor.cli.flags import Run
 from ckptdoctor.report.text import printable
 
 if TYPE_CHECKING:
     from ckptdoctor.conversion.changes import Requests
-    from ckptdoctor.conversion.job import Manner
+    from ckptdoctor.conversion.outcome import Manner
     from ckptdoctor.conversion.publishing import Progress
-    from ckptdoctor.operations.converting import Destination
+    from ckptdoctor.operations.routing import Destination
 
 LONG_WORK = 200_000_000  # bytes
 
@@ -31,6 +30,13 @@ Force = Annotated[bool, typer.Option("--force", help="Replace an output that exi
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan and the space it needs.")]
 Verify = Annotated[
     bool, typer.Option("--verify", help="Really load the result. This runs the file.")
+]
+DropExtras = Annotated[
+    bool,
+    typer.Option(
+        "--drop-extras",
+        help="Leave out other members or trailing bytes that the result can't hold.",
+    ),
 ]
 Salvage = Annotated[bool, typer.Option("--salvage", help="Keep the whole tensors of a cut file.")]
 
@@ -63,27 +69,31 @@ def _progress_bar() -> Iterator["Progress | None"]:
 def carry_out(
     run: Run, paths: list[str], destination: "Destination", requests: "Requests", manner: "Manner"
 ) -> None:
-    from ckptdoctor.conversion.job import REFUSED
+    from ckptdoctor.conversion.outcome import REFUSED
     from ckptdoctor.diagnosis.judge import Judge
-    from ckptdoctor.operations.converting import each_outcome
-    from ckptdoctor.report import as_json, outcomes
+    from ckptdoctor.operations.converting import Conversion
+    from ckptdoctor.report import as_json, outcomes, passed_over
 
-    # An exit, unlike the default, removes the temporary file.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signals.exit_cleanly()
     judge, done = Judge(run.options), []
+    work = Conversion(paths, destination, judge, requests, manner)
     with _progress_bar() as progress:
-        results = each_outcome(paths, destination, judge, requests, manner, progress)
         if run.as_json:
-            done = list(results)
-            files = [outcomes.json_of(outcome, run.invocation) for outcome in done]
-            as_json.emit(targets=judge.labels, dry_run=manner.dry_run, files=files)
+            done = list(work.outcomes(progress))
+            as_json.emit(
+                targets=judge.labels,
+                dry_run=manner.dry_run,
+                files=[outcomes.json_of(outcome, run.invocation) for outcome in done],
+                passed_over=passed_over.json_of(work.passed_over),
+            )
         else:
             from ckptdoctor.report.terminal import Terminal
 
             out = Terminal()
-            for outcome in results:
+            for outcome in work.outcomes(progress):
                 done.append(outcome)
                 outcomes.show(out, outcome, run.invocation, manner.dry_run)
+            passed_over.show(out, work.passed_over)
             outcomes.show_summary(out, done, judge.labels, manner.dry_run)
     code = run.exit(outcome.report for outcome in done).exit_code
     is_refused = any(outcome.status == REFUSED for outcome in done)

@@ -12,21 +12,23 @@ from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.nodes import Node, pairs
 
 
-def _entries(bench: Workbench) -> list[tuple[Node, Node]]:
-    entries = pairs(bench.graph.pickle.root)
+def flat_dict(bench: Workbench) -> Node:
+    """The dict that holds the tensors, inside any dicts that hold nothing else."""
+    node = bench.graph.pickle.root
     for _ in range(limits.KEY_DEPTH.most):
+        entries = pairs(node)
         if not entries or entries[1:] or pairs(entries[0][1]) is None:
             break
-        bench.listed.append(Change("its entries become the file's own", str(entries[0][0])))
-        entries = pairs(entries[0][1])
-    if entries is None:
+        key, node = entries[0]
+        bench.listed.append(Change("its entries become the file's own", str(key)))
+    if pairs(node) is None:
         raise Refusal("safetensors holds a dict of tensors; for a pickled model, add --state-dict")
-    return entries
+    return node
 
 
-def as_safetensors(bench: Workbench, facts: Facts) -> Source:
+def as_safetensors(bench: Workbench, root: Node, facts: Facts) -> Source:
     graph, resolve = bench.graph, tensors.resolved_bits(bench)
-    entries = _entries(bench)
+    entries = pairs(root) or []
     if others := [str(k) for k, v in entries if not isinstance(k, str) or not graph.tensor(v)]:
         raise Refusal(
             f"safetensors holds only tensors under text keys, and not {wording.some(others)}; "

@@ -8,20 +8,22 @@ import functools
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from ckptdoctor.conversion import flattening, passes, storing
-from ckptdoctor.conversion.changes import Change, Requests
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion import accounting, flattening, passes, storing
+from ckptdoctor.conversion.changes import Change, KeyPattern, Requests
+from ckptdoctor.conversion.workbench import Edit, Workbench
 from ckptdoctor.formats import detect, torch_zip, writers
+from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Reading
+from ckptdoctor.model import wording
 from ckptdoctor.model.assembly import Lazy, Summed
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.facts import Facts, Format, Harm, SafetensorsRecord, ZipRecord
+from ckptdoctor.model.facts import Facts, Format, Harm, ZipRecord
 from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.model.fixes import ChangeContainer, Container, Fix, Repack
 from ckptdoctor.model.source import Source
+from ckptdoctor.pickles.nodes import ABSENT, Node
 
 MOST_ROUNDS = 12
-PADDING = b"\0\t\n\r "
 SALVAGEABLE = (Harm.TRUNCATED, Harm.MEMBER_MISSING)
 CONTAINERS = {
     Format.ZIP: Container.ZIP,
@@ -66,7 +68,10 @@ def _refuse_changed(members: Iterable[str]) -> None:
 class Plan:
     def __init__(self, reading: Reading, source: Source | None) -> None:
         self.reading, self.source, self.original = reading, source, source
+        self.input = reading
         self.changes: list[Change] = []
+        self.matched: set[KeyPattern] = set()
+        self.is_rewritten = False  # as opposed to only unwrapped
         self.accepted = frozenset(Container)
         self.checked: list[Summed] = []
         self.is_guarded = False
@@ -106,24 +111,47 @@ class Plan:
     def _bench(self) -> Workbench:
         if self.reading.graph is None:
             raise Refusal("this file has no values that could be rewritten")
-        content, extra = self.reading.unwrapped or self.source, self.reading.facts.trailing_bytes
-        if content and extra and self.reading.members is None:
-            if any(chunk.strip(PADDING) for chunk in content.slice(content.size - extra).chunks()):
-                raise Refusal(f"{extra:,} bytes follow the first value, and would be lost")
         self._guard()
         return Workbench(self.reading.graph)
 
-    def _run(self, make: passes.Maker, container: Container) -> None:
-        bench, was = self._bench(), _container_of(self.reading.facts)
-        source = storing.store(bench, make(bench, self.reading, container), was)
-        self.changes += bench.changes()
+    def _rewrite(self, bench: Workbench, source: Source, root: Node) -> None:
+        """Takes on the result of a pass over the value `root`, if every key is accounted for."""
+        changes = list(bench.changes())
+        self.changes += changes
+        self.is_rewritten = True
         self._become(source)
+        result = self.reading.graph
+        if result is not None and result.pickle is not bench.graph.pickle:
+            listed = {change.key_path for change in changes if change.key_path is not None}
+            if lost := list(accounting.lost_keys(bench.graph, root, result, listed)):
+                raise Refusal(f"the result would lack {wording.some(lost)}, which no flag drops")
+
+    def _run(self, make: passes.Maker, container: Container, is_optional: bool = False) -> None:
+        """An optional pass that finds nothing to edit leaves the file as it is."""
+        bench, was = self._bench(), _container_of(self.reading.facts)
+        work, root = make(bench, self.reading, container), bench.graph.pickle.root
+        self.matched |= bench.matched
+        has_edited = work.root is not ABSENT and work.root is not root
+
+        def watched(edit: Edit) -> Edit:
+            def apply(node: Node) -> Node:
+                nonlocal has_edited
+                result = edit(node)
+                has_edited = has_edited or result is not node
+                return result
+
+            return apply
+
+        if is_optional:
+            work.edits = [watched(edit) for edit in work.edits]
+        source = storing.store(bench, work, was)
+        if not is_optional or has_edited or bench.listed or self.source is None:
+            self._rewrite(bench, source, root)
 
     def _flatten(self, facts: Facts) -> None:
         bench = self._bench()
-        source = flattening.as_safetensors(bench, facts)
-        self.changes += bench.changes()
-        self._become(source)
+        root = flattening.flat_dict(bench)
+        self._rewrite(bench, flattening.as_safetensors(bench, root, facts), root)
 
     def _repack(self) -> None:
         reading = self.reading
@@ -136,6 +164,7 @@ class Plan:
         elif reading.members is not None:
             self._guard()
             self.changes.append(Change("the archive is packed afresh"))
+            self.is_rewritten = True
             self._become(writers.repacked(reading.members))
         else:
             self._flatten(reading.facts)
@@ -160,10 +189,10 @@ class Plan:
             self.accepted = frozenset({through})
         elif named == "torch" and was is Container.PICKLE:
             through = Container.ZIP
-        if named and not is_flat and through is not was and not makers:
-            makers.append(lambda bench, reading, container: storing.Pass(container))
         for make in makers:
-            self._run(make, through)
+            self._run(make, through, is_optional=not requests.salvage)
+        if named and not is_flat and _container_of(self.reading.facts) is not through:
+            self._run(lambda bench, reading, container: storing.Pass(container), through)
         if is_flat and self.reading.facts.format is not Format.SAFETENSORS:
             self._flatten(facts)
 
@@ -196,11 +225,40 @@ class Plan:
         if errors:
             raise Blocked(errors)
 
-    def describe(self, before: Facts) -> None:
+    def _carry(self, extras: list[Extra]) -> list[Extra]:
+        """Takes along what a torch archive can hold, and returns the rest."""
+        members = self.reading.members
+        if members is None or self.reading.facts.wrappers:
+            return extras
+        places = accounting.places_for(extras, members)
+        if not places:
+            return extras
+        added = {name: extra.member for extra, name in places.items() if extra.member}
+        _refuse_changed(torch_zip.bad_checksums(added))
+        self._guard()
+        self._become(writers.repacked({**members, **added}))
+        for extra, name in places.items():
+            self.changes.append(Change(f"{extra.name} is kept in the archive, as {name}"))
+        renamed = (extra._replace(name=places.get(extra, extra.name)) for extra in extras)
+        return accounting.missing_from(self.reading, renamed)
+
+    def account(self, drops_extras: bool, drops_metadata: bool) -> None:
+        """Refuses unless all that the input holds besides its value is kept, or may be dropped."""
+        if not self.is_changed:
+            return
+        extras = accounting.extras_of(self.input, self.is_rewritten)
+        if self.is_rewritten:
+            extras = accounting.missing_from(self.reading, extras)
+        lost = self._carry(extras)
+        needed = [e for e in lost if not (e.is_minor or (e.is_key and drops_metadata))]
+        if needed and not drops_extras:
+            raise accounting.refusal(needed)
+        for extra in lost:
+            dropped = Change("dropped", extra.name)
+            self.changes.append(dropped if extra.is_key else Change(f"left out: {extra.name}"))
+
+    def describe(self) -> None:
         """Puts the change of container first."""
         container = _container_of(self.reading.facts)
-        if container and container is not _container_of(before):
+        if container and container is not _container_of(self.input.facts):
             self.changes.insert(0, Change(f"the container becomes {NAMES[container]}"))
-            if isinstance(before.record, SafetensorsRecord):
-                dropped = (key for key, _ in before.record.metadata if key != "format")
-                self.changes += [Change("dropped", f"__metadata__.{key}") for key in dropped]

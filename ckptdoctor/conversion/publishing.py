@@ -1,137 +1,203 @@
-"""Gives an output its name, so that an interruption at any point loses nothing."""
+"""The one publisher. Outputs are written under hidden names, and get their own ones together.
+
+It replaces only regular files, and only those that it was given. It removes no folder but its own.
+"""
 
 import contextlib
-import itertools
 import os
 import shutil
-import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import BinaryIO
+import stat
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager
 
-from ckptdoctor.model import wording
+from ckptdoctor.conversion import contents, moving
+from ckptdoctor.conversion.contents import Content
+from ckptdoctor.conversion.moving import Move
+from ckptdoctor.conversion.watching import Watch, identity
+from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.source import File, Source
-from ckptdoctor.runtime.atomic import Pending
+from ckptdoctor.model.source import File
+from ckptdoctor.runtime import atomic
 
-WRITE_BACK = 1 << 25  # bytes
 Progress = Callable[[str, int, int], None]  # the output's name, bytes written, bytes in all
+# Keeps what is at a path, before that changes. If its block fails, it takes its copy away again.
+Keeper = Callable[[str], AbstractContextManager[object]]
 
 
-class _Written(Source):
-    """A file that holds what was planned. Pickles that were parsed there aren't parsed again."""
-
-    def __init__(self, file: Source, planned: Source) -> None:
-        super().__init__(file.size)
-        self.file, self.planned = file, planned
-
-    def fetch(self, offset: int, size: int) -> bytes:
-        return self.file.fetch(offset, size)
-
-    def origin(self, offset: int) -> tuple[Source, int, int]:
-        return self.planned.origin(offset)
-
-
-def holds(path: str, content: Source) -> bool:
-    if not os.path.isfile(path) or os.path.getsize(path) != content.size:
-        return False
-    with File.open(path) as file:
-        stream = file.stream()
-        return all(stream.read(len(chunk)) == chunk for chunk in content.chunks())
-
-
-def check_space(output: str, size: int) -> None:
-    folder = os.path.dirname(os.path.abspath(output))
-    while not os.path.exists(folder):
-        folder = os.path.dirname(folder)
-    if (free := shutil.disk_usage(folder).free) < size:
-        raise Refusal(
-            f"it needs {wording.size(size)} in {folder}, and {wording.size(free)} is free"
-        )
+def _hidden_beside(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, atomic.temporary_name(name))
 
 
 def backup_name(path: str) -> str:
     """The first free one, or one that an interrupted run has already linked to the file."""
-    names = (f"{path}.{n}.bak" if n > 1 else f"{path}.bak" for n in itertools.count(1))
-    return next(
-        n for n in names if not os.path.lexists(n) or os.path.samestat(os.lstat(n), os.lstat(path))
-    )
+    own = os.lstat(path)
+    names = moving.backup_names(path)
+    return next(n for n in names if not os.path.lexists(n) or os.path.samestat(os.lstat(n), own))
 
 
-def _keep(path: str, backup: str) -> None:
-    if os.path.lexists(backup):
+def duplicate(path: str, copy: str) -> None:
+    """Gives a file that is about to be replaced a second name, or else a copy."""
+    if os.path.islink(path):
+        os.symlink(os.readlink(path), copy)
         return
     try:
-        os.link(path, backup, follow_symlinks=False)
+        os.link(path, copy)
     except (OSError, NotImplementedError):  # the file system has no hard links
-        with Pending(backup) as copy, open(path, "rb") as original:
-            shutil.copyfileobj(original, copy.stream)
-            copy.publish()
-        shutil.copystat(path, backup)
+        with atomic.Pending(copy) as pending, File.open(path) as original:
+            shutil.copymode(path, pending.temporary)
+            pending.stream.writelines(original.chunks())
+            pending.sync()
+            shutil.copystat(path, pending.temporary)
+            moving.move(str(pending.temporary), copy)
 
 
-def _start_writing_back(stream: BinaryIO, start: int, end: int) -> None:
-    """On this hint Linux sends the range to the disk, so the sync has little left to wait for."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            os.posix_fadvise(stream.fileno(), start, end - start, os.POSIX_FADV_DONTNEED)
-
-
-def _copy(content: Source, stream: BinaryIO) -> Iterator[int]:
-    """Writes one chunk while the next is read and summed. Yields the bytes so far."""
-    chunks = content.chunks()
-    with ThreadPoolExecutor(1) as reader:
-        coming, written, sent = reader.submit(next, chunks, b""), 0, 0
-        while chunk := coming.result():
-            coming = reader.submit(next, chunks, b"")
-            stream.write(chunk)
-            yield (written := written + len(chunk))
-            if written - sent >= WRITE_BACK:
-                _start_writing_back(stream, sent, written)
-                sent = written
-
-
-def write(
-    content: Source,
-    output: str,
-    approve: Callable[[Source, str], None],
-    backup: str | None = None,
-    progress: Progress | None = None,
-) -> None:
-    """`approve` sees the synced temporary file, and raises if it mustn't be published."""
-    os.makedirs(os.path.dirname(output) or os.curdir, exist_ok=True)
-    with Pending(output) as pending:
-        for written in _copy(content, pending.stream):
-            if progress:
-                progress(output, written, content.size)
-        pending.sync()
-        with File.open(str(pending.temporary)) as file:
-            approve(_Written(file, content), file.name)
-        if backup:
-            _keep(output, backup)
-        pending.publish()
-
-
-def move_into_place(made: str, output: str, backup: str | None) -> None:
-    """For a finished file or folder. A folder can't replace another in one step."""
-    if not os.path.isdir(made) and not os.path.isdir(output):
-        if backup:
-            _keep(output, backup)
-        if os.path.exists(output):
-            shutil.copymode(output, made)
-        os.replace(made, output)
+@contextlib.contextmanager
+def keep_backup(path: str) -> Iterator[None]:
+    if not os.path.lexists(path) or os.path.lexists(backup := backup_name(path)):
+        yield
         return
-    aside = backup or backup_name(output) if os.path.lexists(output) else None
-    if aside:
-        os.rename(output, aside)
+    before = os.lstat(path)
     try:
-        os.rename(made, output)
+        duplicate(path, backup)
+        yield
     except BaseException:
-        if aside and not os.path.lexists(output):
-            os.rename(aside, output)
+        if os.path.lexists(path) and os.path.samestat(os.lstat(path), before):
+            moving.remove(backup)
         raise
-    if aside and not backup:
-        if os.path.isdir(aside) and not os.path.islink(aside):
-            shutil.rmtree(aside)
-        else:
-            os.remove(aside)
+
+
+class Publication:
+    """The outputs of one job. Leaving the `with` block without `commit()` leaves no trace of them.
+
+    Its paths are absolute, and lie in `folder` or in a new folder.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        watch: Watch,
+        inputs: Collection[object] = (),
+        is_dry: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        """`inputs` are the identities of the files that must stay as they are."""
+        self.folder, self.inputs, self.is_dry, self.progress = folder, inputs, is_dry, progress
+        self.watch = watch
+        self.staged: dict[str, str] = {}  # by output: the hidden file that will become it
+        self.new_folders: dict[str, str] = {}  # likewise
+        self.obsolete: list[str] = []
+        self.made_parents: list[str] = []
+
+    def __enter__(self) -> "Publication":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for hidden in (*self.staged.values(), *self.new_folders.values()):
+            with contextlib.suppress(OSError):
+                moving.remove(hidden)
+        for folder in reversed(self.made_parents):
+            with contextlib.suppress(OSError):  # another job has written into it
+                os.rmdir(folder)
+
+    def _place(self, path: str) -> str:
+        """Where a path lies until the commit."""
+        for folder, hidden in self.new_folders.items():
+            if tree.is_within(path, folder):
+                return hidden + path.removeprefix(folder)
+        return path
+
+    def add_folder(self, path: str) -> None:
+        """Makes sure that there will be a folder, even if nothing is written into it."""
+        place = self._place(path)
+        if not self.is_dry and not os.path.isdir(place):
+            if os.path.dirname(place) != place:
+                self.add_folder(os.path.dirname(place))
+            self.made_parents.append(place)
+            os.makedirs(place, exist_ok=True)
+
+    def add_new_folder(self, path: str, like: str | None = None) -> None:
+        """A folder that is not there yet, and will appear with all its files at once."""
+        if os.path.lexists(path):
+            raise Refusal(f"{path} is in the way, and is no folder")
+        if not self.is_dry:
+            self.add_folder(os.path.dirname(path))
+            hidden = self.new_folders[path] = _hidden_beside(path)
+            os.mkdir(hidden)
+            if like and os.name != "nt":
+                os.chmod(hidden, stat.S_IMODE(os.stat(like).st_mode) | stat.S_IRWXU)
+
+    def claim(self, path: str, shown: str, is_source: bool = False) -> None:
+        """Refuses a path that is never replaced, even by force. `shown` is the user's spelling."""
+        if not os.path.isdir(path):
+            self.watch.add(path)
+        if not os.path.lexists(path) or is_source:
+            return
+        if identity(path) in self.inputs:
+            raise Refusal(f"{shown} is an input, or was written by this run")
+        if os.path.islink(path) or not os.path.isfile(path):
+            kind = "a link" if os.path.islink(path) else "no regular file"
+            raise Refusal(f"{shown} is {kind}, and only regular files are replaced")
+
+    def write(self, path: str, content: Content, like: str | None = None) -> str | None:
+        """Returns the hidden file, or None in a dry run. A new file takes its mode from `like`."""
+        contents.check_space(path, content.size)
+        self.discard(path)
+        if self.is_dry:
+            return None
+        self.add_folder(os.path.dirname(path))
+        with atomic.Pending(self._place(path)) as pending:
+            if like and not os.path.exists(path):
+                shutil.copymode(like, pending.temporary)
+            for written in contents.copy(content, pending.stream):
+                if self.progress:
+                    self.progress(path, written, content.size)
+            pending.sync()
+            pending.inherit()
+            hidden = self.staged[path] = pending.hand_over()
+        return hidden
+
+    def link(self, path: str, target: str) -> None:
+        if not self.is_dry:
+            self.add_folder(os.path.dirname(path))
+            hidden = self.staged[path] = _hidden_beside(self._place(path))
+            os.symlink(target, hidden)
+
+    def discard(self, path: str) -> None:
+        if hidden := self.staged.pop(path, None):
+            moving.remove(hidden)
+
+    def retire(self, path: str) -> None:
+        """For a file that ckptdoctor once wrote, and that the new ones supersede."""
+        self.claim(path, path)
+        if path not in self.obsolete:
+            self.obsolete.append(path)
+
+    def _fill_new_folders(self) -> None:
+        for path, hidden in list(self.staged.items()):
+            if (place := self._place(path)) != path:
+                moving.move(hidden, place)
+                del self.staged[path]
+
+    def commit(self, keep: Keeper | None = None) -> None:
+        if self.is_dry or not (self.staged or self.new_folders or self.obsolete):
+            self.made_parents.clear()
+            return
+        self._fill_new_folders()
+        old = [path for path in (*self.obsolete, *self.staged) if os.path.lexists(path)]
+        new = [Move(hidden, path) for path, hidden in self.staged.items()]
+        with contextlib.ExitStack() as stack:
+            if old or new:
+                stack.enter_context(moving.exclusive(self.folder))
+            self.watch.check()
+            if keep:
+                for path in (*self.obsolete, *self.staged):
+                    stack.enter_context(keep(path))
+                self.watch.check(is_relinked=True)
+            # A new folder beside replaced files is their backup, so it comes first, and stays.
+            for path, hidden in self.new_folders.items():
+                moving.move(hidden, path)
+                atomic.sync_folder(os.path.dirname(path))
+            if old or new:
+                moving.swap(self.folder, old, new)
+        self.made_parents.clear()

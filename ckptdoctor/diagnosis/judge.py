@@ -7,26 +7,20 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 
 from ckptdoctor.diagnosis import survey
+from ckptdoctor.diagnosis.loaders import default_loader
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import Survey
 from ckptdoctor.diagnosis.targets import Targets
 from ckptdoctor.environments import profile
 from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import Files, Resolver, UserCode
-from ckptdoctor.model.call import (
-    JIT_LOAD,
-    JOBLIB_LOAD,
-    PICKLE_LOAD,
-    TORCH_LOAD,
-    TORCH_SUFFIXES,
-    Call,
-)
+from ckptdoctor.model.call import Call
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
 from ckptdoctor.rules import table
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.containers import NATIVE, TORCH_LOADERS
+from ckptdoctor.rules.checks.containers import TORCH_LOADERS
 
 MOST_REMEMBERED = 1024  # distinct facts
 PLAIN = (Format.ZIP, Format.LEGACY, Format.PICKLE)
@@ -118,20 +112,16 @@ class Judge:
         return tuple(target.label for target in self.targets)
 
     def call_for(self, facts: Facts, name: str) -> Call:
-        options, suffix = self.options, os.path.splitext(urls.address(name))[1].lower()
-        native = facts.record and facts.record.native_loader()
-        native = native or NATIVE.get(facts.format, ("", TORCH_LOAD))[1]
-        if suffix in TORCH_SUFFIXES and native != JIT_LOAD and facts.format is not Format.FOLDER:
-            native = TORCH_LOAD
-        elif suffix == ".joblib" and native == PICKLE_LOAD:
-            native = JOBLIB_LOAD
+        options, name = self.options, os.path.basename(urls.address(name))
+        suffix = os.path.splitext(name)[1].lower()
         return Call(
-            options.loader or native,
+            options.loader or default_loader(facts, name),
             suffix,
             options.map_location,
             options.weights_only,
             frozenset(options.safe_globals),
             options.memory,
+            options.is_by_torch_hub,
         )
 
     def _survey(self, facts: Facts, call: Call) -> Survey | None:

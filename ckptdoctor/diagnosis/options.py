@@ -19,6 +19,7 @@ class Options:
     code_paths: tuple[str, ...] = ()
     script: str | None = None
     memory: int | None = None
+    is_by_torch_hub: bool = False  # the files are loaded by `load_state_dict_from_url`
 
     def __post_init__(self) -> None:
         if self.loader is not None and self.loader not in LOADERS:

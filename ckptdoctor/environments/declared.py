@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ckptdoctor.environments import specs, support
-from ckptdoctor.environments.environment import MARKER_VALUES as MARKER_VALUES
 from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, UnreadPin, Variant
 from ckptdoctor.environments.pins import Contradiction, Entry, Pin, Setting, Unnamed
 from ckptdoctor.environments.profile import Profile

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ckptdoctor.formats import (
     census,
     early_tar,
+    extras,
     impostors,
     joblib,
     legacy,
@@ -17,7 +18,9 @@ from ckptdoctor.formats import (
     torch_zip,
     wrappers,
     zip_archive,
+    zip_gaps,
 )
+from ckptdoctor.formats.extras import Extras
 from ckptdoctor.formats.graph import Graph, Reading
 from ckptdoctor.formats.zip_archive import BadZip, Member
 from ckptdoctor.model import limits, wording
@@ -42,6 +45,7 @@ SHARD = OtherRecord(
 )
 FIRST_MEMBERS = (
     *(b"/data.pkl", b"/version", b"/data/0", b"/constants"),
+    *(b"\\data.pkl", b"\\version", b"\\data\\0", b"/byteorder"),
     *(b"/data/weights/", b"serialized_exported_program", b".npy"),
 )
 LEAST_ZERO_TAIL = 16
@@ -60,6 +64,10 @@ def _damaged(reading: Reading, damage: Damage | None) -> Reading:
     if damage is None or any(found.harm is damage.harm for found in reading.facts.damage):
         return reading
     return replace(reading, facts=replace(reading.facts, damage=(damage, *reading.facts.damage)))
+
+
+def _beside(reading: Reading, listing: Extras) -> Reading:
+    return replace(reading, beside=(listing, *reading.beside))
 
 
 def _wrapped(reading: Reading, wrapper: Wrapper) -> Reading:
@@ -90,7 +98,8 @@ def _numpy(source: Source, head: bytes, depth: int) -> Reading | None:
     """A .npz is known by the name of its first member, so that a cut one is too."""
     first = NPZ.match(head)
     name = head[first.end() :][: int.from_bytes(first[1], "little")] if first else b""
-    is_archive = name.endswith(b".npy")
+    is_empty_zip = head.startswith(zip_archive.END_MAGIC) and source.size == zip_archive.END.size
+    is_archive = name.endswith(b".npy") or is_empty_zip
     if not (is_archive or (head and NPY_MAGIC.startswith(head[: len(NPY_MAGIC)]))):
         return None
     from ckptdoctor.formats import npy
@@ -101,14 +110,11 @@ def _numpy(source: Source, head: bytes, depth: int) -> Reading | None:
 def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> Reading:
     """A zip or tar that somebody put a checkpoint in."""
     if (root := torch_zip.root_of(list(members))) is not None and root + "data.pkl" in members:
-        return _wrapped(torch_zip.read_members(members, root, size), Wrapper(kind, root))
-    names = [
-        name
-        for name in members
-        if not name.endswith("/")
-        and "__MACOSX" not in name
-        and not posixpath.basename(name).startswith(".")
-    ]
+        return _wrapped(
+            torch_zip.read_members(members, root, size), Wrapper(kind, root, is_alone=False)
+        )
+    files = [name for name in members if not name.endswith("/")]
+    names = [name for name in files if not posixpath.basename(name).startswith(".")]
     if 1 < len(names) <= MOST_CANDIDATES:
         names = [
             n for n in names if looks_like_checkpoint(members[n].open().read(0, HEAD))
@@ -121,7 +127,10 @@ def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> 
     checksums = inner.bad_checksums or functools.partial(
         torch_zip.bad_checksums, {names[0]: member}
     )
-    return _wrapped(replace(inner, bad_checksums=checksums), Wrapper(kind, names[0]))
+    others = [extras.of_member(name, members[name]) for name in files if name != names[0]]
+    has_others = any(not other.is_minor for other in others)
+    wrapper = Wrapper(kind, names[0], has_others, is_alone=len(members) == 1)
+    return _beside(_wrapped(replace(inner, bad_checksums=checksums), wrapper), lambda: others)
 
 
 def _program_root(names: list[str]) -> str | None:
@@ -151,12 +160,16 @@ def _zip(source: Source, depth: int) -> Reading:
             if _ends_with_another_zip(source):
                 return Reading(Facts(Format.OTHER, source.size, SHARD))
             return torch_zip.read_remains(source, str(error))
+        if reason := next(filter(None, map(zip_archive.why_sealed, entries)), None):
+            record = ImpostorRecord("bundle", f"a zip archive that is {reason}")
+            return Reading(Facts(Format.NONE, source.size, record))
         names = [entry.name for entry in entries]
         root, program = torch_zip.root_of(names), _program_root(names)
         if root is None or program is not None:
             members = {entry.name: zip_archive.member(source, entry) for entry in entries}
             if program is None:
-                return _bundle("zip", members, source.size, depth)
+                gaps = functools.partial(zip_gaps.unclaimed, source, entries)
+                return _beside(_bundle("zip", members, source.size, depth), gaps)
             from ckptdoctor.formats import exported
 
             return exported.read(members, program, source.size, _part_reader(depth))
@@ -171,16 +184,18 @@ def _zip(source: Source, depth: int) -> Reading:
 
 
 def _tar(source: Source, depth: int) -> Reading:
-    sources, damage = wrappers.tar_members(source)
-    if sum(name in sources for name in ("sys_info", *early_tar.MEMBERS)) > 1 or list(sources) == [
-        "sys_info"
-    ]:
+    sources, damage, others = wrappers.untar(source)
+    early_members = sum(name in sources for name in ("sys_info", *early_tar.MEMBERS))
+    if early_members > 1 or list(sources) == ["sys_info"]:
         cut = Reading(Facts(Format.TAR, source.size))
-        return _damaged(cut if damage else early_tar.read(sources, source.size), damage)
-    members = {
-        name: Member(part.size, functools.partial(part.slice, 0)) for name, part in sources.items()
-    }
-    return _damaged(_bundle("tar", members, source.size, depth), damage)
+        reading = cut if damage else early_tar.read(sources, source.size)
+    else:
+        members = {
+            name: Member(part.size, functools.partial(part.slice, 0))
+            for name, part in sources.items()
+        }
+        reading = _bundle("tar", members, source.size, depth)
+    return _beside(_damaged(reading, damage), lambda: others)
 
 
 def _pickles(source: Source, head: bytes) -> Reading:
@@ -202,7 +217,8 @@ def _pickles(source: Source, head: bytes) -> Reading:
     graph = Graph(first)
     graph.resolve_storages()
     facts = Facts(Format.PICKLE, source.size, trailing_bytes=source.size - first.size)
-    return Reading(census.describe(facts, graph), graph)
+    rest = extras.after_value(source, first.size)
+    return Reading(census.describe(facts, graph), graph, extras=rest)
 
 
 def _by_magic(source: Source, depth: int) -> Reading:
@@ -213,11 +229,11 @@ def _by_magic(source: Source, depth: int) -> Reading:
         return _zip(source, depth)
     if safetensors.matches(head):
         return safetensors.read(source)
-    if compression := wrappers.compression_of(head):
-        kind, module = compression
-        content, damage = wrappers.decompress(source, module)
+    if kind := wrappers.compression_of(head):
+        content, damage, rest = wrappers.decompress(source, kind)
         if content.size or kind not in ("zlib", "lzma"):  # their first bytes prove little
-            return _wrapped(_damaged(_read(content, depth + 1), damage), Wrapper(kind))
+            inner = _damaged(_read(content, depth + 1), damage)
+            return _beside(_wrapped(inner, Wrapper(kind)), rest)
     if wrappers.is_tar(head) and not BINARY_PICKLE.match(head):
         return _tar(source, depth)
     if facts := impostors.recognise(source, head):

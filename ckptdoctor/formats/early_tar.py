@@ -6,11 +6,13 @@
 
 import functools
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ckptdoctor.formats import census
+from ckptdoctor.formats import census, extras
+from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Graph, Reading, Storage
+from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm
 from ckptdoctor.model.source import Source
@@ -83,4 +85,10 @@ def read(members: Mapping[str, Source], size: int) -> Reading:
     except (ValueError, TypeError, LookupError, RecursionError):
         damage = Damage(Harm.CORRUPT, "its lists of storages and tensors don't fit together")
         return Reading(replace(facts, damage=(damage,)))
-    return Reading(census.describe(facts, graph), graph)
+
+    def listing() -> Iterator[Extra]:
+        for name, part in members.items():
+            if name not in ("sys_info", *MEMBERS):
+                yield extras.of_member(name, Member(part.size, functools.partial(part.slice, 0)))
+
+    return Reading(census.describe(facts, graph), graph, extras=listing)

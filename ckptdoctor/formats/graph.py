@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ckptdoctor.formats.extras import Extras
 from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.dtypes import Dtype
@@ -245,3 +246,6 @@ class Reading:
     script_weights: dict[str, list[str]] | None = None
     members: Mapping[str, Member] | None = None  # of a torch archive, by their paths in its folder
     unwrapped: Source | None = None  # the file inside the wrappers, if they hold it as one
+    # What the file holds besides the graph. A reader that doesn't say so gets no rewriting.
+    extras: Extras | None = None
+    beside: tuple[Extras, ...] = ()  # what each wrapper holds besides the file

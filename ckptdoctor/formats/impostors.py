@@ -83,15 +83,17 @@ def _text(source: Source) -> str:
     return source.read(0, LOOKED_AT).decode("utf-8-sig", "replace").lstrip()
 
 
-def recognise(source: Source, head: bytes) -> Facts | None:
-    """The facts of a file that is surely no checkpoint of a format that is read."""
+def other_format(head: bytes) -> OtherRecord | None:
     for magic, other in OTHER_MAGICS.items():
         if head.startswith(magic):
-            return Facts(Format.OTHER, source.size, other)
-    if ONNX.match(head):
-        return Facts(
-            Format.OTHER, source.size, OtherRecord("ONNX model", "onnx.load, or onnxruntime")
-        )
+            return other
+    return OtherRecord("ONNX model", "onnx.load, or onnxruntime") if ONNX.match(head) else None
+
+
+def recognise(source: Source, head: bytes) -> Facts | None:
+    """The facts of a file that is surely no checkpoint of a format that is read."""
+    if other := other_format(head):
+        return Facts(Format.OTHER, source.size, other)
     if not head:
         record: ImpostorRecord | None = ImpostorRecord("empty")
     elif not head.strip(b"\0"):

@@ -6,7 +6,7 @@ which `joblib.load` reads too.
 
 import math
 
-from ckptdoctor.formats import census
+from ckptdoctor.formats import census, extras
 from ckptdoctor.formats.graph import Graph, Reading, integers
 from ckptdoctor.model.facts import Facts, Format, Global
 from ckptdoctor.model.file_records import JoblibRecord
@@ -128,4 +128,5 @@ def read(source: Source) -> Reading | None:
     graph = Graph(pickle)
     graph.resolve_storages()
     facts = Facts(Format.PICKLE, source.size, record, trailing_bytes=source.size - pickle.size)
-    return Reading(census.describe(facts, graph), graph)
+    rest = extras.after_value(source, pickle.size)
+    return Reading(census.describe(facts, graph), graph, extras=rest)

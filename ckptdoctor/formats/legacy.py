@@ -8,7 +8,8 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.formats import census, stamp
+from ckptdoctor.formats import census, extras, stamp
+from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Graph, Reading
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm
 from ckptdoctor.model.source import Source
@@ -74,4 +75,10 @@ def read(source: Source, magic: Pickle) -> Reading:
             damage = list(_attach(graph, keys, source, position))
     end = position + sum(COUNT_SIZE + storage.size for storage in graph.storages.values())
     facts = replace(facts, damage=tuple(damage), trailing_bytes=max(0, source.size - end))
-    return Reading(census.describe(facts, graph, pickles), graph)
+
+    def listing() -> Iterator[Extra]:
+        if facts.versions:
+            yield extras.STAMP
+        yield from extras.after_value(source, end)()
+
+    return Reading(census.describe(facts, graph, pickles), graph, extras=listing)

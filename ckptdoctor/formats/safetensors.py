@@ -4,10 +4,12 @@ import functools
 import json
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ckptdoctor.formats import census, contents
+from ckptdoctor.formats import census, contents, extras
+from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Graph, Reading, Storage, dense_node, row_major
 from ckptdoctor.model import dtypes, limits
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm, SafetensorsRecord, TensorSummary
@@ -95,4 +97,11 @@ def read(source: Source) -> Reading:
         prefixes=tuple(contents.prefixes(graph)),
         tensors=TensorSummary(len(ordered), size, tuple(kinds.most_common())),
     )
-    return Reading(facts, graph)
+
+    def listing() -> Iterator[Extra]:
+        for key, text in metadata.items():
+            if key != "format":
+                yield Extra(f"__metadata__.{key}", len(text), is_key=True)
+        yield from extras.of_bytes(source.slice(base + size), "after the last tensor")
+
+    return Reading(facts, graph, extras=listing)

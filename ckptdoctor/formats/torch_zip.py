@@ -1,11 +1,13 @@
 """The archive that `torch.save` writes from 1.6 on, as a zip or unpacked into a folder."""
 
 import functools
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ckptdoctor.formats import census, stamp, torchscript, zip_archive
+from ckptdoctor.formats import census, extras, stamp, torchscript, zip_archive, zip_gaps
+from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Graph, Reading
 from ckptdoctor.formats.zip_archive import BadZip, Entry, Member
 from ckptdoctor.model import wording
@@ -14,9 +16,19 @@ from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.window import Broken
 
-MAIN_MEMBERS = ("data.pkl", "model.json")
 VERSION_MEMBERS = (".data/version", "version")
 BOOKKEEPING = (".format_version", ".storage_alignment", "byteorder", ".data/serialization_id")
+# What torch.save and torch.jit.save write, and the entries for folders that a zip tool adds.
+OWN_MEMBER = re.compile(
+    r"(data|tensors|constants)/\d*|(code|debug|extra|libs|\.data)/.*|(.*/)?"
+    r"|version|byteorder|\.format_version|\.storage_alignment|model\.json|bytecode/\d*"
+    r"|(constants|attributes|traced_inputs|bytecode|callstack_debug_map)\.pkl"
+)
+# The parts of a TorchScript model, which are no extras to its weights.
+SCRIPT_MEMBER = re.compile(
+    r"(code|constants|traced_inputs|bytecode|debug|libs|tensors)/.*|model\.json"
+    r"|(constants|attributes|traced_inputs|bytecode|callstack_debug_map|mobile_debug_handles)\.pkl"
+)
 # Archives of other kinds, by a member that only they have.
 OTHER_KINDS = {
     ".data/extern_modules": OtherRecord("torch.package archive", "torch.package.PackageImporter"),
@@ -25,20 +37,38 @@ OTHER_KINDS = {
 }
 
 
+def _roots(names: list[str], mark: str) -> list[str]:
+    """The folders that hold a member, the outermost first."""
+    found = [n for n in names if n.endswith(mark) and n[: -len(mark)][-1:] in ("", "/")]
+    roots = sorted((name[: -len(mark)] for name in found), key=len)
+    return [root for root in roots if not root.startswith("__MACOSX")]
+
+
+def _has_only_torch_members(names: list[str], root: str) -> bool:
+    """Zips of other libraries have a `version` or a `model.json` too, among other members."""
+    inside = (name[len(root) :] for name in names if name.startswith(root))
+    return all(OWN_MEMBER.fullmatch(name) or extras.is_litter(name) for name in inside)
+
+
 def root_of(names: list[str]) -> str | None:
     """The folder that holds a torch archive's members, with its slash; None if it is no such."""
-    for marks in (MAIN_MEMBERS, (*OTHER_KINDS, *VERSION_MEMBERS, *BOOKKEEPING)):
-        for mark in marks:
-            found = [n for n in names if n.endswith(mark) and n[: -len(mark)][-1:] in ("", "/")]
-            roots = sorted((name[: -len(mark)] for name in found), key=len)
-            roots = [root for root in roots if not root.startswith("__MACOSX")]
-            if roots:
-                return roots[0]
+    for mark in ("data.pkl", *OTHER_KINDS):
+        if roots := _roots(names, mark):
+            return roots[0]
+    for mark in ("model.json", *VERSION_MEMBERS, *BOOKKEEPING):
+        for root in _roots(names, mark)[:1]:
+            is_script = mark != "model.json" or f"{root}version" in names
+            if is_script and _has_only_torch_members(names, root):
+                return root
     return None
 
 
 def _text(members: Mapping[str, Member], name: str) -> str:
     return members[name].open().read(0, 32).decode("ascii", "replace").strip()
+
+
+def _is_read(name: str) -> bool:
+    return name == "data.pkl" or bool(OWN_MEMBER.fullmatch(name))
 
 
 def _record(members: Mapping[str, Member], names: list[str], root: str) -> ZipRecord:
@@ -51,6 +81,8 @@ def _record(members: Mapping[str, Member], names: list[str], root: str) -> ZipRe
         misplaced = f"its members lie under {root}" if root else "its members lie in no folder"
     elif not names[0].startswith(root):
         misplaced = f"its first member, {names[0]}, lies outside {root}"
+    elif quirk := next((m.quirk for n, m in members.items() if m.quirk and _is_read(n)), None):
+        misplaced = f"its members {quirk}"
     folders = (f for f in ("data", "tensors") if any(n.startswith(f + "/") for n in members))
     return ZipRecord(
         version=int(version) if holder else None,
@@ -97,7 +129,36 @@ def bad_checksums(members: Mapping[str, Member]) -> Iterator[str]:
                 yield name
 
 
+def _extras(
+    everything: Mapping[str, Member], root: str, graph: Graph | None, is_script: bool
+) -> Iterator[Extra]:
+    """The members that are neither the value, nor its storages, nor the container's records."""
+    storages = graph.storages if graph else {}
+    for full_name, member in everything.items():
+        name = full_name.removeprefix(root)
+        if not full_name.startswith(root):
+            is_own = False
+        elif is_script and SCRIPT_MEMBER.fullmatch(name):
+            is_own = True
+        elif name.startswith(("data/", "tensors/")):
+            is_own = name.partition("/")[2] in storages
+        else:
+            is_own = name in ("data.pkl", *VERSION_MEMBERS, *BOOKKEEPING)
+        if not is_own and not full_name.endswith("/"):
+            yield extras.of_member(name, member)
+    if graph:
+        pickle = graph.pickle
+        yield from extras.of_bytes(pickle.source.slice(pickle.size), "after the value in data.pkl")
+
+
 def read_members(everything: Mapping[str, Member], root: str, size: int) -> Reading:
+    reading = _read_members(everything, root, size)
+    is_script = reading.facts.format is Format.TORCHSCRIPT
+    listing = functools.partial(_extras, everything, root, reading.graph, is_script)
+    return replace(reading, extras=listing)
+
+
+def _read_members(everything: Mapping[str, Member], root: str, size: int) -> Reading:
     members = {name[len(root) :]: m for name, m in everything.items() if name.startswith(root)}
     members = {name: member for name, member in members.items() if name and name[-1] != "/"}
     if other := next((kind for mark, kind in OTHER_KINDS.items() if mark in members), None):
@@ -132,11 +193,19 @@ def read_members(everything: Mapping[str, Member], root: str, size: int) -> Read
     return Reading(facts, graphs[0], checksums, weights, members)
 
 
+def _with_gaps(reading: Reading, source: Source, entries: list[Entry], is_cut: bool) -> Reading:
+    def listing() -> Iterator[Extra]:
+        yield from reading.extras() if reading.extras else ()
+        yield from zip_gaps.unclaimed(source, entries, is_cut)
+
+    return replace(reading, extras=listing)
+
+
 def read(source: Source, entries: list[Entry], root: str) -> Reading:
     members = {entry.name: zip_archive.member(source, entry) for entry in entries}
     if source.seeks_cheaply:  # a hole in the file shows as a member without its header
         zip_archive.check_headers(source, entries)
-    reading = read_members(members, root, source.size)
+    reading = _with_gaps(read_members(members, root, source.size), source, entries, False)
     versions = dict(stamp.of_archive(source)) | dict(reading.facts.versions)
     return replace(reading, facts=replace(reading.facts, versions=tuple(versions.items())))
 
@@ -145,7 +214,9 @@ def read_remains(source: Source, problem: str) -> Reading:
     """An archive whose directory is lost or wrong."""
     members: dict[str, Member] = {}
     sizes: dict[str, int] = {}
+    entries = []
     for entry in zip_archive.survivors(source, lambda name: sizes.get(name.rpartition("/")[2])):
+        entries.append(entry)
         members[entry.name] = zip_archive.member(source, entry)
         if entry.name.endswith("/data.pkl") and len(members) == 1:
             try:
@@ -173,5 +244,6 @@ def read_remains(source: Source, problem: str) -> Reading:
         cut = Damage(
             Harm.TRUNCATED, f"{problem}; its pickle and storages are whole", repairable=whole
         )
+    reading = _with_gaps(reading, source, entries, is_cut=bool(lost))
     others = (damage for damage in reading.facts.damage if damage.harm is not Harm.MEMBER_MISSING)
     return replace(reading, facts=replace(reading.facts, damage=(cut, *others)))

@@ -1,87 +1,95 @@
 """Takes off what was put around a checkpoint: compression, a tar, changed line ends."""
 
-import importlib
 import re
-import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
+from ckptdoctor.formats import compression, extras
+from ckptdoctor.formats.extras import Extra, Extras
 from ckptdoctor.model import limits
 from ckptdoctor.model.facts import Damage, Harm
-from ckptdoctor.model.source import CHUNK, Source, spool
+from ckptdoctor.model.source import Memory, Source, spool
 
-# By magic: the wrapper's name and its module, which is imported only when it is needed.
 COMPRESSIONS = {
-    b"\x1f\x8b\x08": ("gzip", "gzip"),
-    b"BZh": ("bzip2", "bz2"),
-    b"\xfd7z": ("xz", "lzma"),
-    b"\x5d\x00\x00": ("lzma", "lzma"),
+    b"\x1f\x8b\x08": "gzip",
+    b"BZh": "bzip2",
+    b"\xfd7z": "xz",
+    b"\x5d\x00\x00": "lzma",
     # zlib has no magic; these are the headers that it writes at each level.
-    **dict.fromkeys((b"x\x01", b"x\x5e", b"x\x9c", b"x\xda"), ("zlib", "zlib")),
+    **dict.fromkeys((b"x\x01", b"x\x5e", b"x\x9c", b"x\xda"), "zlib"),
 }
+JOINABLE = ("gzip", "bzip2", "xz")  # several streams end to end make one file
 BARE_LINE_FEED = re.compile(rb"(?<!\r)\n")
 
 
-def compression_of(head: bytes) -> tuple[str, str] | None:
+class Decompressed(NamedTuple):
+    content: Source  # as much as there is
+    damage: Damage | None  # what stopped the rest
+    extras: Extras
+
+
+class Untarred(NamedTuple):
+    members: dict[str, Source]
+    damage: Damage | None
+    extras: list[Extra]
+
+
+def compression_of(head: bytes) -> str | None:
     return COMPRESSIONS.get(head[:3]) or COMPRESSIONS.get(head[:2])
 
 
-def _inflated(source: Source) -> Iterator[bytes]:
-    inflater = zlib.decompressobj()
-    for chunk in source.chunks():
-        while not inflater.eof and (data := inflater.decompress(chunk, CHUNK)):
-            chunk = inflater.unconsumed_tail
-            yield data
-        if inflater.eof:
-            return
-    raise EOFError
-
-
-def _unpacked(source: Source, module: Any) -> Iterator[bytes]:
-    with module.open(source.stream()) as stream:
-        yield from iter(lambda: stream.read1(CHUNK), b"")
-
-
-def decompress(source: Source, module_name: str) -> tuple[Source, Damage | None]:
-    """As much of the content as there is, and what stopped the rest."""
-    module, damage = importlib.import_module(module_name), []
-    errors = (OSError, zlib.error, getattr(module, "LZMAError", OSError))
+def decompress(source: Source, kind: str) -> Decompressed:
+    damage, rest = None, source
 
     def chunks() -> Iterator[bytes]:
+        nonlocal damage, rest
         size, limit = 0, limits.expansion(source.size)
-        try:
-            for chunk in _inflated(source) if module is zlib else _unpacked(source, module):
-                size += len(chunk)
-                limit.check(size)
-                yield chunk
-        except EOFError:
-            damage.append(Damage(Harm.TRUNCATED, "the compressed stream has no end"))
-        except errors as error:
-            damage.append(Damage(Harm.CORRUPT, f"the compressed stream is broken ({error})"))
+        while rest is source or (kind in JOINABLE and compression_of(rest.read(0, 3)) == kind):
+            stream = compression.stream_of(kind, rest)
+            try:
+                for chunk in stream.chunks():
+                    size += len(chunk)
+                    limit.check(size)
+                    yield chunk
+            except compression.Broken as error:
+                damage = Damage(Harm.CORRUPT, f"the compressed stream is broken ({error})")
+            if stream.rest is None:
+                damage = damage or Damage(Harm.TRUNCATED, "the compressed stream has no end")
+            rest = stream.rest or Memory(b"")
 
-    return spool(chunks()), next(iter(damage), None)
+    content = spool(chunks())
+    if kind == "gzip" and any(chunk.strip(b"\0") for chunk in rest.chunks()):
+        damage = Damage(Harm.CORRUPT, "other bytes follow the stream, which Python's gzip refuses")
+    return Decompressed(content, damage, lambda: extras.of_bytes(rest, f"after the {kind} stream"))
 
 
 def is_tar(head: bytes) -> bool:
     return head[257:262] == b"ustar"
 
 
-def tar_members(source: Source) -> tuple[dict[str, Source], Damage | None]:
+def untar(source: Source) -> Untarred:
     import tarfile
 
     members: dict[str, Source] = {}
+    others: list[Extra] = []
     try:
         with tarfile.open(fileobj=source.stream(), mode="r:") as archive:
             for count, member in enumerate(archive, 1):
                 limits.MEMBERS.check(count)
+                if member.name in members:
+                    others.append(Extra(f"an earlier {member.name}", members[member.name].size))
                 if member.isreg() and not member.issparse():
                     members[member.name] = source.slice(member.offset_data, member.size)
                     if (missing := member.offset_data + member.size - source.size) > 0:
                         what = f"the tar ends inside {member.name}"
-                        return members, Damage(Harm.TRUNCATED, what, missing_bytes=missing)
+                        cut = Damage(Harm.TRUNCATED, what, missing_bytes=missing)
+                        return Untarred(members, cut, others)
+                elif not member.isdir():
+                    others.append(Extra(member.name, member.size))
+            others += extras.of_bytes(source.slice(archive.offset), "after the end of the tar")
     except (tarfile.TarError, ValueError, OverflowError, MemoryError) as error:
-        return members, Damage(Harm.TRUNCATED, f"the tar stops early ({error})")
-    return members, None
+        return Untarred(members, Damage(Harm.TRUNCATED, f"the tar stops early ({error})"), others)
+    return Untarred(members, None, others)
 
 
 def without_carriage_returns(source: Source) -> Source | None:

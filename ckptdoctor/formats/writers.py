@@ -4,7 +4,7 @@ import json
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 
-from ckptdoctor.formats import elements, legacy, zip_writer
+from ckptdoctor.formats import elements, extras, legacy, zip_writer
 from ckptdoctor.formats.graph import Storage, Tensor
 from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import dtypes
@@ -15,8 +15,8 @@ from ckptdoctor.pickles.emitter import dumps
 from ckptdoctor.pickles.nodes import Dict, List
 
 ROOT = "archive/"
-# These promise the exact layout of torch's own writer, or are a file manager's litter.
-NOT_CARRIED = (".format_version", ".storage_alignment", ".DS_Store", "Thumbs.db")
+# These promise the exact layout of torch's own writer.
+NOT_CARRIED = (".format_version", ".storage_alignment")
 _SYSTEM = Dict([
     "protocol_version", legacy.VERSION, "little_endian", True,
     "type_sizes", Dict(["short", 2, "int", 4, "long", 4]),
@@ -44,7 +44,7 @@ def zip_file(pickle: Source, storages: Mapping[str, Storage], is_early: bool = F
 
 def repacked(members: Mapping[str, Member]) -> Source:
     """The same members in one folder, with a directory, and with a version if that was lost."""
-    kept = {n: m for n, m in members.items() if n.rpartition("/")[2] not in NOT_CARRIED}
+    kept = {n: m for n, m in members.items() if n not in NOT_CARRIED and not extras.is_litter(n)}
     if "version" not in kept and ".data/version" not in kept:
         if "constants.pkl" in kept or "model.json" in kept:
             raise Refusal("the TorchScript's version is lost, and its operators depend on it")

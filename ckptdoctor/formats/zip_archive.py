@@ -6,12 +6,12 @@ torch refuses, and it costs more per member than the rest of an inspection.
 
 import functools
 import struct
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.model import limits
+from ckptdoctor.formats import compression
+from ckptdoctor.model import installation, limits
 from ckptdoctor.model.source import CHUNK, Source, spool
 
 LOCAL = struct.Struct("<4sHHHHHIIIHH")
@@ -25,6 +25,7 @@ END_MAGIC, END64_MAGIC, LOCATOR64_MAGIC = b"PK\5\6", b"PK\6\6", b"PK\6\7"
 STORED, DEFLATED = 0, 8
 OVERFLOW = 0xFFFFFFFF  # the real number is in the zip64 extra field
 ENCRYPTED, HAS_DESCRIPTOR = 1, 8
+BACKSLASHES = 1 << 16  # a flag of our own: the name is stored with them
 NEARBY = 1 << 14
 
 
@@ -44,12 +45,23 @@ class Entry(NamedTuple):
     flags: int = 0
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Member:
     size: int
     open: Callable[[], Source]
     crc: int | None = None  # of the unpacked bytes
     deflated: bool = False
+    quirk: str | None = None  # why torch can't read it as it is stored
+
+
+def _entry(
+    stored_name: bytes, header: int, numbers: tuple[int, int, int, int], flags: int
+) -> Entry:
+    """Some tools on Windows put backslashes between the steps of a name."""
+    name = stored_name.decode("utf-8", "replace")
+    if "\\" in name:
+        name, flags = name.replace("\\", "/"), flags | BACKSLASHES
+    return Entry(name, header, *numbers, flags)
 
 
 def _widen(extra: bytes, *numbers: int) -> list[int]:
@@ -89,13 +101,27 @@ def directory(source: Source) -> tuple[list[Entry], int]:
         (_, _, _, flags, method, _, _, crc, packed, unpacked, name_size, extra_size, comment_size,
          _, _, _, header) = CENTRAL.unpack_from(data, position)  # fmt: skip
         position += CENTRAL.size + name_size
-        name = data[position - name_size : position].decode("utf-8", "replace")
+        name = data[position - name_size : position]
         if OVERFLOW in (unpacked, packed, header):
             extra = data[position : position + extra_size]
             unpacked, packed, header = _widen(extra, unpacked, packed, header)
-        entries.append(Entry(name, header, method, packed, unpacked, crc, flags))
+        entries.append(_entry(name, header, (method, packed, unpacked, crc), flags))
         position += extra_size + comment_size
     return entries, start + at + END.size + comment
+
+
+def why_sealed(entry: Entry) -> str | None:
+    """Why a member can't be unpacked here, though nothing may be wrong with it."""
+    if entry.flags & ENCRYPTED:
+        return "encrypted"
+    if entry.method in (STORED, DEFLATED):
+        return None
+    method = compression.ZIP_METHODS.get(entry.method)
+    if method is None:
+        return f"compressed by method {entry.method}, which is not read"
+    if method.is_installed:
+        return None
+    return f"compressed with {method.name}, which needs {installation.missing_extra('zip')}"
 
 
 def packed_bytes(source: Source, entry: Entry) -> Source:
@@ -107,10 +133,8 @@ def packed_bytes(source: Source, entry: Entry) -> Source:
     start = entry.header + LOCAL.size + sum(LOCAL.unpack(header)[-2:])
     if start + entry.packed_size > source.size:
         raise BadZip("a member runs past the end of the file", entry.name)
-    if entry.flags & ENCRYPTED:
-        raise BadZip("it is encrypted", entry.name)
-    if entry.method not in (STORED, DEFLATED):
-        raise BadZip(f"it is compressed by method {entry.method}, which torch lacks", entry.name)
+    if reason := why_sealed(entry):
+        raise BadZip(f"it is {reason}", entry.name)
     if entry.method == STORED and entry.size != entry.packed_size:
         raise BadZip("the directory gives two sizes for one member", entry.name)
     return source.slice(start, entry.packed_size)
@@ -132,14 +156,15 @@ def check_headers(source: Source, entries: list[Entry]) -> None:
         packed_bytes(source, entry)
 
 
-def _inflate(packed: Source, entry: Entry) -> Iterator[bytes]:
-    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+def _unpacked(packed: Source, entry: Entry) -> Iterator[bytes]:
+    size = 0
     try:
-        for chunk in packed.chunks():
-            while size <= entry.size and (data := inflater.decompress(chunk, CHUNK)):
-                chunk, size = inflater.unconsumed_tail, size + len(data)
-                yield data
-    except zlib.error as error:
+        for chunk in compression.ZIP_METHODS[entry.method].unpack(packed):
+            size += len(chunk)
+            if size > entry.size:
+                break
+            yield chunk
+    except compression.Broken as error:
         raise BadZip(f"a member can't be inflated ({error})", entry.name) from None
     if size != entry.size:
         raise BadZip("a member inflates to another size than the directory says", entry.name)
@@ -150,13 +175,18 @@ def _open(source: Source, entry: Entry) -> Source:
     if entry.method == STORED:
         return packed
     limits.expansion(source.size).check(entry.size)
-    return spool(_inflate(packed, entry))
+    return spool(_unpacked(packed, entry))
 
 
 def member(source: Source, entry: Entry) -> Member:
-    # torch writes a checksum of 0 when it is told to skip them.
+    quirk = None
+    if entry.flags & BACKSLASHES:
+        quirk = "have backslashes in their names"
+    elif entry.method not in (STORED, DEFLATED) and entry.method in compression.ZIP_METHODS:
+        quirk = f"are compressed with {compression.ZIP_METHODS[entry.method].name}"
     opener = functools.partial(_open, source, entry)
-    return Member(entry.size, opener, entry.crc or None, entry.method != STORED)
+    # torch writes a checksum of 0 when it is told to skip them.
+    return Member(entry.size, opener, entry.crc or None, entry.method != STORED, quirk)
 
 
 def _descriptor(source: Source, start: int, at: int) -> tuple[int, int, int] | None:
@@ -208,5 +238,5 @@ def survivors(source: Source, expected_size: Callable[[str], int | None]) -> Ite
             end = start + packed
             if end > source.size or not b"PK".startswith(source.read(end, 2)):
                 return
-        yield Entry(name, position, method, packed, size, crc, flags)
+        yield _entry(labels[:name_size], position, (method, packed, size, crc), flags)
         position = end

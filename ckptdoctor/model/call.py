@@ -13,6 +13,8 @@ DILL_LOAD = "dill.load"
 NUMPY_LOAD = "numpy.load"
 SAFETENSORS_LOAD = "safetensors.torch.load_file"
 SAFETENSORS_NUMPY_LOAD = "safetensors.numpy.load_file"
+# Where neither the user, nor the file's name, nor its content says which loader is meant.
+OWN_LOADER = "the library that wrote it"
 PICKLE_LOADERS = (PICKLE_LOAD, JOBLIB_LOAD, PANDAS_LOAD, DILL_LOAD, "cloudpickle.load")
 SAFETENSORS_LOADERS = (SAFETENSORS_LOAD, SAFETENSORS_NUMPY_LOAD)
 LOADERS = (
@@ -38,6 +40,8 @@ class Call:
     weights_only: bool | None = None  # None: left out. To numpy.load, False is allow_pickle=True.
     safe_globals: frozenset[str] = frozenset()
     memory: int | None = None  # bytes that the loading machine has, if it is not this one
+    # torch.hub makes the call: with weights_only=False where it can, and on a zip's only member.
+    is_by_torch_hub: bool = False
 
     def unpacks(self, wrapper: str) -> bool:
         """Whether the loader takes off a kind of compression by itself."""

@@ -126,6 +126,8 @@ class Damage:
 class Wrapper:
     kind: str  # gzip, bzip2, xz, zip, tar, folder or crlf
     member: str | None = None
+    has_others: bool = False  # the archive holds other files too, besides a file manager's litter
+    is_alone: bool = True  # it has no other member of any kind
 
 
 @dataclass(frozen=True)

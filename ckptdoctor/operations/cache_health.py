@@ -3,18 +3,21 @@
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ckptdoctor.caches import hub, parts, places, quarantine
-from ckptdoctor.caches.places import Cache, Entry, Kind
-from ckptdoctor.diagnosis import examination, inputs
+from ckptdoctor.caches import hub, places
+from ckptdoctor.caches.places import Cache
+from ckptdoctor.conversion import quarantine
+from ckptdoctor.diagnosis import discovery, examination
+from ckptdoctor.diagnosis.entries import NOT_READ, Entry, Kind, PassedOver
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
-from ckptdoctor.model import wording
+from ckptdoctor.model import naming, tree, wording
 from ckptdoctor.model.call import JOBLIB_LOAD
 from ckptdoctor.model.errors import Unreadable, UsageError
+from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
 from ckptdoctor.model.library_records import Fault, Flaw, ModelRecord
 from ckptdoctor.rules.checks.damage import CHECKSUM
@@ -37,7 +40,7 @@ class Health:
 
     @property
     def verdict(self) -> Verdict | None:
-        is_judged = self.entry.kind not in (Kind.UNCHECKED, Kind.LEFTOVER)
+        is_judged = self.entry.kind not in NOT_READ
         return verdict_of(self.findings) if is_judged else None
 
 
@@ -47,13 +50,20 @@ class CacheHealth:
     entries: tuple[Health, ...]
     size: int  # of everything in it but the quarantine
     quarantined: int
+    passed_over: tuple[PassedOver, ...] = ()
+
+
+def _plainly(folder: str) -> str:
+    """A spelling on which `..` can be worked out without the disk."""
+    has_same_meaning = os.path.realpath(os.path.normpath(folder)) == os.path.realpath(folder)
+    return os.path.normpath(folder) if has_same_meaning else os.path.realpath(folder)
 
 
 def caches(folders: list[str], must_exist: bool = True) -> list[Cache]:
     for folder in folders:
         if not os.path.isdir(folder) and (must_exist or not any(quarantine.items(folder))):
             raise UsageError(f"{folder} is no folder")
-    given = dict.fromkeys(map(os.path.normpath, folders))
+    given = dict.fromkeys(map(_plainly, folders))
     return [Cache("folder", folder) for folder in given] or places.on_this_machine()
 
 
@@ -88,7 +98,7 @@ def _once(files: list[FileReport]) -> Iterator[FileReport]:
         for finding in file.findings:
             place = place_of(file, finding)
             if finding.code == LEFTOVER.code:
-                size = ("size", wording.size(parts.size_of(place)))
+                size = ("size", wording.size(tree.size_of(place)))
                 finding = replace(finding, details=(size,))
             is_repeated = place != file.path and (place, finding.code) in own
             is_beside = place in wanted and place == file.path and not file.is_unreadable
@@ -108,8 +118,17 @@ class Examiner:
     def _joblib(self) -> Judge:
         return Judge(replace(self.judge.options, loader=JOBLIB_LOAD))
 
+    @functools.cached_property
+    def _torch_hub(self) -> Judge:
+        options = self.judge.options
+        weights_only = bool(options.weights_only)  # as `load_state_dict_from_url` has it
+        return Judge(replace(options, weights_only=weights_only, is_by_torch_hub=True))
+
     def judge_for(self, entry: Entry) -> Judge:
-        return self._joblib if entry.kind is Kind.RESULTS else self.judge
+        if entry.kind is Kind.RESULTS:
+            return self._joblib
+        is_fetched = os.path.dirname(tree.place_of(entry.path)).endswith(discovery.TORCH_DOWNLOADS)
+        return self._torch_hub if is_fetched and not self.judge.options.loader else self.judge
 
     def _repository(self, path: str) -> FileReport:
         """Each changed blob gets a finding of its own."""
@@ -117,7 +136,7 @@ class Examiner:
         try:
             changed = [
                 CHECKSUM.finding(
-                    f"{os.path.basename(member)} differs from the hash in its blob's name",
+                    f"{os.path.basename(member)} differs from the hash that it was published with",
                     member=member,
                 )
                 for member in (hub.changed(path) if self.is_deep else ())
@@ -126,36 +145,63 @@ class Examiner:
             return examination.unreadable(path, error)
         return replace(report, findings=(*changed, *report.findings))
 
-    def _files(self, entry: Entry) -> Iterator[FileReport]:
-        depth, paths = Depth(deep=self.is_deep), [entry.path]
+    def _download(self, entry: Entry) -> FileReport:
+        """The hash in a name is only a convention, so a difference proves no damage."""
+        judge = self.judge_for(entry)
+        report = examination.examine(entry.path, judge, Depth(deep=self.is_deep))
         named = HASH_IN_NAME.search(os.path.basename(entry.path))
-        if entry.kind is Kind.LEFTOVER:
-            yield _leftover(entry.path)
-        if entry.kind in (Kind.LEFTOVER, Kind.UNCHECKED):
-            return
-        if entry.kind is Kind.DOWNLOAD and self.is_deep and named:
-            is_hash = SHORTEST_HASH <= len(named[1]) <= 64 and not named[1].isdecimal()
-            depth = replace(depth, sha256=named[1] if is_hash else None)
-        elif entry.kind is Kind.RESULTS:
-            inside = list(parts.files_under(entry.path))
-            yield from (_leftover(p) for p in inside if places.is_unfinished(os.path.basename(p)))
-            paths = [path for path in inside if os.path.basename(path) == "output.pkl"]
-        elif entry.kind in (Kind.HUB, Kind.FOLDER):
-            paths = [found.path for found in inputs.expand(paths)]
-        if entry.kind is Kind.HUB:
-            yield self._repository(os.path.normpath(paths.pop(0)))
-            depth = Depth()  # the hashes have covered every byte
-        for path in map(os.path.normpath, paths):
-            yield examination.examine(path, self.judge_for(entry), depth)
+        is_hash = named and SHORTEST_HASH <= len(named[1]) <= 64 and not named[1].isdecimal()
+        if not (self.is_deep and named and is_hash and report.facts) or report.facts.damage:
+            return report
+        hashed = examination.examine(entry.path, judge, Depth(sha256=named[1]))
+        if all(finding.code != CHECKSUM.code for finding in hashed.findings):
+            return report
+        doubt = CHECKSUM.doubt(
+            f"its SHA-256 doesn't start with {named[1]}, which its name has",
+            notes=("the name may hold another hash; a load with check_hash=True would refuse it",),
+        )
+        if report.facts.format is Format.ZIP:
+            doubt = replace(doubt, effect=Verdict.LOADS, details=(("its own CRCs", "all match"),))
+        return replace(report, findings=(*report.findings, doubt))
 
-    def entry(self, entry: Entry) -> Health:
-        return Health(entry, parts.size_of(entry.path), tuple(_once(list(self._files(entry)))))
+    def _file(self, entry: Entry, part: Entry) -> FileReport | None:
+        path = os.path.normpath(part.path)
+        if part.kind is Kind.LEFTOVER:
+            return _leftover(path)
+        if not part.has_verdict:
+            return None
+        if part.kind is Kind.HUB:
+            return self._repository(path)
+        if entry.kind is Kind.DOWNLOAD:
+            return self._download(entry._replace(path=path))
+        is_hashed = entry.kind is Kind.HUB and os.path.islink(path)  # which covers every byte
+        depth = Depth(deep=self.is_deep and not is_hashed)
+        return examination.examine(path, self.judge_for(entry), depth)
 
-    def cache(self, cache: Cache, known: dict[Entry, Health] | None = None) -> CacheHealth:
-        """`known` holds entries that need no second look."""
-        found = places.entries(cache.path, inputs.SUFFIXES) if os.path.isdir(cache.path) else ()
-        entries = tuple((known or {}).get(entry) or self.entry(entry) for entry in found)
-        store = parts.size_of(os.path.join(cache.path, quarantine.NAME))
-        aside = sum(parts.size_of(item.content) for item in quarantine.items(cache.path))
-        size = parts.size_of(os.path.realpath(cache.path)) - store
-        return CacheHealth(cache, entries, size, aside)
+    def entry(self, entry: Entry, found: Sequence[Entry] | None = None) -> Health:
+        """`found` has the entry and its parts; without it, they are looked for afresh."""
+        if found is None:
+            found = discovery.under(entry.path).entries if os.path.isdir(entry.path) else [entry]
+        files = [file for part in found if (file := self._file(entry, part))]
+        return Health(entry, tree.size_of(entry.path), tuple(_once(files)))
+
+    def cache(
+        self,
+        cache: Cache,
+        known: Collection[Health] = (),
+        examine: Callable[[Entry, list[Entry]], Health] | None = None,
+    ) -> CacheHealth:
+        """`known` holds entries that need no second look, and `examine` stands in for `entry`."""
+        examine = examine or self.entry
+        found = discovery.under(cache.path)
+        groups: list[list[Entry]] = []
+        for entry in found.entries if os.path.isdir(cache.path) else ():
+            if entry.whole is None:
+                groups.append([])
+            groups[-1].append(entry)
+        healths = {health.entry: health for health in known}
+        entries = tuple(healths.get(group[0]) or examine(group[0], group) for group in groups)
+        store = tree.size_of(os.path.join(cache.path, naming.QUARANTINE))
+        aside = sum(tree.size_of(item.content) for item in quarantine.items(cache.path))
+        size = tree.size_of(os.path.realpath(cache.path)) - store
+        return CacheHealth(cache, entries, size, aside, tuple(found.passed_over))

@@ -6,13 +6,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ckptdoctor.caches import folders
 from ckptdoctor.conversion.edits.tensors import from_device, resolved_bits
 from ckptdoctor.conversion.workbench import Workbench
-from ckptdoctor.diagnosis import inputs
+from ckptdoctor.diagnosis import discovery, inputs
 from ckptdoctor.formats import elements
 from ckptdoctor.formats.graph import Graph, Reading, Tensor
 from ckptdoctor.formats.zip_archive import BadZip
-from ckptdoctor.model.errors import Refusal, Unreadable
+from ckptdoctor.model import wording
+from ckptdoctor.model.errors import Refusal, Unreadable, UsageError
 from ckptdoctor.operations.arguments import PathLike
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import Node, pairs
@@ -138,8 +140,20 @@ def _compare(first: _Side, second: _Side, deep: bool) -> Comparison:
     return Comparison(prefixes, tuple(found), len(partners), tuple(flags) if is_flat else ())
 
 
+def _checkpoint_at(path: str) -> str:
+    """The path itself or, for a folder of other things, the one checkpoint that is found in it."""
+    if not os.path.isdir(path):
+        return path
+    entries = discovery.find([path]).judged
+    wholes = {entry.whole for entry in entries}
+    found = [e.path for e in entries if e.path not in wholes and folders.holds_tensors(e.path)]
+    if len(found) > 1:
+        raise UsageError(f"{path} holds several checkpoints; name one of {wording.some(found)}")
+    return found[0] if found else path
+
+
 def diff(first: PathLike, second: PathLike, *, deep: bool = False) -> Comparison:
     """Compares keys, shapes and dtypes; with `deep`, the values too, bit for bit."""
-    a, b = os.fspath(first), os.fspath(second)
+    a, b = _checkpoint_at(os.fspath(first)), _checkpoint_at(os.fspath(second))
     with inputs.opened(a) as (one, _), inputs.opened(b) as (other, _):
         return _compare(_Side(a, one), _Side(b, other), deep)

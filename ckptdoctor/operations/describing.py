@@ -3,8 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ckptdoctor.environments.declared import MARKER_VALUES
-from ckptdoctor.environments.environment import Environment, Installation, Target, canonical
+from ckptdoctor.environments.environment import (
+    MARKER_VALUES,
+    Environment,
+    Installation,
+    Target,
+    canonical,
+)
 from ckptdoctor.environments.tables import numbers
 from ckptdoctor.model.findings import Finding
 from ckptdoctor.rules import pairs, releases

@@ -6,8 +6,9 @@ from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ckptdoctor.diagnosis import inputs, many
+from ckptdoctor.diagnosis import discovery, many
 from ckptdoctor.diagnosis.baseline import Baseline, Change, Compared
+from ckptdoctor.diagnosis.entries import PassedOver
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 class Report:
     files: tuple[FileReport, ...]
     targets: tuple[str, ...]  # the environments that were judged, in words
+    passed_over: tuple[PassedOver, ...] = ()  # what may hold a model, and was not judged
 
     @property
     def verdict(self) -> Verdict:
@@ -61,7 +63,9 @@ class Inspection:
         self.judge, self.depth = judge, depth
         self.baseline = None if baseline is None else Baseline(baseline, judge.options, ignored)
         self.baseline_labels = self.baseline.judge.labels if self.baseline else ()
-        self.paths = [found.path for found in inputs.expand(paths)]
+        found = discovery.find(paths)
+        self.paths = [entry.path for entry in found.judged]
+        self.passed_over = tuple(found.not_judged)
         self.summary = Summary()  # of the reports so far
 
     def reports(
@@ -97,4 +101,4 @@ def inspect(
     before = None if baseline is None else os.fspath(baseline)
     depth, judge = Depth(tensors, deep, sha256), Judge(options_of(judging))
     work = Inspection(several(paths), judge, depth, before)
-    return Report(tuple(work.reports(jobs, executor)), work.judge.labels)
+    return Report(tuple(work.reports(jobs, executor)), work.judge.labels, work.passed_over)

@@ -1,32 +1,36 @@
 """Splits a file that is too large to load into shards and an index."""
 
-import json
+import hashlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.conversion import publishing, splitting
+from ckptdoctor.caches import shard_sets
+from ckptdoctor.conversion import accounting, contents, moving, splitting
+from ckptdoctor.conversion.draft import Draft, Listing
+from ckptdoctor.conversion.publishing import Publication
 from ckptdoctor.conversion.splitting import Part
+from ckptdoctor.conversion.watching import Watch, identity
 from ckptdoctor.diagnosis import inputs
-from ckptdoctor.formats import detect, writers
+from ckptdoctor.formats import writers
 from ckptdoctor.formats.graph import Graph, Reading
 from ckptdoctor.formats.zip_archive import BadZip
-from ckptdoctor.model import wording
+from ckptdoctor.model import tree, wording
 from ckptdoctor.model.errors import LimitExceeded, Refusal, UsageError
 from ckptdoctor.model.facts import Facts, Format, SafetensorsRecord, ZipRecord
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source
+from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import List, Node, fields, pairs
 from ckptdoctor.pickles.window import Broken
 from ckptdoctor.runtime import shard_index
-from ckptdoctor.runtime.errors import CheckpointError
 
 SPLITTABLE = (Format.ZIP, Format.LEGACY, Format.TAR, Format.PICKLE, Format.SAFETENSORS)
 
 
 class Shard(NamedTuple):
-    path: str | None  # None: in a dry run, for a list, whose shards get their names when written
+    path: str
     items: int
     peak: int  # bytes of memory that loading it is estimated to take
 
@@ -36,6 +40,8 @@ class Split:
     kind: str  # `list` or `state_dict`
     index: str
     shards: tuple[Shard, ...]
+    left_out: tuple[str, ...] = ()  # what the file holds, and the shards don't
+    is_written: bool = True  # False: the folder had this very set already
 
 
 def _graph_of(reading: Reading, path: str) -> Graph:
@@ -44,8 +50,6 @@ def _graph_of(reading: Reading, path: str) -> Graph:
         raise Refusal(f"{path} is damaged: {facts.damage[0].what}; see `ckptdoctor inspect`")
     if graph is None or facts.format not in SPLITTABLE:
         raise Refusal(f"{path} holds no list and no state_dict; see `ckptdoctor inspect`")
-    if facts.trailing_bytes and facts.format is not Format.ZIP:
-        raise Refusal(f"more follows the first value in {path}, and the shards would lack it")
     if graph.pickle.irregular:
         raise Refusal(f"the pickle can't be rewritten safely: {graph.pickle.irregular}")
     if reading.bad_checksums and (bad := next(reading.bad_checksums(), None)):
@@ -83,68 +87,88 @@ def _container(facts: Facts) -> Container:
     return Container.EARLY_ZIP if facts.record.storage_folder == "tensors" else Container.ZIP
 
 
-def _write(content: Source, path: str) -> None:
-    def approve(written: Source, _: str) -> None:
-        if damage := detect.read(written).facts.damage:
-            raise Refusal(f"{path} came out damaged: {damage[0].what}")
-
-    publishing.check_space(path, content.size)
-    publishing.write(content, path, approve)
+def _left_out(reading: Reading, graph: Graph, key: str | None, drop_extras: bool) -> list[str]:
+    """Every shard of a safetensors file gets its metadata, and no shard gets any other extra."""
+    extras = [extra for extra in accounting.extras_of(reading) if not extra.is_key]
+    if not drop_extras and (needed := [extra for extra in extras if not extra.is_minor]):
+        raise accounting.refusal(needed)
+    sections = [] if key is None else [name for name, _ in pairs(graph.pickle.root) or ()]
+    others = [walk.step_for(name).removeprefix(".") for name in sections if name != key]
+    return [*others, *(extra.name for extra in extras)]
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Splitter:
     facts: Facts
     graph: Graph
     whole: Node
-    folder: str
     budget: int
-    force: bool
-    dry_run: bool
+    draft: Draft
 
-    def claim(self, paths: list[str]) -> None:
-        if not self.force and (taken := next(filter(os.path.lexists, paths), None)):
-            raise Refusal(f"{taken} exists; --force replaces it")
-
-    def file_of(self, part: Part) -> Source:
+    def _file_of(self, part: Part) -> Source:
         if not isinstance(record := self.facts.record, SafetensorsRecord):
             return splitting.file_of(self.graph, self.whole, part, _container(self.facts))
         entries = ((key, self.graph.tensor(value)) for key, value in splitting.entries_of(part))
         return writers.safetensors_file([(k, t) for k, t in entries if t], record.metadata)
 
-    def written(self, parts: Iterator[Part]) -> Iterator[Shard]:
-        with shard_index.writing(self.folder) as writer:
-            for part in parts:
-                _write(self.file_of(part), path := writer.next_path())
-                writer.written(part.count)
-                yield Shard(path, part.count, part.peak)
+    def _put(self, name: str, part: Part) -> tuple[Shard, int]:
+        content = self._file_of(part)
+        if self.draft.put(name, content):
+            self.draft.check_written(name, content)
+        return Shard(self.draft.output_of(name), part.count, part.peak), content.size
 
-    def of_list(self) -> Split:
-        self.claim([index := os.path.join(self.folder, shard_index.NAME)])
-        parts = splitting.of_list(self.graph, self.whole, self.budget)
-        planned = (Shard(None, part.count, part.peak) for part in parts)
-        return Split("list", index, tuple(planned if self.dry_run else self.written(parts)))
+    def _retire(self, names: Iterator[str]) -> None:
+        """Takes away the shards of an earlier set that the new one has no use for."""
+        draft = self.draft
+        for name in sorted(set(names) - draft.ready.keys()):
+            if not draft.force:
+                raise Refusal(f"{draft.output_of(name)} exists; --force replaces its set")
+            draft.publication.retire(draft.place_of(name))
 
-    def of_state_dict(self, name: str) -> Split:
-        """Named as transformers names them, and like it with the index last."""
+    def _existing(self) -> set[str]:
+        return next(tree.walk(self.draft.place)).names
+
+    def _mark(self) -> str:
+        """The same for the same file and budget, so that a second run finds the first's shards."""
+        pickle = self.graph.pickle
+        crcs = [storage.crc for storage in self.graph.storages.values()]
+        digest = hashlib.sha256(repr((self.budget, self.facts.size, crcs)).encode())
+        for chunk in pickle.source.slice(0, pickle.size).chunks():
+            digest.update(chunk)
+        return digest.hexdigest()[:8]
+
+    def of_list(self) -> tuple[str, list[Shard]]:
+        index = self.draft.place_of(shard_index.NAME)
+        if os.path.lexists(index) and not shard_sets.is_list_index(index):
+            raise Refusal(f"{self.draft.output_of(shard_index.NAME)} is no index of shards")
+        mark, shards, rows = self._mark(), [], []
+        for number, part in enumerate(splitting.of_list(self.graph, self.whole, self.budget)):
+            name = shard_index.shard_name(number, mark)
+            if number == 0 and name not in self._existing():  # before the long work
+                self._retire(filter(shard_index.is_shard, self._existing()))
+            shard, size = self._put(name, part)
+            shards.append(shard)
+            rows.append(shard_index.Shard(name, part.count, size))
+        self._retire(filter(shard_index.is_shard, self._existing()))
+        self.draft.put(shard_index.NAME, Memory(shard_index.encode(shard_index.Index(True, rows))))
+        return shard_index.NAME, shards
+
+    def of_state_dict(self, file_name: str) -> tuple[str, list[Shard]]:
+        """The shards are named as transformers names them."""
         parts = list(splitting.of_entries(self.graph, pairs(self.whole) or [], self.budget))
         is_safetensors = self.facts.format is Format.SAFETENSORS
-        stem, suffix = os.path.splitext(name)[0], ".safetensors" if is_safetensors else ".bin"
+        stem, suffix = os.path.splitext(file_name)[0], ".safetensors" if is_safetensors else ".bin"
         names = [f"{stem}-{n + 1:05}-of-{len(parts):05}{suffix}" for n in range(len(parts))]
-        paths = [os.path.join(self.folder, name) for name in names]
-        index = os.path.join(self.folder, f"{stem}{suffix}.index.json")
-        self.claim([index, *paths])
-        if not self.dry_run:
-            publishing.check_space(index, total := sum(part.stored_bytes for part in parts))
-            if os.path.lexists(index):  # it must never list a mixture of old and new shards
-                os.unlink(index)
-            for part, path in zip(parts, paths, strict=True):
-                _write(self.file_of(part), path)
-            homes = {k: n for p, n in zip(parts, names, strict=True) for k in p.nodes[::2]}
-            text = json.dumps({"metadata": {"total_size": total}, "weight_map": homes}, indent=2)
-            publishing.write(Memory(text.encode() + b"\n"), index, lambda *_: None)
-        shards = (Shard(path, p.count, p.peak) for path, p in zip(paths, parts, strict=True))
-        return Split("state_dict", index, tuple(shards))
+        total = sum(part.stored_bytes for part in parts)
+        index = f"{stem}{suffix}.index.json"
+        homes = {k: name for p, name in zip(parts, names, strict=True) for k in p.nodes[::2]}
+        described = {"metadata": {"total_size": total}, "weight_map": homes}
+        if self.draft.put(index, contents.of_json(described)):
+            contents.check_space(self.draft.place_of(index), total)
+        shards = [self._put(name, part)[0] for name, part in zip(names, parts, strict=True)]
+        numbered = filter(None, map(shard_sets.NUMBERED.fullmatch, self._existing()))
+        self._retire(found[0] for found in numbered if (found[1], found[4]) == (stem, suffix))
+        return index, shards
 
 
 def shard(
@@ -154,6 +178,7 @@ def shard(
     key: str | None = None,
     force: bool = False,
     dry_run: bool = False,
+    drop_extras: bool = False,
 ) -> Split:
     """Each shard loads within `memory` bytes, unless one item alone takes more."""
     if memory <= 0:
@@ -161,15 +186,32 @@ def shard(
     if os.path.isdir(path):
         raise UsageError(f"{path} is a folder; name the file to split")
     folder = folder or f"{path}.shards"
-    if os.path.exists(folder) and not os.path.isdir(folder):
+    if os.path.lexists(folder) and not os.path.isdir(folder):
         raise UsageError(f"{folder} is no folder")
-    with inputs.opened(path) as (reading, _):
-        graph = _graph_of(reading, path)
-        job = _Job(reading.facts, graph, _whole(graph, key), folder, memory, force, dry_run)
-        try:
-            is_list = type(job.whole) is List
-            return job.of_list() if is_list else job.of_state_dict(os.path.basename(path))
-        except Broken as error:  # in a part that the first reading only skimmed
-            raise Refusal(f"{path} is damaged: {error.what}") from None
-        except (BadZip, LimitExceeded, CheckpointError) as error:
-            raise Refusal(str(error)) from None
+    place, watch = os.path.realpath(folder), Watch()
+    watch.add(path)
+    if not dry_run:
+        moving.recover(place)
+    with Publication(place, watch, {identity(path)}, dry_run) as publication:
+        with inputs.opened(path) as (reading, _):
+            graph = _graph_of(reading, path)
+            whole, left_out = _whole(graph, key), _left_out(reading, graph, key, drop_extras)
+            if not os.path.isdir(place):
+                publication.add_new_folder(place)
+            draft = Draft("", folder, Listing(), publication, is_in_place=False, force=force)
+            splitter = _Splitter(reading.facts, graph, whole, memory, draft)
+            try:
+                if type(whole) is List:
+                    kind, (index, shards) = "list", splitter.of_list()
+                else:
+                    kind, (index, shards) = (
+                        "state_dict",
+                        splitter.of_state_dict(os.path.basename(path)),
+                    )
+            except Broken as error:  # in a part that the first reading only skimmed
+                raise Refusal(f"{path} is damaged: {error.what}") from None
+            except (BadZip, LimitExceeded) as error:
+                raise Refusal(str(error)) from None
+        publication.commit()
+    is_written = bool(draft.written or publication.obsolete)
+    return Split(kind, draft.output_of(index), tuple(shards), tuple(left_out), is_written)

@@ -9,7 +9,7 @@ from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.operations.cache_health import CacheHealth, Health
 from ckptdoctor.operations.cache_upkeep import DELETED, LEFT, RESTORED, Action
-from ckptdoctor.report import as_json
+from ckptdoctor.report import as_json, passed_over
 from ckptdoctor.report.commands import Invocation
 from ckptdoctor.report.terminal import STYLES, Terminal
 from ckptdoctor.report.text import as_argument
@@ -35,6 +35,7 @@ def show(out: Terminal, found: Sequence[CacheHealth]) -> None:
         out.line((cache.cache.path, "bold"), size)
         for health in sorted(cache.entries, key=lambda health: -health.size):
             _row(out, health, cache.cache.path)
+        passed_over.show(out, cache.passed_over)
         out.line()
         for file in (file for health in cache.entries for file in health.files):
             for finding in file.findings:
@@ -118,6 +119,7 @@ def emit(
     as_json.emit(
         targets=labels,
         files=[as_json.of_file(file, invocation) for file in files],
+        passed_over=passed_over.json_of([each for cache in found for each in cache.passed_over]),
         caches=[_of_cache(cache) for cache in found],
         actions=[
             {"action": a.verb, "path": a.path, "reason": a.reason, "size": a.size} for a in actions

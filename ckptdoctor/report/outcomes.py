@@ -1,11 +1,11 @@
 """What a conversion did, as terminal text and as JSON."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ckptdoctor.conversion.job import CONVERTED, COPIED, REFUSED, SKIPPED, Outcome
-from ckptdoctor.model import wording
+from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, SKIPPED, Outcome
+from ckptdoctor.model import tree, wording
 from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.report import as_json
 from ckptdoctor.report.commands import Invocation
@@ -56,6 +56,15 @@ def show(out: "Terminal", outcome: Outcome, invocation: Invocation, is_dry: bool
         show_findings(out, report, invocation)
 
 
+def _wholes(outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
+    """The size of a folder includes those of its parts, which follow it."""
+    folder = None
+    for outcome in outcomes:
+        if folder is None or not tree.is_within(outcome.path, folder):
+            folder = outcome.path
+            yield outcome
+
+
 def show_summary(
     out: "Terminal", outcomes: Sequence[Outcome], labels: Sequence[str], is_dry: bool
 ) -> None:
@@ -64,6 +73,6 @@ def show_summary(
     )
     for label in labels:
         out.line(("Target: ", "dim"), label)
-    needed = sum(outcome.size or 0 for outcome in outcomes if outcome.status in PLANNED)
+    needed = sum(outcome.size or 0 for outcome in _wholes(outcomes) if outcome.status in PLANNED)
     dry = f" Nothing was written; it would take {wording.size(needed)}." if is_dry else ""
     out.line(f"{wording.count(len(outcomes), 'file')}: {tally}.{dry}")

@@ -55,6 +55,10 @@ class Rule:
         parts.setdefault("effect", self.effect)
         return Finding(self.code, self.severity, message, **parts)
 
+    def doubt(self, message: str, **parts: Any) -> Finding:
+        """A warning that the rule may apply, which leaves the verdict open."""
+        return Finding(self.code, Severity.WARNING, message, Verdict.UNKNOWN, **parts)
+
 
 def check(function: Check) -> Check:
     """A check of every file."""

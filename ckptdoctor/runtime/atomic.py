@@ -22,6 +22,7 @@ class Pending:
 
     stream: BinaryIO
     durable = True  # waits for the disk, so that even a power cut leaves one whole file
+    is_handed_over = False
 
     def __init__(self, path: PathArgument) -> None:
         self.path = Path(path)
@@ -57,12 +58,18 @@ class Pending:
         if self.durable:
             sync_folder(self.path.parent)
 
+    def hand_over(self) -> str:
+        """Returns the hidden file, which is from now on the caller's to rename or remove."""
+        self.is_handed_over = True
+        return str(self.temporary)
+
     def __exit__(self, *_: object) -> None:
         # Closing flushes, which fails again on a full disk.
         with contextlib.suppress(OSError):
             self.stream.close()
-        with contextlib.suppress(OSError):
-            os.unlink(self.temporary)
+        if not self.is_handed_over:
+            with contextlib.suppress(OSError):
+                os.unlink(self.temporary)
 
 
 def inherit(previous: PathArgument, successor: PathArgument) -> None:

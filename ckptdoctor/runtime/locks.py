@@ -6,6 +6,8 @@ import os
 import sys
 from typing import Iterator, Optional
 
+_SUFFIX = ".ckptdoctor-lock"
+
 if sys.platform == "win32":
     import msvcrt
 
@@ -40,6 +42,21 @@ def _acquire(path: str) -> Optional[int]:
         os.close(descriptor)  # the last holder removed the file that this process waited on
 
 
+def _release(descriptor: int, path: str) -> None:
+    if sys.platform == "win32":
+        # An open file can't be deleted there, so it stays for as long as another process waits.
+        os.close(descriptor)
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+    else:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        # Closing isn't enough while a child that was forked in the block lives on.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[None]:
     """Holds the lock for `path`, through a hidden file beside it.
@@ -48,16 +65,14 @@ def locked(path: str) -> Iterator[None]:
     atomic, so the price is work done twice.
     """
     folder, name = os.path.split(path)
-    lock = os.path.join(folder, f".{name[:50]}.ckptdoctor-lock")
+    lock = os.path.join(folder, f".{name[:50]}{_SUFFIX}")
     descriptor = _acquire(lock)
     try:
         yield
     finally:
         if descriptor is not None:
-            with contextlib.suppress(OSError):
-                os.unlink(lock)
-            if sys.platform != "win32":
-                # Closing isn't enough while a child that was forked in the block lives on.
-                with contextlib.suppress(OSError):
-                    fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
+            _release(descriptor, lock)
+
+
+def is_lock(name: str) -> bool:
+    return name.startswith(".") and name.endswith(_SUFFIX)

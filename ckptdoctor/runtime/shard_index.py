@@ -51,6 +51,25 @@ def read(folder: PathArgument) -> Optional[Index]:
     raise CheckpointError(f"{printable(path)} is damaged, or is no index of shards")
 
 
+def encode(index: Index) -> bytes:
+    data = {
+        "format": FORMAT,
+        "schema": SCHEMA,
+        "complete": index.complete,
+        "items": index.items,
+        "shards": [shard._asdict() for shard in index.shards],
+    }
+    return json.dumps(data, indent=1).encode() + b"\n"
+
+
+def shard_name(number: int, mark: str) -> str:
+    return f"shard-{number:05}-{mark}.pt"
+
+
+def is_shard(name: str) -> bool:
+    return bool(_SHARD_NAME.fullmatch(name))
+
+
 def _is_sane(shard: Shard) -> bool:
     return bool(_SHARD_NAME.fullmatch(shard.file)) and type(shard.items) is type(shard.bytes) is int
 
@@ -88,7 +107,7 @@ class Writer:
         self._mark = os.urandom(4).hex()
 
     def next_path(self) -> str:
-        return os.path.join(self.folder, f"shard-{len(self.shards):05}-{self._mark}.pt")
+        return os.path.join(self.folder, shard_name(len(self.shards), self._mark))
 
     def written(self, items: int) -> None:
         path = self.next_path()
@@ -98,15 +117,8 @@ class Writer:
             self.publish(complete=False)
 
     def publish(self, complete: bool) -> None:
-        data = {
-            "format": FORMAT,
-            "schema": SCHEMA,
-            "complete": complete,
-            "items": sum(shard.items for shard in self.shards),
-            "shards": [shard._asdict() for shard in self.shards],
-        }
         with Pending(os.path.join(self.folder, NAME)) as pending:
-            pending.stream.write(json.dumps(data, indent=1).encode() + b"\n")
+            pending.stream.write(encode(Index(complete, self.shards)))
             pending.publish()
 
 

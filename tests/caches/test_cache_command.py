@@ -8,7 +8,8 @@ import pytest
 import torch
 from caches import samples
 
-from ckptdoctor.caches import activity, quarantine
+from ckptdoctor.caches import activity
+from ckptdoctor.conversion import quarantine
 from ckptdoctor.model.errors import Unreadable, UsageError
 
 PLATFORM = "torch==2.13.0,python==3.11,numpy==2.4,os=linux,device=cpu"
@@ -93,7 +94,7 @@ def test_conversion_leaves_blobs_alone_and_is_undone(home, cache, contents):
     cache("restore", home)
     assert contents(home) == before
     assert cache("restore", home)[1]["actions"] == []
-    assert len(actions(cache("purge", home)[1], "deleted")) == 4
+    assert actions(cache("purge", home)[1], "deleted").count("tokenizer.json") == 3
     assert contents(home) == before and not (home / quarantine.NAME).exists()
 
 
@@ -211,7 +212,9 @@ def test_torch_hub_files_are_checked_but_never_rewritten(cache, contents, tmp_pa
     assert contents(folder) == before
     (folder / f"big.pth.{'a' * 32}.partial").write_bytes(b"PK")
     assert codes(cache("torch", "--deep")[1]) == ["checksum-mismatch", "leftover"]
-    assert cache("torch", "--deep", *AT_ONCE)[0] == 0 and not contents(folder)
+    assert cache("torch", "--deep", *AT_ONCE)[0] == 0 and contents(folder) == before
+    samples.cut(folder / "net-0badc0de.pth", 900)
+    assert actions(cache("torch", *AT_ONCE)[1], "set aside") == ["net-0badc0de.pth"]
 
 
 def test_one_bad_joblib_result_goes_and_the_rest_stay(cache, tmp_path):

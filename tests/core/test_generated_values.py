@@ -15,10 +15,12 @@ from kit import INSIDE, NEW, OLD
 from portrait import outcome, portrait
 
 from ckptdoctor.conversion.changes import Requests
-from ckptdoctor.conversion.job import Job, Manner
+from ckptdoctor.conversion.outcome import Manner
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.model.source import Memory
+from ckptdoctor.operations.converting import Conversion
+from ckptdoctor.operations.routing import Destination
 from ckptdoctor.pickles import opcodes
 from ckptdoctor.pickles.emitter import Emitter
 from ckptdoctor.pickles.machine import parse
@@ -155,6 +157,7 @@ def test_every_conversion_loads_equal(value, container, protocol):
     before = outcome(path, weights_only=False)
     assert "portrait" in before
     for output, judge in JUDGES.items():
-        done = Job(path, output, judge, Requests(), Manner(force=True)).run()
+        work = Conversion([path], Destination(output), judge, Requests(), Manner(force=True))
+        (done,) = work.outcomes()
         assert done.status != "refused", done.reason
         assert outcome(output, weights_only=False) == before

@@ -73,7 +73,7 @@ def test_an_error_at_every_write(weights, monkeypatch, error):
             return self
 
     monkeypatch.setattr(assembly, "GATHERED", 1)
-    monkeypatch.setattr("ckptdoctor.conversion.publishing.Pending", Faulty)
+    monkeypatch.setattr(atomic, "Pending", Faulty)
     monkeypatch.setattr(os, "replace", failing(os.replace))
     for step in range(1, 100):
         left[0] = step

@@ -121,7 +121,7 @@ def changed():
     [
         (cyclic, "contains itself"),
         (changed, "checksum"),
-        (lambda: Path("a.pt").write_bytes(pickle.dumps([1]) * 2), "more follows"),
+        (lambda: Path("a.pt").write_bytes(pickle.dumps([1]) * 2), "would be lost"),
         (lambda: Path("a.pt").write_bytes(pickle.dumps([1, 2])[:-2]), "damaged"),
         (lambda: Path("a.pt").write_text("<html></html>"), "no list and no state_dict"),
     ],
@@ -142,6 +142,8 @@ def test_the_command_plans_writes_and_replaces_only_by_force(monkeypatch):
     assert len(json.loads(invoke("--dry-run", "--json").stdout)["shards"]) == 2
     assert os.listdir() == ["a.pt"]
     assert "2 items went into 2 shards" in (said := invoke().stdout) and "one item alone" in said
-    assert "--force replaces it" in str(invoke().exception)
+    assert json.loads(invoke("--json").stdout)["skipped"]
+    torch.save(["c" * 900, "d" * 900], "a.pt")
+    assert "--force replaces" in str(invoke().exception)
     assert invoke("--force").exit_code == 0
     assert len(os.listdir("a.pt.shards")) == 3

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ckptdoctor.cli import exits
+from ckptdoctor.cli import exits, signals
 from ckptdoctor.cli.flags import Run, judging
 from ckptdoctor.model.errors import UsageError
 
@@ -61,6 +61,7 @@ def command(
 
     --fix deletes nothing: `cache restore` undoes it, and `cache purge` empties the quarantine.
     """
+    signals.exit_cleanly()
     folders = list(words or ())
     if folders and folders[0] in VERBS:
         if fix or deep:
@@ -75,10 +76,11 @@ def command(
     chosen, judge = cache_health.caches(folders), Judge(run.options)
     examiner, found, actions = cache_health.Examiner(judge, deep), [], []
     for cache in chosen:
-        health = examiner.cache(cache)
         if fix:
-            done, health = cache_upkeep.Fixer(examiner, cache, idle * 60, dry_run).run(health)
+            done, health = cache_upkeep.Fixer(examiner, cache, idle * 60, dry_run).run()
             actions += done
+        else:
+            health = examiner.cache(cache)
         shown = (replace(e, files=tuple(map(run.shown, e.files))) for e in health.entries)
         found.append(replace(health, entries=tuple(shown)))
     if run.as_json:

@@ -49,6 +49,7 @@ def command(
         ),
     ] = None,
     salvage: writing.Salvage = False,
+    drop_extras: writing.DropExtras = False,
     no_backup: writing.NoBackup = False,
     force: writing.Force = False,
     dry_run: writing.DryRun = False,
@@ -56,8 +57,8 @@ def command(
 ) -> None:
     """Make files load in an environment, with every value the same. Also named downgrade."""
     from ckptdoctor.conversion.changes import Requests
-    from ckptdoctor.conversion.job import Manner
-    from ckptdoctor.operations.converting import Destination
+    from ckptdoctor.conversion.outcome import Manner
+    from ckptdoctor.operations.routing import Destination
 
     requests = Requests(
         plain,
@@ -71,5 +72,5 @@ def command(
         _pairs("--cast", cast),
         wanted_format,
     )
-    manner = Manner(False, not no_backup, force, dry_run, verify)
+    manner = Manner(False, not no_backup, force, dry_run, verify, drop_extras)
     writing.carry_out(run, paths, Destination(output, out_dir, in_place), requests, manner)

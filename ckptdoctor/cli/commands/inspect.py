@@ -1,5 +1,6 @@
 import contextlib
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,22 +19,32 @@ MOST_IN_FULL = 3  # files; in a longer list, a healthy one takes a line
 
 
 def _print_json(run: Run, reports: Iterable[FileReport], work: "Inspection", lines: bool) -> None:
-    from ckptdoctor.report import as_json, summary_json
+    from ckptdoctor.report import as_json, passed_over, summary_json
 
     files = (summary_json.of_file(file, run.invocation) for file in reports)
     if lines:
         for file in files:
             as_json.emit(**file)
+        if work.passed_over:  # each line of the output is a file's verdict
+            from ckptdoctor.report.terminal import Terminal
+
+            passed_over.show(Terminal(sys.stderr), work.passed_over)
         return
     baseline = {"baseline": work.baseline_labels} if work.baseline_labels else {}
     listed, summary = list(files), summary_json.of_summary(work.summary)
-    as_json.emit(targets=work.judge.labels, **baseline, files=listed, summary=summary)
+    as_json.emit(
+        targets=work.judge.labels,
+        **baseline,
+        files=listed,
+        passed_over=passed_over.json_of(work.passed_over),
+        summary=summary,
+    )
 
 
 def _print_text(
     run: Run, reports: Iterable[FileReport], work: "Inspection", matrix: bool, brief: bool
 ) -> None:
-    from ckptdoctor.report import files, summary
+    from ckptdoctor.report import files, passed_over, summary
     from ckptdoctor.report.terminal import Terminal
 
     out, in_matrix = Terminal(), []
@@ -43,6 +54,7 @@ def _print_text(
         else:
             files.show(out, report, run.invocation, brief)
     files.show_matrix(out, in_matrix)
+    passed_over.show(out, work.passed_over)
     summary.show(out, work.summary, work.judge.labels, work.baseline_labels, run.invocation)
 
 

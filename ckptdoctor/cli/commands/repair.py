@@ -10,6 +10,7 @@ def command(
     out_dir: writing.OutDir = None,
     in_place: writing.InPlace = False,
     salvage: writing.Salvage = False,
+    drop_extras: writing.DropExtras = False,
     no_backup: writing.NoBackup = False,
     force: writing.Force = False,
     dry_run: writing.DryRun = False,
@@ -17,9 +18,9 @@ def command(
 ) -> None:
     """Take off wrappers and mend archives, with no change of version."""
     from ckptdoctor.conversion.changes import Requests
-    from ckptdoctor.conversion.job import Manner
-    from ckptdoctor.operations.converting import Destination
+    from ckptdoctor.conversion.outcome import Manner
+    from ckptdoctor.operations.routing import Destination
 
-    manner = Manner(True, not no_backup, force, dry_run, verify)
+    manner = Manner(True, not no_backup, force, dry_run, verify, drop_extras)
     destination = Destination(output, out_dir, in_place)
     writing.carry_out(run, paths, destination, Requests(salvage=salvage), manner)

@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import functools
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -11,7 +12,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from ckptdoctor.caches import arrow_files, datasets, features, parts
-from ckptdoctor.conversion.libraries.draft import Draft
+from ckptdoctor.conversion.contents import Streamed
+from ckptdoctor.conversion.libraries.revision import Revision
 from ckptdoctor.model import wording
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.library_records import Edit
@@ -38,23 +40,41 @@ def _respelled(schema: Any, respell: Respell) -> Any:
     return schema.with_metadata(schema.metadata | {arrow_files.METADATA_KEY: json.dumps(metadata)})
 
 
-def _write(output: str, schema: Any, batches: Iterable[Any]) -> None:
-    with open(output, "xb") as file, arrow_files.arrow().ipc.new_stream(file, schema) as writer:
+def _stream(schema: Any, batches: Iterable[Any]) -> Iterator[bytes]:
+    """The bytes of an Arrow stream, batch by batch."""
+    sink = io.BytesIO()
+    with arrow_files.arrow().ipc.new_stream(sink, schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
+            yield sink.getvalue()
+            sink.seek(0)
+            sink.truncate()
+    yield sink.getvalue()
 
 
-def _copy_with(path: str, schema: Any, output: str) -> None:
+def _copy_with(path: str, schema: Any) -> Iterator[bytes]:
     with arrow_files.mapped(path) as source:
-        _write(output, schema, arrow_files.arrow().ipc.open_stream(source))
+        yield from _stream(schema, arrow_files.arrow().ipc.open_stream(source))
 
 
-def rewrite_descriptions(draft: Draft, edits: Collection[Edit]) -> None:
+def _checked(path: str, chunks: Callable[[], Iterator[bytes]]) -> Streamed:
+    """A fault that shows only when the rows are read refuses the conversion."""
+
+    def guarded() -> Iterator[bytes]:
+        try:
+            yield from chunks()
+        except (parts.Flawed, arrow_files.arrow().ArrowException) as error:
+            raise Refusal(f"{path} can't be converted: {error}") from None
+
+    return Streamed(os.path.getsize(path), guarded)
+
+
+def rewrite_descriptions(revision: Revision, edits: Collection[Edit]) -> None:
     respell, changed = respelling(edits), []
-    for member in draft.members:
-        path = draft.source(member)
+    for member in revision.members:
+        path = revision.source(member)
         if os.path.basename(path) == datasets.INFO:
-            info = draft.edit_json(member)
+            info = revision.edit_json(member)
             if (described := info.get("features")) and respell(described) != described:
                 info["features"] = respell(described)
                 changed.append(member)
@@ -62,32 +82,37 @@ def rewrite_descriptions(draft: Draft, edits: Collection[Edit]) -> None:
             for split in splits.values() if isinstance(splits, dict) else splits:
                 if split.pop("original_shard_lengths", None) is not None:
                     what = f"the counts of rows by input file are left out for {split['name']}"
-                    draft.changes.append(f"{member}: {what}")
+                    revision.changes.append(f"{member}: {what}")
         elif path.endswith(".arrow"):
             stream = arrow_files.scan(path)
             if (schema := _respelled(stream.schema, respell)) is not stream.schema:
                 if not stream.is_closed:  # a new end marker would hide that
                     raise Refusal(f"{path} may be cut short, as it has no end marker")
-                draft.writers[member] = functools.partial(_copy_with, path, schema)
+                chunks = functools.partial(_copy_with, path, schema)
+                revision.contents[member] = _checked(path, chunks)
                 changed.append(member or os.path.basename(path))
     if changed:
-        draft.changes.append(f"the column types are respelled in {wording.some(changed)}")
+        revision.changes.append(f"the column types are respelled in {wording.some(changed)}")
 
 
-def _entries(draft: Draft, state: str, key: str) -> Entries:
-    listed = parts.json_object(draft.source(draft.existing(state))).get(key) or ()
-    return [(draft.existing(os.path.dirname(state), entry["filename"]), entry) for entry in listed]
+def _entries(revision: Revision, state: str, key: str) -> Entries:
+    listed = parts.json_object(revision.source(revision.existing(state))).get(key) or ()
+    return [
+        (revision.existing(os.path.dirname(state), entry["filename"]), entry) for entry in listed
+    ]
 
 
-def reset_format(draft: Draft, state: str) -> None:
-    content = draft.edit_json(state)
-    columns = arrow_files.scan(draft.source(_entries(draft, state, datasets.DATA)[0][0])).schema
+def reset_format(revision: Revision, state: str) -> None:
+    content = revision.edit_json(state)
+    columns = arrow_files.scan(
+        revision.source(_entries(revision, state, datasets.DATA)[0][0])
+    ).schema
     named = content["_format_columns"]
     kept = [
         name for name in ([named] if isinstance(named, str) else named) if name in columns.names
     ]
     content["_format_columns"] = kept or None
-    draft.changes.append(f"{state}: the format shows {wording.some(kept) or 'all columns'}")
+    revision.changes.append(f"{state}: the format shows {wording.some(kept) or 'all columns'}")
 
 
 def _batches(entries: Entries, files: contextlib.ExitStack) -> Iterator[Any]:
@@ -112,25 +137,28 @@ def _taken(batches: list[Any], indices: Iterable[Any]) -> Iterator[Any]:
             yield from arrow_files.arrow().Table.from_batches(rows).combine_chunks().to_batches()
 
 
-def _write_selection(data: Entries, indices: Entries, schema: Any, output: str) -> None:
+def _selection(data: Entries, indices: Entries, schema: Any) -> Iterator[bytes]:
     with contextlib.ExitStack() as files:
         batches = list(_batches(data, files))
-        _write(output, schema, _taken(batches, _batches(indices, files)) if indices else batches)
+        selected = _taken(batches, _batches(indices, files)) if indices else batches
+        yield from _stream(schema, selected)
 
 
-def apply_selection(draft: Draft, state: str, respell: Respell) -> None:
-    data, indices = (_entries(draft, state, key) for key in (datasets.DATA, datasets.INDICES))
+def apply_selection(revision: Revision, state: str, respell: Respell) -> None:
+    data, indices = (_entries(revision, state, key) for key in (datasets.DATA, datasets.INDICES))
     for member, _ in data + indices:
-        draft.writers.pop(member, None)
-    data, indices = ([(draft.source(m), entry) for m, entry in each] for each in (data, indices))
+        revision.contents.pop(
+            member, None
+        )  # they stay as they are, with the rows that are not selected
+    data, indices = ([(revision.source(m), entry) for m, entry in each] for each in (data, indices))
     schema = _respelled(arrow_files.scan(data[0][0]).schema, respell)
-    writer = functools.partial(_write_selection, data, indices, schema)
-    draft.add(os.path.join(os.path.dirname(state), SELECTED), writer)
-    content = draft.edit_json(state)
+    rows = _checked(data[0][0], functools.partial(_selection, data, indices, schema))
+    revision.add(os.path.join(os.path.dirname(state), SELECTED), rows)
+    content = revision.edit_json(state)
     content |= {datasets.DATA: [{"filename": SELECTED}], datasets.INDICES: []}
     if "_inplace_history" in content:
         content["_inplace_history"] = [{"transforms": []}]
     # A `map` over the wrong rows may have been cached under the old fingerprint.
     fingerprint = hashlib.sha256(f"{content['_fingerprint']} {SELECTED}".encode())
     content["_fingerprint"] = fingerprint.hexdigest()[:16]
-    draft.changes.append(f"{state}: only the selected rows are stored, in their order")
+    revision.changes.append(f"{state}: it now names {SELECTED}, which holds the selected rows")

@@ -7,6 +7,7 @@ from ckptdoctor.environments import profile
 from ckptdoctor.environments.profile import Profile
 from ckptdoctor.model.call import (
     JIT_LOAD,
+    OWN_LOADER,
     PICKLE_LOAD,
     SAFETENSORS_LOAD,
     SAFETENSORS_LOADERS,
@@ -151,7 +152,7 @@ def _suits(case: Case, native: str) -> bool:
 @check
 def loader(case: Case) -> Iterator[Finding]:
     facts, called = case.facts, case.call.loader
-    if facts.format not in NATIVE:
+    if facts.format not in NATIVE or called == OWN_LOADER:
         return
     if case.torch is None and called in TORCH_LOADERS:
         yield TORCH_MISSING.finding(f"{called} needs torch, and {case.environment.python} has none")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ckptdoctor.model import wording
-from ckptdoctor.model.facts import Damage, Format, Harm
+from ckptdoctor.model.call import OWN_LOADER
+from ckptdoctor.model.facts import Damage, Format, Harm, Wrapper
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.rules.case import Case
@@ -104,7 +105,9 @@ WRAPPED = Rule(
     Stage.FILE,
     Verdict.FAILS,
     "the checkpoint is inside a wrapper",
-    "It was compressed or put in an archive, and the loader doesn't look inside.",
+    "It was compressed or put in an archive, and the loader doesn't look inside. An archive that "
+    "holds other files too may be a library's own format, such as `.nemo`; unless its name or "
+    "`--loader` says who reads it, the verdict is `unknown`.",
     "Run `repair`, or unpack it.",
     (
         r"invalid load key, '(\\x1f|\\xfd)'|Unsupported operand (31|66|253)\b",
@@ -219,6 +222,9 @@ def _finding(case: Case, damage: Damage) -> Finding:
 @check
 def damaged(case: Case) -> Iterator[Finding]:
     facts = case.facts
+    if case.call.loader == OWN_LOADER and facts.format is Format.PICKLE and facts.damage:
+        yield CORRUPT.doubt("it starts like a pickle and is none, so it may be of another format")
+        return
     yield from (_finding(case, damage) for damage in facts.damage)
     if facts.is_sampled and not facts.damage:
         yield PARTLY_READ.finding("damage between its first and last bytes would go unseen")
@@ -233,6 +239,19 @@ def damaged(case: Case) -> Iterator[Finding]:
             yield TRAILING_BYTES.finding(f"{extra} the value; one load doesn't read them")
 
 
+def _bundled(wrapper: Wrapper) -> Finding:
+    return WRAPPED.doubt(
+        f"this {wrapper.kind} file holds a checkpoint among other files, as some libraries save it",
+        member=wrapper.member,
+        advice=("for the checkpoint alone, run `repair` with -o and a name that ends in .pt",),
+    )
+
+
+def _is_unzipped_by_hub(case: Case, wrapper: Wrapper) -> bool:
+    is_outermost = wrapper is case.facts.wrappers[0]
+    return case.call.is_by_torch_hub and is_outermost and wrapper.kind == "zip" and wrapper.is_alone
+
+
 @check
 def wrapped(case: Case) -> Iterator[Finding]:
     fixes = (Repack(),) if case.facts.format is not Format.NONE else ()
@@ -241,6 +260,9 @@ def wrapped(case: Case) -> Iterator[Finding]:
             yield UNPACKED.finding("this folder is a checkpoint that was unpacked", fixes=fixes)
         elif wrapper.kind == "crlf":
             yield LINE_ENDS.finding("a transfer in text mode changed the line ends", fixes=fixes)
-        elif not case.call.unpacks(wrapper.kind):
+        elif case.call.loader == OWN_LOADER:
+            if wrapper.has_others:
+                yield _bundled(wrapper)
+        elif not case.call.unpacks(wrapper.kind) and not _is_unzipped_by_hub(case, wrapper):
             message = f"the checkpoint is inside a {wrapper.kind} file"
             yield WRAPPED.finding(message, member=wrapper.member, fixes=fixes)

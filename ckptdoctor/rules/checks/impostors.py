@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ckptdoctor.model import wording
+from ckptdoctor.model.call import OWN_LOADER
 from ckptdoctor.model.facts import ImpostorRecord
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
@@ -72,7 +73,8 @@ NOT_A_CHECKPOINT = Rule(
     Stage.FILE,
     Verdict.FAILS,
     "the file is no checkpoint",
-    "Its first bytes fit no format that is read here, or it is an archive of several files.",
+    "Its first bytes fit no format that is read here, or it is an archive of several files. It "
+    "`fails` where its name or `--loader` says which loader gets it, and is otherwise `unknown`.",
     "Check the path. Unpack an archive, and inspect what is in it.",
     (r"invalid load key", r"Unsupported operand \d+", r"file in archive is not in a subdirectory"),
 )
@@ -102,5 +104,13 @@ def impostor(case: Case, record: ImpostorRecord) -> Iterator[Finding]:
     if byte := _FIRST_BYTES.get(record.kind):
         refusal = f"Unsupported operand {ord(byte)}"
         error = refusal if case.is_restricted else f"invalid load key, '{byte}'."
-    if not case.facts.damage:
+    if case.facts.damage:
+        return
+    if case.call.loader == OWN_LOADER:
+        yield NOT_A_CHECKPOINT.doubt(
+            "the format of this file is not recognised",
+            details=tuple(details),
+            advice=("if it is meant for a loader such as torch.load, name that with --loader",),
+        )
+    else:
         yield rule.finding(message, details=tuple(details), error_text=error, advice=(rule.cure,))

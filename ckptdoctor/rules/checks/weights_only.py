@@ -224,7 +224,7 @@ def argument(case: Case) -> Iterator[Finding]:
         return bool(torch.section("loading", "weights_only"))
 
     is_passed = case.call.loader == TORCH_LOAD and case.call.weights_only is not None
-    if is_passed and case.torch and not has_it(case.torch):
+    if is_passed and not case.call.is_by_torch_hub and case.torch and not has_it(case.torch):
         yield NO_SUCH_ARGUMENT.finding(
             f"torch.load in {case.torch} has no weights_only argument",
             error_text="TypeError: 'weights_only' is an invalid keyword argument",

@@ -1,0 +1,248 @@
+"""Converts a library's folder, file or index: its parts, then its own files, then the verdict."""
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+
+from ckptdoctor.caches import shard_sets
+from ckptdoctor.conversion import indexes, verifying
+from ckptdoctor.conversion.approval import stage_of
+from ckptdoctor.conversion.changes import Change, Requests
+from ckptdoctor.conversion.checkpoints import Checkpoints
+from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, Outcome
+from ckptdoctor.conversion.planning import Blocked
+from ckptdoctor.conversion.subjects import Subject
+from ckptdoctor.diagnosis import examination, inputs
+from ckptdoctor.diagnosis.judge import Judge
+from ckptdoctor.diagnosis.options import Depth
+from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.formats.graph import Reading
+from ckptdoctor.formats.zip_archive import BadZip
+from ckptdoctor.model import tree
+from ckptdoctor.model.errors import LimitExceeded, Refusal, Unreadable, UsageError
+from ckptdoctor.model.facts import Facts
+from ckptdoctor.model.findings import Finding, Severity
+from ckptdoctor.model.library_records import Edit, LibraryEdit, LibraryRecord, ModelRecord
+from ckptdoctor.rules.rule import Stage
+
+REFUSALS = (Refusal, LimitExceeded, BadZip, Unreadable)
+
+
+def without_key_edits(requests: Requests) -> Requests:
+    """What applies to an optimizer or to training arguments, which lie beside a model's weights."""
+    return replace(
+        requests, select=(), drop=(), strip_prefixes=(), rename_keys=(), casts=(), format=None
+    )
+
+
+def _weights_read(facts: Facts) -> set[str]:
+    record = facts.record
+    return {name for name, _ in record.weights} if isinstance(record, ModelRecord) else set()
+
+
+@dataclass
+class Folders:
+    checkpoints: Checkpoints
+    edited: list[str] = field(default_factory=list)  # the members that got the key flags
+    revised: set[str] = field(default_factory=set)  # those that their library's own fixes changed
+
+    def __post_init__(self) -> None:
+        self.draft, self.approval = self.checkpoints.draft, self.checkpoints.approval
+
+    def member_of(self, path: str) -> str:
+        relative = os.path.relpath(path, self.draft.source or os.curdir)
+        return "" if relative == os.curdir else relative
+
+    def _weights_in(self, subject: Subject, facts: Facts) -> list[str]:
+        """The members without which it is of no use: all forms of a model's weights, and shards."""
+        member = self.member_of(subject.path)
+        if os.path.isdir(subject.path):
+            if not isinstance(facts.record, ModelRecord):
+                return []
+            names = {*shard_sets.weights_in(subject.path), *_weights_read(facts)}
+        else:
+            member, names = os.path.dirname(member), set(shard_sets.listed_in(subject.path))
+        found = {os.path.normpath(os.path.join(member, name)) for name in names}
+        return [each for each in self.draft.listing.files if each in found]
+
+    def _indexes_beside(self, weights: Collection[str]) -> list[str]:
+        folders = {os.path.dirname(member) for member in weights}
+        beside = (each for each in self.draft.listing.files if os.path.dirname(each) in folders)
+        return [each for each in beside if shard_sets.is_index(self.draft.source_of(each))]
+
+    def _other_name(self, member: str, is_flat: bool) -> str:
+        folder, name = os.path.split(member)
+        return os.path.join(folder, indexes.name_in_format(name, is_flat))
+
+    def _rename_for_format(self, weights: list[str], wanted: str) -> list[str]:
+        """Returns the weights that stay as they are, as the folder has them in that format too."""
+        draft, staying = self.draft, []
+        sets = {member: [member] for member in weights}
+        for index in self._indexes_beside(weights):
+            shards = shard_sets.listed_in(draft.source_of(index))
+            members = [os.path.join(os.path.dirname(index), shard) for shard in shards]
+            sets = {key: value for key, value in sets.items() if key not in members}
+            sets[index] = [index, *members]
+        for members in sets.values():
+            names = {each: self._other_name(each, wanted == "safetensors") for each in members}
+            names = {old: new for old, new in names.items() if old != new}
+            if any(name in draft.listing.files for name in names.values()):
+                staying += members
+            elif names and draft.is_in_place:
+                raise UsageError("--format changes the files' names, so it needs -o or --out-dir")
+            else:
+                draft.names = names | draft.names
+        return staying
+
+    def update_indexes(self, weights: Collection[str]) -> list[Change]:
+        draft, changes = self.draft, []
+        for index in self._indexes_beside(weights):
+            if self._put_index(index, draft.name_of(index), lambda member: member):
+                changes.append(Change(f"{os.path.basename(index)} is brought up to date"))
+        return changes
+
+    def _put_index(self, index: str, name: str, result_of: Callable[[str], str]) -> bool:
+        path, folder = self.draft.source_of(index), os.path.dirname(index)
+        changed = {}
+        for shard in shard_sets.listed_in(path):
+            if change := self.checkpoints.changed.get(result_of(os.path.join(folder, shard))):
+                changed[shard] = change
+        content = indexes.updated(path, changed) if changed else None
+        return content is not None and self.draft.put(name, content, like=path)
+
+    def _add_safetensors(self, member: str, facts: Facts) -> list[Change]:
+        """transformers prefers them to the `.bin` files, which stay."""
+        weights = sorted(os.path.join(member, name) for name in _weights_read(facts))
+        changes = []
+        for each in weights:
+            twin = self._other_name(each, is_flat=True)
+            if twin in self.draft.listing.files:
+                raise Refusal(f"{self.draft.source_of(twin)} is in the way")
+            changes += self.checkpoints.add_safetensors(each, twin, self.approval.requests)
+        for index in self._indexes_beside(weights):
+            if (twin := self._other_name(index, is_flat=True)) != index:
+                self._put_index(index, twin, lambda shard: self._other_name(shard, is_flat=True))
+        return changes
+
+    def _revise(self, subject: Subject, facts: Facts, fixes: list[LibraryEdit]) -> list[Change]:
+        from ckptdoctor.conversion import libraries
+
+        draft, member = self.draft, self.member_of(subject.path)
+        revision = libraries.revise(subject.path, draft.members_under(member), fixes)
+        for inner, content in revision.contents.items():
+            own = os.path.join(member, inner) if inner else member
+            like = draft.source_of(own) if own in draft.listing.files else None
+            draft.put(draft.name_of(own), content, like)
+        changes = list(map(Change, revision.changes))
+        is_flat = self.approval.requests.format == "safetensors"
+        if any(fix.edit is Edit.ADD_SAFETENSORS for fix in fixes) and not is_flat:
+            changes += self._add_safetensors(member, facts)
+        self.revised.add(member)
+        return changes
+
+    def _part(self, part: Subject, requests: Requests) -> list[Outcome]:
+        member = self.member_of(part.path)
+        with self.draft.all_or_nothing(), inputs.opened(part.path) as (reading, source):
+            if source is None or isinstance(reading.facts.record, LibraryRecord):
+                return self.convert(part, reading)
+            if requests.format and member not in self.draft.names:
+                self._rename_for_format([member], requests.format)
+            if requests.touches_keys:
+                self.edited.append(member)
+            return [self.checkpoints.convert(member, reading, source, requests, is_alone=False)]
+
+    def _parts(self, subject: Subject, facts: Facts, weights: list[str]) -> list[Outcome]:
+        """A part that is refused stays as it is, unless the whole is of no use without it."""
+        requests, outcomes = self.approval.requests, []
+        if shard_sets.is_list_index(subject.path) and (
+            requests.touches_keys or requests.format == "safetensors"
+        ):
+            raise UsageError(f"{subject.path} lists parts of a list, which have no keys to edit")
+        staying = self._rename_for_format(weights, requests.format) if requests.format else []
+        parts = {self.member_of(part.path): part for part in subject.parts}
+        for member in weights:  # the walk knows a checkpoint by its name or its first bytes
+            entry = subject.entry._replace(path=self.draft.source_of(member))
+            parts.setdefault(member, Subject(entry))
+        for member, part in parts.items():
+            own = replace(requests, format=None) if member in staying else requests
+            if isinstance(facts.record, ModelRecord) and member not in weights:
+                own = without_key_edits(requests)
+            if shard_sets.is_index(part.path):  # it is judged with the folder's other files
+                continue
+            try:
+                outcomes += self._part(part, own)
+            except REFUSALS as error:
+                if member in weights:
+                    raise Refusal(f"{os.path.basename(member)}: {error}") from error
+                outcomes += refused(part, error, self.approval.judge)
+        return outcomes
+
+    @contextlib.contextmanager
+    def _result(self, subject: Subject, reading: Reading) -> Iterator[tuple[Reading, str]]:
+        """The subject as it will be, and a path under which a real load finds it so."""
+        draft, member = self.draft, self.member_of(subject.path)
+        if not draft.ready and not draft.others():
+            yield reading, subject.path
+            return
+        name = os.path.basename(tree.place_of(subject.path))
+        if shard_sets.is_index(subject.path):
+            name = indexes.name_in_format(name, indexes.FLAT in draft.name_of(member))
+        with draft.view(member, name) as view, inputs.opened(view) as (result, _):
+            yield result, view
+
+    def _judge(self, subject: Subject, reading: Reading, before: list[Finding]) -> FileReport:
+        draft, member = self.draft, self.member_of(subject.path)
+        with self._result(subject, reading) as (result, path):
+            others = set(draft.others())
+            stale = [n for n in _weights_read(result.facts) if os.path.join(member, n) in others]
+            label = getattr(reading.facts.record, "label", None)
+            if stale or getattr(result.facts.record, "label", None) != label:
+                what = min(stale, default="what is already there")
+                raise Refusal(f"in {draft.output_of(member)}, {what} would be read instead")
+            report = self.approval.report(result, path, before)
+            if self.approval.manner.verify:
+                verifying.verify(self.approval.judge, result.facts, path)
+        return replace(report, path=draft.output_of(member))
+
+    def convert(self, subject: Subject, reading: Reading) -> list[Outcome]:
+        """The outcome of the whole, and then those of its parts."""
+        draft, approval, facts = self.draft, self.approval, reading.facts
+        member, weights = self.member_of(subject.path), self._weights_in(subject, facts)
+        before = approval.judge.findings(facts, approval.judge.call_for(facts, subject.path))
+        names = {os.path.basename(each) for each in weights}
+
+        def is_of_weights(finding: Finding) -> bool:
+            is_of_format = approval.requests.format and stage_of(finding) is Stage.CONTAINER
+            return finding.member in names or bool(is_of_format and weights)
+
+        wanted = list(filter(approval.is_wanted, before))
+        errors = [finding for finding in wanted if finding.severity is Severity.ERROR]
+        if stuck := [f for f in errors if not f.fixes and not is_of_weights(f)]:
+            raise Blocked(stuck)
+        outcomes = self._parts(subject, facts, weights)
+        checkpoints = [self.member_of(part.path) for part in subject.parts]
+        changes = self.update_indexes({*weights, *checkpoints})
+        if fixes := [x for f in wanted for x in f.fixes if isinstance(x, LibraryEdit)]:
+            changes += self._revise(subject, facts, fixes)
+        if approval.manner.dry_run and None in draft.ready.values():
+            report = examination.report_on(reading, subject.path, approval.judge)
+            cured = {(finding.code, finding.member) for finding in errors}
+            kept = tuple(f for f in report.findings if (f.code, f.member) not in cured)
+            report = replace(report, findings=kept)
+        else:
+            report = self._judge(subject, reading, before)
+        is_changed = fixes or changes or any(each.status == CONVERTED for each in outcomes)
+        status = CONVERTED if is_changed else COPIED
+        whole = Outcome(subject.path, status, report, draft.output_of(member), tuple(changes))
+        return [whole, *outcomes]
+
+
+def refused(subject: Subject, error: Exception, judge: Judge) -> list[Outcome]:
+    """The outcomes for a subject that gets no output, with a report on each input."""
+    outcomes = []
+    for each in subject.with_parts():
+        report = examination.examine(each.path, judge, Depth())
+        reason = str(error) if each is subject else f"{subject.path} is refused as a whole"
+        outcomes.append(Outcome(each.path, REFUSED, report, reason=reason))
+    return outcomes

@@ -1,0 +1,130 @@
+"""Says where the output of each subject goes, and refuses a command whose outputs would collide."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ckptdoctor.caches import shard_sets
+from ckptdoctor.conversion import indexes, moving, subjects
+from ckptdoctor.conversion.subjects import Subject
+from ckptdoctor.conversion.watching import identity
+from ckptdoctor.diagnosis import discovery
+from ckptdoctor.diagnosis.entries import Entry, Found, Kind
+from ckptdoctor.model import tree
+from ckptdoctor.model.errors import UsageError
+from ckptdoctor.remote import urls
+
+
+@dataclass(frozen=True)
+class Destination:
+    output: str | None = None
+    out_dir: str | None = None
+    in_place: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.output is not None) + (self.out_dir is not None) + self.in_place != 1:
+            raise UsageError("say where the result goes: one of -o FILE, --out-dir DIR, --in-place")
+        if "" in (self.output, self.out_dir):
+            raise UsageError("the output's name is empty")
+
+
+class Route(NamedTuple):
+    subject: Subject
+    output: str | None  # None: in place
+
+
+def find_recovered(paths: Sequence[str], is_dry: bool) -> Found:
+    """Finds what is under the paths, once every interrupted change there is undone."""
+    if url := next(filter(urls.is_url, paths), None):
+        raise UsageError(f"only local files are converted; download {urls.shown(url)} first")
+    if not is_dry:
+        for folder in {os.path.dirname(path) or os.curdir for path in paths}:
+            moving.recover(folder)
+    while True:
+        found = discovery.find(paths)
+        interrupted = [entry.path for entry in found.entries if entry.kind is Kind.INTERRUPTED]
+        if is_dry or not [folder for folder in interrupted if moving.recover(folder)]:
+            return found
+
+
+def _without_earlier_outputs(
+    entries: list[Entry], paths: Sequence[str], output: str
+) -> list[Entry]:
+    """An output may lie inside a folder that was named, and is then no input of the next run."""
+    real = os.path.realpath(output)
+    named = [os.path.realpath(path) for path in paths]
+    if any(tree.is_within(path, real) for path in named):
+        return entries
+    kept = [entry for entry in entries if not tree.is_within(tree.place_of(entry.path), real)]
+    return kept or entries
+
+
+def _name_for(subject: Subject, name: str, wanted_format: str | None) -> str:
+    """The suffix follows the format. A library's folder keeps its name."""
+    is_flat = wanted_format == "safetensors"
+    if not wanted_format or not subject.holds_tensors or shard_sets.is_list_index(subject.path):
+        return name
+    if shard_sets.is_index(subject.path):
+        folder, last = os.path.split(name)
+        return os.path.join(folder, indexes.name_in_format(last, is_flat))
+    stem, suffix = os.path.splitext(name)
+    if subject.parts or (suffix == indexes.FLAT) == is_flat:
+        return name
+    return stem + (indexes.FLAT if is_flat else ".pt")
+
+
+def _output_of(
+    subject: Subject, destination: Destination, wanted_format: str | None, paths: Sequence[str]
+) -> str | None:
+    relative = _name_for(subject, subject.entry.relative, wanted_format)
+    if destination.in_place:
+        if relative != subject.entry.relative:
+            raise UsageError("--format changes the file's suffix, so it needs -o or --out-dir")
+        return None
+    if destination.output is None:
+        return os.path.join(destination.out_dir or "", relative)
+    if shard_sets.is_index(subject.path) and subject.path not in paths:  # its folder was named
+        return os.path.join(destination.output, relative)
+    if os.path.isdir(subject.path):
+        return tree.without_end_separator(destination.output)
+    return destination.output
+
+
+def _check(routes: list[Route], inputs: set[object]) -> None:
+    taken: dict[object, Route] = {}
+    for route in routes:
+        path, output = route.subject.path, route.output
+        if output is None:
+            continue
+        if (other := taken.setdefault(os.path.normcase(tree.place_of(output)), route)) is not route:
+            raise UsageError(f"{other.subject.path} and {path} would both be written to {output}")
+        if identity(output) in inputs:
+            raise UsageError(f"{output} is an input; --in-place replaces a file and keeps a backup")
+        is_folder_name = os.path.isdir(output) or not os.path.basename(output)
+        if is_folder_name and not os.path.isdir(path):
+            raise UsageError(f"{output} is a folder; --out-dir writes into one")
+
+
+def _identities(grouped: list[Subject], output: str) -> set[object]:
+    """Those of the subjects and of every file in them, but for an output that lies in one."""
+    paths = [each.path for subject in grouped for each in subject.with_parts()]
+    for subject in grouped:
+        for folder in tree.walk(subject.path) if os.path.isdir(subject.path) else ():
+            folder.folders = [f for f in folder.folders if identity(f.path) != identity(output)]
+            paths += (entry.path for entry in folder.files)
+    return set(map(identity, paths))
+
+
+def routes_for(
+    found: Found, paths: Sequence[str], destination: Destination, wanted_format: str | None
+) -> tuple[list[Route], set[object]]:
+    """Also returns the identities of the inputs, which no output may replace."""
+    entries, output = found.judged, destination.output or destination.out_dir
+    if output:
+        entries = _without_earlier_outputs(entries, paths, output)
+    grouped = subjects.group(entries)
+    routes = [Route(each, _output_of(each, destination, wanted_format, paths)) for each in grouped]
+    inputs = _identities(grouped, output) if output else set()
+    _check(routes, inputs)
+    return routes, inputs
