@@ -7,6 +7,7 @@ from ckptdoctor.conversion.changes import Change, Requests
 from ckptdoctor.conversion.edits import (
     arrays,
     attributes,
+    casts,
     keys,
     plain,
     salvage,
@@ -80,12 +81,10 @@ def requested(requests: Requests) -> Iterator[Maker]:
     if requests.touches_keys:
         yield lambda bench, _, container: Pass(container, root=keys.KeyEditor(bench, requests).root)
     if requests.plain:
-        yield lambda bench, _, container: Pass(
-            container, edits=[functools.partial(plain.making_plain, bench)]
-        )
+        yield lambda bench, _, container: Pass(container, edits=[plain.for_file(bench)])
     if requests.casts:
         yield lambda bench, _, container: Pass(
-            container, edits=[tensors.cast(bench, dict(requests.casts))]
+            container, edits=[casts.Caster(bench, dict(requests.casts))]
         )
     if requests.renames:
         yield lambda bench, _, container: Pass(container, rename=_renamer(bench, requests.renames))

@@ -38,7 +38,8 @@ class Workbench:
         """
         if self.span:
             self.counted[self.span][what] += 1
-            return
+            if id(node) not in self.graph.pickle.shared:
+                return
         _, said = self.noted.setdefault(id(node), (node, []))
         if what not in said:
             said.append(what)
@@ -70,9 +71,10 @@ class Workbench:
             earlier[path] = None
             for what in self.noted[id(node)][1]:
                 yield Change(what, path)
-        elsewhere = Counter(
-            what for key, (_, said) in self.noted.items() if not paths[key] for what in said
-        )
+        elsewhere: Counter[str] = Counter()
+        for key, (_, said) in self.noted.items():
+            if not paths[key] and key not in self.graph.pickle.shared:
+                elsewhere.update(said)
         for what, count in elsewhere.items():
             yield Change(f"{what}, at {wording.count(count, 'more place')}")
 
@@ -88,7 +90,7 @@ class Workbench:
     def changes(self) -> Iterator[Change]:
         yield from self.listed
         if self.noted:
-            yield from self._noted_changes()
+            yield from dict.fromkeys(self._noted_changes())
         if self.counted:
             yield from self._counted_changes()
 

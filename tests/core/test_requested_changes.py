@@ -60,6 +60,17 @@ def test_state_dict_gives_torch_s_own_keys_without_the_class():
     assert loaded["epoch"] == 3 and not any(t.requires_grad for t in loaded["model"].values())
 
 
+def test_state_dict_says_what_a_class_s_own_code_could_add():
+    counting = own_code.Scaled()
+    counting.steps = 7
+    model = nn.Sequential(nn.Linear(1, 1), counting, nn.utils.spectral_norm(nn.Linear(1, 1)))
+    torch.save({"model": model}, "run.pt")
+    changes = {c.key_path: c.what for c in convert("run.pt", state_dict=True).changes}
+    assert list(changes) == ["model", "model.1", "model.2"]
+    assert "_extra_state is left out, along with steps" in changes["model.1"]
+    assert "hooks are not run" in changes["model.2"]
+
+
 def test_select_drop_strip_and_rename():
     model = nn.DataParallel(nn.Sequential(nn.Linear(1, 1), nn.BatchNorm1d(1)))
     torch.save({"model": model.state_dict(), "optimizer": {"lr": 1}, "epoch": 3}, "run.pt")

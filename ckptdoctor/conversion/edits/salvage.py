@@ -4,18 +4,21 @@ from ckptdoctor.conversion.changes import Change
 from ckptdoctor.conversion.edits.keys import with_entries
 from ckptdoctor.conversion.workbench import Edit, Workbench
 from ckptdoctor.formats.census import module_attributes
+from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import Call, Node, pairs
 
 
 def dropping_lost(bench: Workbench) -> Edit:
     graph = bench.graph
-    lost = [key for key, tensor in graph.keyed_tensors() if not graph.is_whole(tensor)]
-    bench.listed += [Change("lost, and left out", key) for key in lost]
 
     def is_lost(node: Node) -> bool:
         if reference := graph.references.get(id(node)):
             return reference[0].content is None
         return (tensor := graph.tensor(node)) is not None and not graph.is_whole(tensor)
+
+    found = walk.walk(graph.pickle.root, enter=lambda node: not is_lost(node))
+    lost = [walk.spell(path) for path, node in found if is_lost(node)]
+    bench.listed += [Change("lost, and left out", key) for key in lost]
 
     def edit(node: Node) -> Node:
         if lost and type(node) is Call and module_attributes(node):

@@ -6,10 +6,15 @@ from dataclasses import replace
 from ckptdoctor.conversion.workbench import Edit, Workbench
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, inner_call, torch_function
-from ckptdoctor.model import limits
-from ckptdoctor.pickles.nodes import Call, Node, Set, call, class_of, fields, sequence
+from ckptdoctor.model import limits, wording
+from ckptdoctor.model.facts import Global
+from ckptdoctor.pickles.nodes import Call, Node, Set, call, class_of, fields, pairs, sequence
 
 Entries = list[tuple[str, Node]]
+# The attributes that every module has, besides those whose names contain `hook`.
+MODULE_ATTRIBUTES = (
+    "training", "_backend", "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set",
+)  # fmt: skip
 
 
 def detached(node: Node) -> Node:
@@ -62,13 +67,34 @@ def _parts(
     return weights, list(fields(attributes["_modules"]).items())
 
 
+def _note_omissions(bench: Workbench, module: Node, noted: set[Global]) -> None:
+    """Lists the code that may add to a real state_dict, which is not run. It does so once a class.
+
+    None of torch's own classes defines `get_extra_state`.
+    """
+    cls = class_of(module) if type(module) is Call else None
+    if cls is None or not module_attributes(module):
+        return
+    attributes = fields(module.state)
+    if pairs(attributes.get("_state_dict_hooks")) or pairs(attributes.get("_state_dict_pre_hooks")):
+        bench.note(module, "its state_dict hooks are not run, and may add or rename keys")
+    if cls.package == "torch" or cls in noted:
+        return
+    noted.add(cls)
+    own = [name for name in attributes if name not in MODULE_ATTRIBUTES and "hook" not in name]
+    what = f"if {cls} defines get_extra_state(), its _extra_state is left out"
+    bench.note(module, f"{what}, along with {wording.some(own)}" if own else what)
+
+
 def _weights(
     bench: Workbench, model: Node, scripted: dict[str, list[str]]
 ) -> Iterator[tuple[str, Node]]:
     pending, count = [("", model, 0)], 0
+    noted: set[Global] = set()
     while pending:
         prefix, module, depth = pending.pop()
         weights, children = _parts(bench, module, scripted) or ([], [])
+        _note_omissions(bench, module, noted)
         count += 1 + len(weights)
         limits.STATE_DICT.check(count)
         limits.KEY_DEPTH.check(depth)

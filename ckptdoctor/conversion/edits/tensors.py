@@ -14,7 +14,6 @@ from ckptdoctor.formats.graph import (
     SPARSE,
     TYPED,
     Tensor,
-    inner_call,
     torch_function,
 )
 from ckptdoctor.model import dtypes
@@ -159,35 +158,5 @@ def resolved_bits(bench: Workbench) -> Edit:
             content = elements.with_signs_flipped(content, storage.dtype.size, sorted(signs))
             flipped[id(storage)] = bench.storage(content, storage.dtype, storage.device)
         return bench.dense(tensor, flipped[id(storage)], node.arguments[4] is True)
-
-    return edit
-
-
-def cast(bench: Workbench, casts: dict[str, str]) -> Edit:
-    made: dict[tuple[int, str], Node] = {}
-    results: set[int] = set()
-
-    def edit(node: Node) -> Node:
-        if torch_function(node) in TYPED and (inner := inner_call(node)):
-            if (changed := edit(inner)) is inner:
-                return node
-            _, kind, _, state = node.arguments
-            return replace(node, arguments=(changed.callee, kind, changed.arguments, state))
-        tensor = bench.graph.tensor(node) if torch_function(node) in DENSE else None
-        if not tensor or not tensor.storage or tensor.dtype not in casts:
-            return node
-        if id(node.arguments[0]) in results:
-            return node
-        old, new = dtypes.named(tensor.dtype), dtypes.named(casts[tensor.dtype])
-        needs_grad = node.arguments[4:5] == (True,)
-        if tensor.bits or (needs_grad and "float" not in new.name):
-            raise bench.refusal(node, f"this tensor can't become {new.name}")
-        key = id(tensor.storage), old.name
-        if key not in made:
-            content = elements.cast(elements.content_of(tensor.storage, old), old, new)
-            made[key] = bench.storage(content, new, tensor.device)
-            results.add(id(made[key]))
-        bench.note(node, f"{old.name} becomes {new.name}, with the same values")
-        return bench.dense(tensor._replace(dtype=new.name), made[key], needs_grad)
 
     return edit

@@ -1,0 +1,21 @@
+"""What the conversion of one value gives: its plain form, or the reason that it has none."""
+
+from typing import NamedTuple
+
+from ckptdoctor.pickles.nodes import Node
+
+
+class Form(NamedTuple):
+    value: Node  # its parts may still need their own conversion
+    change: str | None  # None: it is listed with the value that holds it
+
+
+class NoPlainForm(Exception):
+    """No plain value means the same. The caller adds the key path."""
+
+    def __init__(self, why: str, advice: str = "--drop it") -> None:
+        super().__init__(f"{why}; {advice}")
+
+
+def becoming(value: Node, was: object, now: str) -> Form:
+    return Form(value, f"the {was} becomes a {now}")

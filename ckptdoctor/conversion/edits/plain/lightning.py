@@ -1,0 +1,75 @@
+"""Refuses to make a Lightning checkpoint plain where Lightning could then not use it.
+
+`load_from_checkpoint` passes the saved hyperparameters to the model's constructor, which expects
+their types. It copies the mapping that holds them, so that one may become a dict.
+Source: `_load_state` in lightning/pytorch/core/saving.py.
+"""
+
+from ckptdoctor.conversion.edits.plain import configs
+from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
+from ckptdoctor.conversion.edits.plain.values import is_reference, plain_form
+from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.model.errors import Refusal
+from ckptdoctor.pickles.nodes import Call, Dict, Node, Set, class_of, fields, pairs, sequence
+
+VERSION_KEY = "pytorch-lightning_version"
+ARGUMENT_KEYS = ("hyper_parameters", "datamodule_hyper_parameters", "hparams", "module_arguments")
+
+
+def _contents(node: Node) -> list[Node]:
+    if type(node) is Set:
+        return list(node.items)
+    return sequence(node) or [part for entry in pairs(node) or () for part in entry]
+
+
+def _is_used_alike(node: Node, value: Node) -> bool:
+    """Whether code that was written for a value also works with its plain form."""
+    if configs.is_config(node):
+        return type(value) is not Dict
+    cls = class_of(node) if type(node) is Call else None
+    if cls and cls.package == "numpy":
+        return cls.name == "scalar" and type(value) is not Call
+    return cls is not None and cls.name in ("TorchVersion", "bytes")
+
+
+def _first_changed(bench: Workbench, arguments: Node) -> str | None:
+    """Returns the name of the first value among the arguments that would change its type."""
+    holder = plain_form(bench, arguments)
+    pending = _contents(holder.value if holder else arguments)
+    seen: dict[int, Node] = {}
+    while pending:
+        node = pending.pop()
+        if id(node) in seen:
+            continue
+        seen[id(node)] = node
+        if is_reference(node):
+            return f"a reference to {node.path}"
+        form = plain_form(bench, node)
+        if form is None:
+            pending += _contents(node)
+        elif _is_used_alike(node, form.value):
+            pending.append(form.value)
+        else:
+            return f"a {class_of(node) if type(node) is Call else 'frozenset'}"
+    return None
+
+
+def check(bench: Workbench) -> None:
+    checkpoint = fields(bench.graph.pickle.root)
+    if VERSION_KEY not in checkpoint:
+        return
+    for key in ARGUMENT_KEYS:
+        try:
+            changed = _first_changed(bench, checkpoint.get(key))
+        except NoPlainForm:
+            continue  # the edit refuses this value too, and knows its key path
+        if changed:
+            raise Refusal(
+                f"at {key}: load_from_checkpoint passes {changed} to a constructor, which may "
+                f"not work with its plain form; --drop {key}, and pass the arguments yourself"
+            )
+    if any(is_reference(key) for key, _ in pairs(checkpoint.get("callbacks")) or ()):
+        raise Refusal(
+            "at callbacks: Lightning finds the state of these callbacks by their classes, and "
+            "wouldn't find it by their names; --drop callbacks"
+        )
