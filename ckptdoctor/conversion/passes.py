@@ -103,7 +103,7 @@ def fixing(bench: Workbench, fixes: Collection[Fix], container: Container) -> Pa
             case kinds.PlainOpcodes():
                 protocols.append(2)
             case kinds.DecodeStrings():
-                edits.append(strings.decode)
+                edits.append(functools.partial(strings.decoding, bench))
                 said.append("Python 2 strings become text, or bytes where they are data")
             case kinds.Rename(old, new):
                 renames[old] = new

@@ -71,6 +71,29 @@ def test_state_dict_says_what_a_class_s_own_code_could_add():
     assert "hooks are not run" in changes["model.2"]
 
 
+def test_a_fix_that_restructures_keys_lists_their_path():
+    hooked = nn.utils.spectral_norm(nn.Linear(1, 1))
+    torch.save({"random": numpy.random.RandomState(5), "hooked": hooked}, "run.pt")
+    paths = [change.key_path or "" for change in convert("run.pt", target=OLD).changes]
+    assert "random" in paths
+    assert any(path.startswith("hooked._load_state_dict_pre_hooks[") for path in paths)
+
+
+def test_salvage_lists_a_lost_storage_that_no_tensor_holds():
+    torch.save({"w": torch.ones(2), "raw": torch.ones(5000).untyped_storage()}, "run.pt")
+    pathlib.Path("cut.pt").write_bytes(pathlib.Path("run.pt").read_bytes()[:-9000])
+    assert ("lost, and left out", "raw") in convert("cut.pt", salvage=True).changes
+    assert list(torch.load("out.pt")) == ["w"]
+
+
+def test_python_2_keys_that_are_not_ascii():
+    start, text_key = b"\x80\x02}U\x05words}(U\x02\xc3\xa9K\x01", b"X\x02\0\0\0\xc3\xa9K\x02"
+    pathlib.Path("one.pkl").write_bytes(start + b"us.")
+    assert "words" in [change.key_path for change in convert("one.pkl", "out.pkl").changes]
+    pathlib.Path("both.pkl").write_bytes(start + text_key + b"us.")
+    assert "would become one key" in convert("both.pkl", "other.pkl").reason
+
+
 def test_select_drop_strip_and_rename():
     model = nn.DataParallel(nn.Sequential(nn.Linear(1, 1), nn.BatchNorm1d(1)))
     torch.save({"model": model.state_dict(), "optimizer": {"lr": 1}, "epoch": 3}, "run.pt")

@@ -91,6 +91,7 @@ def oldest_generator(bench: Workbench, node: Node) -> Node:
         raise bench.refusal(node, "this random generator has no older form")
     if callee.name == "__randomstate_ctor" and kind == "MT19937":
         numbers = (inner.get("key"), inner.get("pos"), parts.get("has_gauss"), parts.get("gauss"))
+        bench.note(node, "the RandomState gives the same numbers; its state is stored as a tuple")
         return replace(call("numpy.random.__RandomState_ctor"), state=(kind, *numbers))
     if node.arguments == (kind,) and node.state is state:
         return node

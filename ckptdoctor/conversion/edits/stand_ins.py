@@ -46,4 +46,7 @@ def hook_without_wrapper(bench: Workbench, node: Node) -> Node:
     """The wrapper only calls the hook, unless it also hands it the module."""
     is_wrapper = callee_of(node) == ("torch.nn.modules.module", "_WrappedHook")
     state = fields(node.state) if is_wrapper else {}
-    return state["hook"] if "hook" in state and state.get("with_module") is False else node
+    if "hook" not in state or state.get("with_module") is not False:
+        return node
+    bench.note(node, "the hook is stored without its wrapper")
+    return state["hook"]

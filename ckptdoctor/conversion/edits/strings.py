@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from ckptdoctor.conversion.workbench import Workbench
 from ckptdoctor.formats import value_forms
-from ckptdoctor.pickles.nodes import Blob, Call, Node, Py2String
+from ckptdoctor.pickles.nodes import Blob, Call, Node, Py2String, pairs
 
 
 def _is_python2(node: Node) -> bool:
@@ -30,3 +31,14 @@ def decode(node: Node) -> Node:
     if value_forms.py2_content(node) == "binary":
         return _as_bytes(node)
     return Blob("text", node.content) if type(node) is Blob else node.encode("latin-1").decode()
+
+
+def decoding(bench: Workbench, node: Node) -> Node:
+    """Like `decode`, and lists the dicts whose key paths change because a key isn't ASCII."""
+    keys = [key for key, _ in pairs(node) or () if isinstance(key, str)]
+    if any(type(key) is Py2String and not key.isascii() for key in keys):
+        decoded = [decode(key) for key in keys]
+        if len(set(decoded)) < len(decoded):
+            raise bench.refusal(node, "a Python 2 string and a unicode key would become one key")
+        bench.note(node, "its keys that aren't ASCII become text, or bytes where they are data")
+    return decode(node)

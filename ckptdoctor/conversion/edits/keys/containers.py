@@ -9,8 +9,6 @@ from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import Call, Dict, List, Node, class_of, elements, pairs
 
-CONTAINERS = (Dict, List, tuple, Call)
-
 
 class Section(Enum):
     ENTRY = "entry"  # of a dict
@@ -62,6 +60,12 @@ def attributes_of(node: Node) -> list[tuple[Node, Node]]:
     if cls is None or cls.package in ("torch", "__torch__"):
         return []
     return pairs(node.state) or []
+
+
+def is_container(node: Node) -> bool:
+    if type(node) is not Call:
+        return type(node) in (Dict, List, tuple)
+    return bool(pairs(node) or items_of(node) or attributes_of(node))
 
 
 def keyed_members(node: Node) -> Iterator[Member]:

@@ -90,7 +90,7 @@ class Matcher:
             flags |= used
         renames = scope.renames and not is_dropped
         inner = None
-        if type(member.value) in containers.CONTAINERS and (positions or (renames and is_selected)):
+        if (positions or (renames and is_selected)) and containers.is_container(member.value):
             inner = Scope(positions, is_selected, renames)
         if not flags and inner is None:
             return None
@@ -120,16 +120,17 @@ class Matcher:
                 yield match
 
     def _item_matches(self, items: Sequence[Node], scope: Scope) -> Iterator[Match]:
-        has_containers = any(type(item) in containers.CONTAINERS for item in items)
-        if not (
-            has_containers or _has_records(items) or self.globs.can_name_items(scope.positions)
-        ):
+        names_items = self.globs.can_name_items(scope.positions)
+        if not (names_items or _has_records(items) or any(map(containers.is_container, items))):
             return
         start = 0
         for item in items:
-            run = list(containers.item_members([item], start))
-            start += len(run)
-            matches = list(filter(None, (self._match(member, scope, None) for member in run)))
+            values = item.nodes() if type(item) is Span else [item]
+            matches = []
+            if names_items or not (type(item) is Span and item.numbers):
+                members = containers.item_members(values, start)
+                matches = [match for m in members if (match := self._match(m, scope, None))]
+            start += len(values)
             if type(item) is not Span or self._may_hold_a_match(matches):
                 yield from matches
 
