@@ -76,9 +76,9 @@ def whole(path: str, expected_rows: int | None = None) -> Stream:
     return stream
 
 
-def metadata(schema: Any) -> dict[str, Any]:
+def metadata(schema: Any) -> Any:
     """What datasets keeps in the schema: `info.features`, and perhaps a fingerprint."""
-    return dict(json.loads((schema.metadata or {}).get(METADATA_KEY, b"{}")))
+    return json.loads((schema.metadata or {}).get(METADATA_KEY, b"{}"))
 
 
 def features(schema: Any) -> Any:

@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ckptdoctor.caches import arrow_files, features, parts
+from ckptdoctor.caches import arrow_files, dataset_fields, features, json_fields, parts
 from ckptdoctor.caches.arrow_files import Stream
-from ckptdoctor.caches.parts import Flawed, Flaws
+from ckptdoctor.caches.json_fields import Faults, Field
+from ckptdoctor.caches.parts import Flawed
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model.facts import Facts, Format, OtherRecord
 from ckptdoctor.model.library_records import (
@@ -25,9 +26,9 @@ from ckptdoctor.model.library_records import (
 )
 from ckptdoctor.model.source import File
 
+LIBRARY = "datasets"
 STATE, INFO, DICT = "state.json", "dataset_info.json", "dataset_dict.json"
 DATA, INDICES = "_data_files", "_indices_data_files"
-STATE_KEYS = ("_split", "_fingerprint", "_format_type", "_format_kwargs", "_format_columns")
 TEMPORARY = re.compile(r"tmp[a-z0-9_]{8}")
 SAVED_FILE = re.compile(r"data-\d{5}-of-\d{5}\.arrow|dataset\.arrow")
 MAP_SHARD = re.compile(r"(.+)_(\d{5})_of_(\d{5})\.arrow")
@@ -49,6 +50,12 @@ def slice_of(entry: dict[str, Any], rows: int) -> range:
     return range(rows) if skip is None or take is None else range(rows)[skip : skip + take]
 
 
+def _features_in(stream: Stream) -> Any:
+    """The copy of the features that an Arrow file holds, if it has one."""
+    json_fields.check(arrow_files.metadata(stream.schema), dataset_fields.ARROW_METADATA, LIBRARY)
+    return arrow_files.features(stream.schema)
+
+
 def _missing_shards(names: list[str]) -> Iterator[str]:
     present: dict[tuple[str, int], set[int]] = {}
     for found in filter(None, map(MAP_SHARD.fullmatch, names)):
@@ -61,7 +68,7 @@ def _missing_shards(names: list[str]) -> Iterator[str]:
 class _Folder:
     """One dataset's folder."""
 
-    def __init__(self, top: str, member: str, flaws: Flaws) -> None:
+    def __init__(self, top: str, member: str, flaws: Faults) -> None:
         self.path, self.member, self.flaws = os.path.join(top, member), member, flaws
         self.names = parts.names_in(self.path)
         self.streams: dict[str, Stream] = {}
@@ -76,7 +83,6 @@ class _Folder:
 
     def _describe(self, description: Any) -> None:
         if description is not None:
-            list(features.traits(description))  # a wrong shape is this member's fault
             self.descriptions.append(description)
 
     def data(self, name: str, rows: int | None = None, is_index: bool = False) -> None:
@@ -84,13 +90,13 @@ class _Folder:
         with self._of(name):
             stream = arrow_files.whole(self._file(name), rows)
             if not is_index:
-                self._describe(arrow_files.features(stream.schema))
+                self._describe(_features_in(stream))
             self.streams[name] = stream
 
-    def info(self) -> tuple[Any, list[dict[str, Any]]]:
+    def info(self, expected: Field) -> tuple[Any, list[dict[str, Any]]]:
         """The features and the splits."""
         with self._of(INFO):
-            info = parts.json_object(self._file(INFO))
+            info = json_fields.read(self._file(INFO), expected, LIBRARY)
             self._describe(info.get("features"))
             splits = info.get("splits") or []
             listed = splits.values() if isinstance(splits, dict) else splits
@@ -119,22 +125,20 @@ class _Folder:
         return Selection(sum(stored), selected, bool(indices), sliced != sum(stored))
 
     def saved(self) -> Dataset:
-        described, splits = self.info()
+        described, splits = self.info(dataset_fields.SAVED_INFO)
         stated = Dataset(self.member)
         with self._of(STATE):
-            state = parts.json_object(self._file(STATE))
+            state = json_fields.read(self._file(STATE), dataset_fields.STATE, LIBRARY)
             names, count = named_files(state), len(state[DATA])
             for number, name in enumerate(names):
                 self.data(name, is_index=number >= count)
-            _, _, kind, _, columns = (state[key] for key in STATE_KEYS)
-            if not count:
-                raise Flawed(Fault.CORRUPT, "it names no data file, as for a dataset without rows")
+            columns = state["_format_columns"]
             columns = [columns] if isinstance(columns, str) else columns
             stated = stated._replace(
                 state_keys=frozenset(state),
-                format_type=None if kind is None else str(kind),
-                format_columns=None if columns is None else tuple(map(str, columns)),
-                outputs_all_columns=bool(state["_output_all_columns"]),
+                format_type=state["_format_type"],
+                format_columns=None if columns is None else tuple(columns),
+                outputs_all_columns=state["_output_all_columns"],
                 selection=self._selection(state),
                 misdescribed=self._misdescribed(described, names[:count]),
             )
@@ -152,7 +156,7 @@ class _Folder:
             yield next(found, f"{split.get('dataset_name')}{ending}"), rows
 
     def built(self) -> Dataset:
-        described, splits = self.info()
+        described, splits = self.info(dataset_fields.BUILT_INFO)
         with self._of(INFO):
             for name, rows in [file for split in splits for file in self._files_of(split)]:
                 self.data(name, rows)
@@ -161,7 +165,9 @@ class _Folder:
 
     def _completed(self, dataset: Dataset, splits: list[dict[str, Any]]) -> Dataset:
         for name in (name for name in self.names if name not in self.needed):
-            with self._of(name, is_needed=False):
+            # Where the description could not be read, any file but a `map`'s may be the data.
+            may_be_data = not self.needed and name.endswith(".arrow")
+            with self._of(name, is_needed=may_be_data and not name.startswith("cache-")):
                 if TEMPORARY.fullmatch(name) and os.path.isfile(self._file(name)):
                     raise Flawed(Fault.LEFTOVER, "a `map` that has not ended")
                 if name.endswith(".arrow"):
@@ -184,10 +190,11 @@ def _described(dataset: Dataset, descriptions: list[Any], streams: list[Stream])
     )
 
 
-def _splits(folder: str, flaws: Flaws) -> Iterator[Dataset]:
+def _splits(folder: str, flaws: Faults) -> Iterator[Dataset]:
     splits: list[str] = []
     with flaws.of(DICT):
-        splits = list(map(os.fspath, parts.json_object(os.path.join(folder, DICT))["splits"]))
+        content = json_fields.read(os.path.join(folder, DICT), dataset_fields.DICT, LIBRARY)
+        splits = content["splits"]
     for split in splits:
         if os.path.isdir(os.path.join(folder, split)):
             yield _Folder(folder, split, flaws).saved()
@@ -196,14 +203,15 @@ def _splits(folder: str, flaws: Flaws) -> Iterator[Dataset]:
 
 
 def read(folder: str) -> Reading:
-    names, flaws = parts.names_in(folder), Flaws()
+    names, flaws = parts.names_in(folder), Faults()
     if DICT in names and not (STATE in names and INFO in names):
         label, loader, found = "saved DatasetDict", SAVED, tuple(_splits(folder, flaws))
     elif is_saved(names):
         label, loader, found = "saved dataset", SAVED, (_Folder(folder, "", flaws).saved(),)
     else:
         label, loader, found = "datasets cache", BUILT, (_Folder(folder, "", flaws).built(),)
-    return parts.reading(folder, DatasetsRecord(label, loader, tuple(flaws), found))
+    record = DatasetsRecord(label, loader, tuple(flaws), found, wrong_fields=flaws.wrong_fields)
+    return parts.reading(folder, record)
 
 
 def read_file(path: str) -> Reading:
@@ -211,10 +219,11 @@ def read_file(path: str) -> Reading:
         if file.read(0, len(arrow_files.RANDOM_ACCESS_MAGIC)) == arrow_files.RANDOM_ACCESS_MAGIC:
             other = OtherRecord("Arrow file with a footer (Feather)", "pyarrow.ipc.open_file")
             return Reading(Facts(Format.OTHER, file.size, other))
-    flaws, found = Flaws(), []
+    flaws, found = Faults(), []
     with flaws.of(""):
         stream = arrow_files.whole(path)
-        found.append(_described(Dataset(""), [arrow_files.features(stream.schema) or {}], [stream]))
-    return parts.reading(
-        path, DatasetsRecord("Arrow stream", ARROW_FILE, tuple(flaws), tuple(found))
+        found.append(_described(Dataset(""), [_features_in(stream) or {}], [stream]))
+    record = DatasetsRecord(
+        "Arrow stream", ARROW_FILE, tuple(flaws), tuple(found), wrong_fields=flaws.wrong_fields
     )
+    return parts.reading(path, record)

@@ -1,86 +1,169 @@
 """A folder for `from_pretrained`: `config.json`, weights in one file or in shards, a tokenizer."""
 
+import json
 import os
-from collections.abc import Iterator
+from typing import Any
 
-from ckptdoctor.caches import parts, tokenizer
-from ckptdoctor.caches.model_files import INDEXES, WEIGHTS
-from ckptdoctor.caches.parts import Flaws
-from ckptdoctor.formats import detect
+from ckptdoctor.caches import json_fields, model_fields, model_files, parts, tokenizer
+from ckptdoctor.caches.json_fields import Faults
+from ckptdoctor.caches.model_files import CONFIG, NAMED_WEIGHTS, WEIGHTS
+from ckptdoctor.formats import detect, safetensors
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.model.facts import Facts, Format, OtherRecord
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, ModelRecord
+from ckptdoctor.model.facts import Facts, Format, OtherRecord, SafetensorsRecord
+from ckptdoctor.model.library_records import Fault, Flaw, ModelRecord, Weights
 from ckptdoctor.model.source import File
 
-CONFIG = "config.json"
-LOADER = "from_pretrained"
+LIBRARY, LOADER = "transformers", "from_pretrained"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+# A load can succeed without reading these, so only their fields are checked.
+OPTIONAL_FILES = {
+    "generation_config.json": model_fields.GENERATION_CONFIG,
+    "special_tokens_map.json": model_fields.SPECIAL_TOKENS_MAP,
+}
 
 
 def shards_of(index: str) -> list[str]:
-    content = parts.json_object(index)
-    dict(content["metadata"])  # a reader adds to it
-    return sorted({os.fspath(name) for name in content["weight_map"].values()})
+    content = json_fields.read(index, model_fields.INDEX, LIBRARY)
+    return sorted(set(content["weight_map"].values()))
 
 
-def _weights(folder: str, name: str, flaws: Flaws) -> Iterator[tuple[str, Facts]]:
+def _has_empty_metadata(file: File, facts: Facts) -> bool:
+    if not isinstance(facts.record, SafetensorsRecord) or facts.record.metadata:
+        return False
+    if not safetensors.matches(file.read(0, detect.HEAD)):  # it lies in a compressed file
+        return False
+    length = int.from_bytes(file.read(0, safetensors.LENGTH_SIZE), "little")
+    header = json.loads(file.read(safetensors.LENGTH_SIZE, length))
+    return bool(header.get("__metadata__") == {})
+
+
+def _weights(folder: str, name: str, named_by: str = "") -> Weights:
     """The file of this name or, for an index, its shards."""
-    members = [] if name.endswith(INDEXES) else [name]
-    if not members:
-        with flaws.of(name):
+    faults, is_sharded = Faults(), model_files.is_index(name)
+    members = [name]
+    if is_sharded and os.path.lexists(os.path.join(folder, name)):
+        members, named_by = [], name
+        with faults.of(name):
             members = shards_of(os.path.join(folder, name))
+            if not members:
+                faults.append(Flaw(Fault.MISSING, "", f"{name} names no shard"))
+    files, with_empty_metadata = [], set()
     for member in members:
         path = os.path.join(folder, member)
         if os.path.isfile(path):
             with File.open(path) as file:
-                yield member, detect.read(file).facts
-        elif os.path.lexists(path):
-            with flaws.of(member):
+                facts = detect.read(file).facts
+                files.append((member, facts))
+                if _has_empty_metadata(file, facts):
+                    with_empty_metadata.add(member)
+        elif os.path.lexists(path) and not os.path.isdir(path):
+            with faults.of(member):
                 parts.require(path)
         else:
-            flaws.append(Flaw(Fault.MISSING, member, f"{name} names this shard"))
+            kind = "shard" if named_by == name else "file"
+            faults.append(Flaw(Fault.MISSING, member, f"{named_by} names this {kind}"))
+    return Weights(
+        name,
+        tuple(files),
+        tuple(faults),
+        faults.wrong_fields,
+        is_sharded,
+        frozenset(with_empty_metadata),
+    )
+
+
+def _usual_weights(folder: str, names: list[str]) -> Weights | None:
+    """The plain weights or, in a folder without them, those of the first variant."""
+    for variant in (None, *model_files.variants(names)):
+        for usual in WEIGHTS:
+            name = model_files.with_variant(usual, variant)
+            if name in names and not os.path.isdir(os.path.join(folder, name)):
+                return _weights(folder, name)._replace(variant=variant)
+    return None
+
+
+def _named_weights(folder: str, config: dict[str, Any]) -> Weights | None:
+    name = config.get(NAMED_WEIGHTS)
+    if not isinstance(name, str):
+        return None
+    top = os.path.join(os.path.abspath(folder), "")
+    if not os.path.join(os.path.normpath(os.path.join(top, name)), "").startswith(top):
+        return Weights(name, is_outside=True)
+    return _weights(folder, name, CONFIG)
+
+
+def _config(folder: str, faults: Faults) -> dict[str, Any]:
+    """The config, also if some of its fields are wrong."""
+    config = None
+    with faults.of(CONFIG):
+        config = parts.json_value(os.path.join(folder, CONFIG))
+        json_fields.check(config, model_fields.CONFIG, LIBRARY)
+    return config if isinstance(config, dict) else {}
+
+
+def _check_other_settings(folder: str, names: list[str], faults: Faults) -> None:
+    if TOKENIZER_CONFIG in names:
+        with faults.of(TOKENIZER_CONFIG):
+            path = os.path.join(folder, TOKENIZER_CONFIG)
+            json_fields.read(path, model_fields.TOKENIZER_CONFIG, LIBRARY)
+    optional = Faults()
+    for name, expected in OPTIONAL_FILES.items():
+        with optional.of(name):
+            json_fields.read(os.path.join(folder, name), expected, LIBRARY)
+    faults.wrong_fields += optional.wrong_fields
 
 
 def read(folder: str) -> Reading:
-    names, flaws = parts.names_in(folder), Flaws()
-    config, described = {}, None
-    with flaws.of(CONFIG):
-        config = parts.json_object(os.path.join(folder, CONFIG))
+    names, faults = parts.names_in(folder), Faults()
+    config, described = _config(folder, faults), None
+    _check_other_settings(folder, names, faults)
     if tokenizer.NAME in names:
-        with flaws.of(tokenizer.NAME):
+        with faults.of(tokenizer.NAME):
             described = tokenizer.describe(os.path.join(folder, tokenizer.NAME), tokenizer.NAME)
-    present = [name for name in WEIGHTS if name in names]
-    if not present:
-        flaws.append(Flaw(Fault.MISSING, "", "there are shards, but no index of them"))
+    usual, named = _usual_weights(folder, names), _named_weights(folder, config)
+    if usual is None and config.get(NAMED_WEIGHTS) is None:
+        faults.append(Flaw(Fault.MISSING, "", "there are shards, but no index of them"))
     model_type, own_code = config.get("model_type"), config.get("auto_map")
-    weights = tuple(_weights(folder, present[0], flaws)) if present else ()
     record = ModelRecord(
         "model folder",
         LOADER,
-        tuple(flaws),
-        model_type if isinstance(model_type, str) else None,
-        isinstance(own_code, dict) and "AutoConfig" in own_code,
-        weights,
-        any(".bin" in name for name in present),
-        described,
+        tuple(faults),
+        wrong_fields=faults.wrong_fields,
+        model_type=model_type if isinstance(model_type, str) else None,
+        has_own_code=isinstance(own_code, dict) and "AutoConfig" in own_code,
+        usual_weights=usual,
+        named_weights=named,
+        has_pickled_weights=any(".bin" in name and name in names for name in WEIGHTS),
+        tokenizer=described,
     )
     return parts.reading(folder, record)
 
 
 def read_tokenizer(path: str) -> Reading:
-    flaws, described = Flaws(), None
-    with flaws.of(""):
+    faults, described = Faults(), None
+    with faults.of(""):
         described = tokenizer.describe(path, "")
-    if described is None and not flaws:
+    if described is None and not faults and not faults.wrong_fields:
         other = OtherRecord("JSON that tokenizers didn't write", "the library that wrote it")
         return Reading(Facts(Format.OTHER, parts.size_of(path, follow_links=True), other))
-    loader = "tokenizers.Tokenizer.from_file"
-    return parts.reading(path, ModelRecord("tokenizer", loader, tuple(flaws), tokenizer=described))
+    record = ModelRecord(
+        "tokenizer",
+        "tokenizers.Tokenizer.from_file",
+        tuple(faults),
+        wrong_fields=faults.wrong_fields,
+        tokenizer=described,
+    )
+    return parts.reading(path, record)
 
 
 def read_index(path: str) -> Reading:
     folder, name = os.path.split(path)
-    flaws = Flaws()
-    weights = tuple(_weights(folder, name, flaws))
-    own = tuple(flaw._replace(member="") if flaw.member == name else flaw for flaw in flaws)
-    record: LibraryRecord = ModelRecord("index of shards", LOADER, own, weights=weights)
+    weights = _weights(folder, name)
+    record = ModelRecord(
+        "index of shards",
+        LOADER,
+        tuple(f._replace(member="") if f.member == name else f for f in weights.flaws),
+        wrong_fields=tuple(wrong._replace(member="") for wrong in weights.wrong_fields),
+        usual_weights=weights._replace(flaws=(), wrong_fields=()),
+    )
     return parts.reading(path, record)

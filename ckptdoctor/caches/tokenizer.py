@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ckptdoctor.caches import parts
+from ckptdoctor.caches import json_fields, parts, tokenizer_fields
 from ckptdoctor.caches.parts import Flawed
 from ckptdoctor.model.library_records import Fault, Tokenizer, Trait
 
@@ -59,8 +59,12 @@ def _traits(content: dict[str, Any]) -> Iterator[Trait]:
 
 def describe(path: str, member: str) -> Tokenizer | None:
     """None for JSON that some other library wrote under this name."""
-    content = parts.json_object(path)
-    if not content.keys() & {"model", "added_tokens"}:
+    content = parts.json_value(path)
+    if isinstance(content, dict):
+        if not content.keys() & {"model", "added_tokens"}:
+            return None
+    elif not member:  # outside a model's folder, nothing says that tokenizers will read it
         return None
+    json_fields.check(content, tokenizer_fields.TOKENIZER, "tokenizers")
     types = ((section, str(step["type"])) for section, step in steps(content) if "type" in step)
     return Tokenizer(member, frozenset(types), frozenset(_traits(content)))

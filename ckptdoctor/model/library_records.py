@@ -1,6 +1,6 @@
 """What the files and folders of datasets, the hub, transformers and spaCy hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
@@ -33,11 +33,31 @@ class Flaw(NamedTuple):
     is_needed: bool = True  # False: the load itself doesn't read it, but later work does
 
 
+class Refused(Enum):
+    """Which releases of a library are known to refuse a wrong field, from most to fewest."""
+
+    BY_ALL = 1  # no reader finds the data without this field
+    BY_MEASURED = 2
+    PERHAPS = 3
+
+
+class WrongField(NamedTuple):
+    """A field that is absent or has the wrong type, in JSON that is whole."""
+
+    library: str  # the one that reads the file
+    key_path: str  # empty for the whole content
+    found: str  # such as "null" or "absent"
+    expected: str
+    refused: Refused
+    member: str = ""
+
+
 @dataclass(frozen=True)
 class LibraryRecord(Record):
     label: str
     loader: str
     flaws: tuple[Flaw, ...] = ()
+    wrong_fields: tuple[WrongField, ...] = field(default=(), kw_only=True)
 
     def native_loader(self) -> str:
         return self.loader
@@ -95,15 +115,35 @@ class Tokenizer(NamedTuple):
     traits: frozenset[Trait]
 
 
+class Weights(NamedTuple):
+    """One weight file, or an index with its shards. Its faults matter only to who reads it."""
+
+    name: str
+    files: tuple[tuple[str, Facts], ...] = ()
+    flaws: tuple[Flaw, ...] = ()
+    wrong_fields: tuple[WrongField, ...] = ()
+    is_sharded: bool = False
+    with_empty_metadata: frozenset[str] = frozenset()  # `{}`, which differs from having none
+    variant: str | None = None  # such as `fp16`
+    is_outside: bool = False  # the name leads out of the folder, so the file was not read
+
+
 @dataclass(frozen=True)
 class ModelRecord(LibraryRecord):
     """A model's folder, or its tokenizer or shard index alone."""
 
     model_type: str | None = None
     has_own_code: bool = False
-    weights: tuple[tuple[str, Facts], ...] = ()  # the files that transformers prefers
-    has_pickled_weights: bool = False  # whether or not it prefers them
+    usual_weights: Weights | None = None  # what transformers finds by their file names
+    named_weights: Weights | None = None  # what `transformers_weights` in the config names
+    has_pickled_weights: bool = False  # whether or not transformers prefers them
     tokenizer: Tokenizer | None = None
+
+    @property
+    def weights(self) -> tuple[tuple[str, Facts], ...]:
+        """The files that a current transformers reads."""
+        chosen = self.named_weights or self.usual_weights
+        return chosen.files if chosen else ()
 
 
 class Function(NamedTuple):

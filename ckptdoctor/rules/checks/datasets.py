@@ -120,6 +120,8 @@ PLAIN_ARRAYS_READ_FROM = (1, 18)
 PYARROW_REFUSES_PICKLES_FROM = (14, 0, 1)  # its answer to CVE-2023-47248
 # A format's type, and what it needs. Source: formatting/__init__.py.
 FORMAT_LIBRARIES = {"torch": "torch", "tensorflow": "tensorflow", "jax": "jax", "polars": "polars"}
+FORMAT_ALIASES = {"pt": "torch", "pytorch": "torch", "tf": "tensorflow", "pl": "polars"}
+PLAIN_FORMATS = ("python", "arrow", "pa", "pyarrow", "numpy", "np", "pandas", "pd")
 
 
 def _too_old(reader: Release, what: str, added: tuple[int, ...], **parts: object) -> Finding:
@@ -225,7 +227,10 @@ def _format(case: Case, dataset: Dataset, reader: Release) -> Iterator[Finding]:
                 details=(("columns", wording.some(dataset.columns)),),
                 fixes=fixes,
             )
-    environment, needed = case.environment, FORMAT_LIBRARIES.get(dataset.format_type or "")
+    kind = "python" if dataset.format_type is None else dataset.format_type
+    environment, needed = case.environment, FORMAT_LIBRARIES.get(FORMAT_ALIASES.get(kind, kind))
+    if not needed and kind not in PLAIN_FORMATS:
+        yield READER_UNKNOWN.finding(f"whether {reader} has the saved format {kind!r} is not known")
     has_it = environment.torch if needed == "torch" else None
     if needed and not has_it and not any(n.startswith(needed) for n in environment.libraries()):
         effect = Verdict.FAILS if is_checked else Verdict.UNUSABLE
