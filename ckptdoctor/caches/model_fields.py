@@ -47,15 +47,21 @@ _COMMON_NAMES = {
     TEXT: "hidden_act activation activation_function feed_forward_proj",
 }
 _COMMON = {name: _setting(types) for types, text in _COMMON_NAMES.items() for name in text.split()}
-# The default configs of these break a habit, so their own settings are not checked.
+# These declare a setting that breaks a habit, so their own settings are not checked.
 _UNCOMMON_MODEL_TYPES = (
     "cohere2_moe",
+    "dpt",
     "esm",
+    "esmfold2",
     "gpt_neo",
+    "granite4_vision",
     "lxmert",
     "musicflamingo",
+    "pvt_v2",
     "rag",
+    "rwkv",
     "transfo-xl",
+    "wav2vec2",
     "wav2vec2-bert",
     "wav2vec2-conformer",
 )
