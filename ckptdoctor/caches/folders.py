@@ -71,7 +71,7 @@ LAYOUTS = (
     Layout(is_dataset, _lazily("caches.datasets"), holds_tensors=False),
     Layout(_is_pipeline, _lazily("caches.spacy_pipeline"), holds_tensors=False),
     Layout(
-        lambda _, names: model_files.is_model(names),
+        lambda folder, names: model_files.is_model(names, folder),
         _lazily("caches.model_folder"),
         is_separate=model_files.is_beside_model,
     ),

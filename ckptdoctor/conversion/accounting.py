@@ -75,10 +75,10 @@ def _entries(node: Node) -> dict[str, Node]:
 
 def _members(node: Node) -> dict[str, Node]:
     """Entries and attributes. A list's items count up to its first span, which stays unread."""
-    if type(node) in (tuple, List):
-        items = getattr(node, "items", node)
-        known = itertools.takewhile(lambda item: type(item) is not Span, items)
-        return {f"[{index}]": item for index, item in enumerate(known)}
+    if type(node) is List:
+        node = tuple(itertools.takewhile(lambda item: type(item) is not Span, node.items))
+    if type(node) is tuple:
+        return {f"[{index}]": item for index, item in enumerate(node)}
     attributes = _entries(node.state) if type(node) is Call and type(node.state) is Dict else {}
     attributes.pop("._metadata", None)  # a state_dict's versions, which follow its keys
     return attributes | _entries(node)

@@ -10,7 +10,7 @@ from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
+from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, ModelRecord
 from ckptdoctor.operations.cache_health import place_of
 from ckptdoctor.rules.rule import RULES, Stage
 
@@ -55,6 +55,9 @@ def with_blob(path: str, repository: str) -> list[str]:
 def _flaw_of(file: FileReport, finding: Finding) -> Flaw | None:
     record = file.facts and file.facts.record
     flaws = record.flaws if isinstance(record, LibraryRecord) else ()
+    if isinstance(record, ModelRecord):
+        for weights in filter(None, (record.named_weights, record.usual_weights)):
+            flaws += weights.flaws
     return next((flaw for flaw in flaws if flaw.member == (finding.member or "")), None)
 
 
