@@ -160,12 +160,6 @@ def test_patterns_that_match_nothing():
     assert got == {"c": 2} and {pattern.text for pattern in bench.matched} == {"a", "a.b"}
 
 
-def test_the_new_names_of_flat_keys():
-    requests = Requests(drop=("m.head", "no"), strip_prefixes=("m.",), rename_keys=(("g", "w"),))
-    names = keys.new_names(requests, ["m.fc.g", "m.head.g", "other"])
-    assert names == {"m.fc.g": "fc.w", "m.head.g": None, "other": "other"}
-
-
 def test_the_list_of_changes_is_in_the_order_of_the_file():
     torch.save({"a": [{"x": 1, "y": 2}], "b": {"z": 3}}, "run.pt")
     changes = convert("run.pt", select=["a"], drop=["a[0].x"], rename_key={"y": "w"}).changes

@@ -1,6 +1,6 @@
 """Selects, drops and renames keys by their key paths."""
 
 from ckptdoctor.conversion.edits.keys.containers import with_entries
-from ckptdoctor.conversion.edits.keys.editor import KeyEditor, new_names
+from ckptdoctor.conversion.edits.keys.editor import KeyEditor
 
-__all__ = ["KeyEditor", "new_names", "with_entries"]
+__all__ = ["KeyEditor", "with_entries"]

@@ -7,7 +7,6 @@ share one copy, and paths that don't change it keep the original.
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from ckptdoctor.conversion.changes import Change, NoMatch, Requests
@@ -15,12 +14,10 @@ from ckptdoctor.conversion.edits.keys import containers
 from ckptdoctor.conversion.edits.keys.containers import Member, Section
 from ckptdoctor.conversion.edits.keys.matching import Match, Matcher, Visit
 from ckptdoctor.conversion.workbench import Workbench
-from ckptdoctor.formats.graph import Graph
 from ckptdoctor.model import limits
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.source import Memory
 from ckptdoctor.pickles import walk
-from ckptdoctor.pickles.nodes import Call, Dict, Node, Pickle, fields, pairs
+from ckptdoctor.pickles.nodes import Call, Dict, Node, fields, pairs
 
 
 class Kept(NamedTuple):
@@ -202,12 +199,3 @@ class KeyEditor:
         }
         new = containers.with_entries(versions, renamed.items())
         state_dict.state = Dict([new if p is versions else p for p in state_dict.state.items])
-
-
-def new_names(requests: Requests, keys: Iterable[str]) -> dict[str, str | None]:
-    """Maps each key of a flat dict of tensors to its new name, or to None if it is dropped."""
-    names: dict[str, str | None] = dict.fromkeys(keys)
-    root = Dict([part for key in names for part in (key, key)])
-    bench = Workbench(Graph(Pickle(Memory(b""), root)))
-    edited = KeyEditor(bench, replace(requests, ignore_unmatched=True)).root
-    return names | {old: new for new, old in fields(edited).items()}
