@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.runtime import doctor
@@ -26,15 +27,32 @@ UNSEEN = (
 )
 
 
+def _inherited_variables() -> dict[str, str]:
+    """The shell's variables. In the C locale, this Python has given itself another `LC_CTYPE`."""
+    variables = dict(os.environ)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            at_start = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+            variables.pop("LC_CTYPE", None)
+            for entry in at_start:
+                if entry.startswith("LC_CTYPE="):
+                    variables["LC_CTYPE"] = entry.partition("=")[2]
+    return variables
+
+
 def _environment(fix: bool, target: str | None) -> dict[str, str]:
-    tool = {"command": [sys.executable, "-m", "ckptdoctor"], "pythonpath": doctor.own_pythonpath()}
+    tool = {
+        "command": [sys.executable, "-m", "ckptdoctor"],
+        "pythonpath": doctor.own_pythonpath(),
+        "path": os.environ.get("PATH"),
+    }
     entries = filter(None, [doctor.BOOT_FOLDER, os.environ.get("PYTHONPATH")])
     added = {"PYTHONPATH": os.pathsep.join(entries), doctor.TOOL_VARIABLE: json.dumps(tool)}
     if fix:
         added[FIX_VARIABLE] = "1"
     if target:
         added[TARGET_VARIABLE] = os.path.abspath(target) if os.path.isfile(target) else target
-    return {**os.environ, **added}
+    return {**_inherited_variables(), **added}
 
 
 def _deaf_option(command: Sequence[str]) -> str | None:
@@ -55,29 +73,38 @@ def _complain_if_unseen(marker: str) -> None:
 
 
 if sys.platform == "win32":
+    from ckptdoctor.runtime.windows import end_with_this_process
 
     def _become(program: str, command: Sequence[str], variables: dict[str, str]) -> int:
-        signal.signal(signal.SIGINT, lambda *_: None)  # the console sends it to the command too
-        code = subprocess.call([program, *command[1:]], env=variables)
+        for sent_to_the_command_too in (signal.SIGINT, signal.SIGBREAK):
+            signal.signal(sent_to_the_command_too, lambda *_: None)
+        with subprocess.Popen([program, *command[1:]], env=variables) as child:
+            end_with_this_process(child.pid)
         _complain_if_unseen(variables.get(UNSEEN_VARIABLE, ""))
-        return code
+        # Python exits with a signed 32-bit number, and a crash's code is above 2**31.
+        return child.returncode - 2**32 if child.returncode >= 2**31 else child.returncode
 
 else:
+    import fcntl
+
+    _HIGH_DESCRIPTOR = 200  # the program's own files get the numbers that they would have got
 
     def _watch(marker: str) -> None:
         """Leaves a process that lasts until the guard attaches, or the command ends without it."""
-        ended, held_by_command = os.pipe()
-        os.set_inheritable(held_by_command, True)
+        ended, writing_end = os.pipe()
+        held_by_command = fcntl.fcntl(writing_end, fcntl.F_DUPFD, _HIGH_DESCRIPTOR)
+        os.close(writing_end)
         if child := os.fork():
-            os.waitpid(child, 0)
+            with contextlib.suppress(ChildProcessError):  # SIGCHLD is ignored
+                os.waitpid(child, 0)
             return
         try:
             os.setsid()
-            if (
-                not os.fork()
-            ):  # a grandchild, so that the command finds no child that it didn't start
-                for descriptor in (held_by_command, 0, 1):
-                    os.close(descriptor)
+            # A grandchild watches, so that the command finds no child that it didn't start.
+            if not os.fork():
+                for descriptor in {held_by_command, 0, 1} - {ended}:
+                    with contextlib.suppress(OSError):
+                        os.close(descriptor)
                 while os.path.exists(marker) and not select.select([ended], [], [], 0.05)[0]:
                     pass
                 _complain_if_unseen(marker)
@@ -87,7 +114,8 @@ else:
     def _become(program: str, command: Sequence[str], variables: dict[str, str]) -> int:
         """The command replaces this process, so no signal or exit code needs passing on."""
         if UNSEEN_VARIABLE in variables:
-            _watch(variables[UNSEEN_VARIABLE])
+            with contextlib.suppress(OSError):  # the command matters more than the complaint
+                _watch(variables[UNSEEN_VARIABLE])
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execve(program, list(command), variables)
@@ -110,7 +138,7 @@ def run(command: Sequence[str], fix: bool = False, target: str | None = None) ->
     if option := _deaf_option(command):
         text = f"ckptdoctor: could not attach to a Python with {option}; it runs without the guard"
         print(text, file=sys.stderr, flush=True)
-    else:
+    elif os.getpid() != 1:  # a container's first process would become the watcher's parent
         with contextlib.suppress(OSError):
             descriptor, variables[UNSEEN_VARIABLE] = tempfile.mkstemp(prefix="ckptdoctor-")
             os.close(descriptor)

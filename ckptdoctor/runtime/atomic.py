@@ -1,9 +1,11 @@
 """Writes a file under a hidden name, and gives it its real one only when it is whole."""
 
 import contextlib
+import errno
 import os
 import shutil
 import stat
+import sys
 from pathlib import Path
 from typing import BinaryIO, Union
 
@@ -12,6 +14,8 @@ PathArgument = Union[str, "os.PathLike[str]"]
 _SUFFIX = ".ckptdoctor-tmp"
 # File systems allow 255 bytes in a name, and a character takes up to four.
 _KEPT_CHARACTERS = 50
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)
+_POSIX_ACL = "system.posix_acl_access"
 
 
 class Pending:
@@ -43,7 +47,7 @@ class Pending:
         if not self.stream.closed:
             self.stream.flush()
             if self.durable:
-                os.fsync(self.stream.fileno())
+                _sync_file(self.stream.fileno())
             self.stream.close()
 
     def inherit(self) -> None:
@@ -65,8 +69,27 @@ class Pending:
             os.unlink(self.temporary)
 
 
+def _sync_file(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:  # some file systems in user space have no `fsync`
+            raise
+
+
+def _inherit_acl(previous: PathArgument, successor: PathArgument) -> None:
+    """A new file starts with its folder's ACL, which the previous file may not have had."""
+    if sys.platform == "win32":
+        from ckptdoctor.runtime.windows import copy_acl
+
+        copy_acl(os.fspath(previous), os.fspath(successor))
+    elif sys.platform == "linux":
+        with contextlib.suppress(OSError):  # `copystat` brings the previous file's own
+            os.removexattr(successor, _POSIX_ACL)
+
+
 def inherit(previous: PathArgument, successor: PathArgument) -> None:
-    """Gives a file the mode, the extended attributes and, where allowed, the owner of another."""
+    """Gives a file the mode, ACL, extended attributes and, where allowed, owner of another."""
     # Either there is nothing to replace, or the file system keeps no modes.
     with contextlib.suppress(OSError):
         status, own = os.stat(previous), os.stat(successor)
@@ -75,6 +98,7 @@ def inherit(previous: PathArgument, successor: PathArgument) -> None:
                 with contextlib.suppress(OSError):
                     os.chown(successor, owner, status.st_gid)
                     break
+        _inherit_acl(previous, successor)
         try:
             shutil.copystat(previous, successor)
         finally:  # that has copied the times too

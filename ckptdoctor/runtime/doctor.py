@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,8 +10,11 @@ import tempfile
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from ckptdoctor.runtime.errors import printable
+from ckptdoctor.runtime.file_identity import absolute
+from ckptdoctor.runtime.quoting import command_line
 
-# Set by `ckptdoctor run`: JSON with the `command` that starts the tool and its `pythonpath`.
+# Set by `ckptdoctor run`: JSON with the `command` that starts the tool, its `pythonpath`, and the
+# `path` of the user's shell.
 TOOL_VARIABLE = "CKPTDOCTOR_TOOL"
 BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 INSPECT_SECONDS = 600
@@ -23,12 +25,18 @@ class NoAnswer(Exception):
     """The tool could not be asked, or did not accept the question."""
 
 
+def _is_command(line: str) -> bool:
+    return re.search(r"ckptdoctor(\.exe)?['\"]? ", line, re.IGNORECASE) is not None
+
+
 class Answer:
     """The tool's report on one file."""
 
     def __init__(self, report: Dict[str, Any]) -> None:
         self.verdict: str = report["verdict"]
         self.findings: List[Dict[str, Any]] = report["findings"]
+        self.format: Optional[str] = report.get("format")
+        self.imports: List[str] = report.get("imports", [])
         self.errors = [finding for finding in self.findings if finding["severity"] == "error"]
         self.is_bad = self.verdict in ("fails", "unusable")
         self.has_more = any(finding["code"] == "trailing-bytes" for finding in self.findings)
@@ -37,6 +45,11 @@ class Answer:
         """Without the reasons not to load, which a load that has worked has refuted."""
         kept = [finding for finding in self.errors if finding.get("effect") == "unusable"]
         return Answer({"verdict": "unusable" if kept else "loads", "findings": kept})
+
+    def offers_command(self) -> bool:
+        """Whether the help for an error has a command, which repeats the question's flags."""
+        lines = [line for finding in self.errors for line in finding.get("help", ())]
+        return any(_is_command(line) for line in lines)
 
     def describe(self, commands: bool = True) -> str:
         """Indented lines for the errors or, where there are none, for the other findings."""
@@ -52,7 +65,7 @@ class Answer:
         lines += [
             line
             for index, line in enumerate(helps)
-            if line not in helps[:index] and (commands or "ckptdoctor " not in line)
+            if line not in helps[:index] and (commands or not _is_command(line))
         ]
         return "".join(f"\n  {printable(line)}" for line in lines)
 
@@ -79,26 +92,28 @@ def own_pythonpath() -> Optional[str]:
 
 
 def environment(pythonpath: Optional[str]) -> Dict[str, str]:
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    """For a child of the guard's. The program's wish that warnings be errors is not for it."""
+    dropped = ("PYTHONPATH", "PYTHONWARNINGS")
+    variables = {name: value for name, value in os.environ.items() if name not in dropped}
     return dict(variables, PYTHONPATH=pythonpath) if pythonpath else variables
 
 
+def _tool_environment(pythonpath: Optional[str]) -> Dict[str, str]:
+    """The tool calls itself by a short name if PATH has it, so it gets the PATH of the shell."""
+    variables = environment(pythonpath)
+    shell_path = json.loads(os.environ.get(TOOL_VARIABLE, "{}")).get("path")
+    if shell_path and sys.platform != "win32":  # where the program's PATH also leads to its DLLs
+        variables["PATH"] = shell_path
+    return variables
+
+
 def spell(arguments: Sequence[str]) -> str:
-    """A command of the tool, to paste into this system's shell."""
+    """A command of the tool, to paste into the user's shell."""
     try:
-        words = _tool()[0] + list(arguments)
+        program = _tool()[0]
     except NoAnswer:
-        words = ["ckptdoctor", *arguments]
-    if sys.platform == "win32":
-        return printable(" ".join(_quote_for_windows(word) for word in words))
-    return printable(" ".join(shlex.quote(word) for word in words))
-
-
-def _quote_for_windows(word: str) -> str:
-    """For PowerShell, whose single quotes expand nothing."""
-    if re.fullmatch(r"[\w\\/:.=+-]+", word):
-        return word
-    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
+        program = ["ckptdoctor"]
+    return command_line([*program, *arguments])
 
 
 def _is_installed(folder: str) -> bool:
@@ -133,12 +148,12 @@ def ask(command: str, flags: Sequence[str], path: str) -> Answer:
         # In the program's folder, its `random.py` or `typer.py` would be imported by the tool.
         with tempfile.TemporaryDirectory(prefix="ckptdoctor-") as empty:
             done = subprocess.run(
-                [*tool, command, "--json", *flags, "--", os.path.abspath(path)],
+                [*tool, command, "--json", *flags, "--", absolute(path)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=empty,
-                env=environment(pythonpath),
+                env=_tool_environment(pythonpath),
                 timeout=INSPECT_SECONDS if command == "inspect" else None,
             )
     except (OSError, ValueError, MemoryError, subprocess.TimeoutExpired) as error:

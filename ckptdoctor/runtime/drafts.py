@@ -1,16 +1,23 @@
 """An atomic write for a writer that opens the file itself, as `torch.save` does."""
 
 import contextlib
+import errno
 import os
 import shutil
 import sys
 import time
-from typing import Set
+from pathlib import Path
+from typing import BinaryIO, Set, Union
 
-from ckptdoctor.runtime.atomic import PathArgument, Pending, is_temporary
+from ckptdoctor.runtime import file_identity, torch_writer
+from ckptdoctor.runtime.atomic import PathArgument, Pending, is_temporary, temporary_name
 from ckptdoctor.runtime.errors import printable, warn
 
 ABANDONED_SECONDS = 24 * 3600
+# Windows turns 0o700 into a private ACL, which a file made in the folder keeps when it moves out.
+FOLDER_MODE = 0o777 if sys.platform == "win32" else 0o700
+_LONGEST_NAME = 255
+
 _swept: Set[str] = set()
 
 
@@ -28,46 +35,53 @@ def _sweep(folder: str) -> None:
                     shutil.rmtree(draft)
 
 
-def _is_open_for_writing(path: PathArgument) -> bool:
-    """Whether this process holds the file as it holds a NamedTemporaryFile."""
-    if sys.platform == "win32":  # where the rename fails instead
-        return False
-    import fcntl
-
-    with contextlib.suppress(OSError):
-        status = os.stat(path)
-        for descriptor in map(int, os.listdir("/dev/fd")):
-            with contextlib.suppress(OSError):
-                same = os.path.samestat(os.fstat(descriptor), status)
-                if same and fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR):
-                    return True
-    return False
+def _draft_name(path: str) -> str:
+    """A name from which torch makes the same archive, and that no search for checkpoints finds."""
+    name = f"{torch_writer.archive_name(path)}.tmp"
+    return name if len(os.fsencode(name)) <= _LONGEST_NAME else os.path.basename(path)
 
 
 class Draft(Pending):
     """A Pending in a hidden folder of its own, for the file that `path` leads to.
 
-    torch names an archive's members after the file's stem. The draft has the same stem, so its
-    bytes are those of a plain save, and another suffix, so no search for checkpoints finds it.
+    torch's bytes depend on the stem of the path that it gets, and on whether that path is ASCII.
+    `for_torch()` agrees with `path` in both, so the draft has the bytes of a plain save.
+
+    An `unnoticed` draft stands in for a plain write. It is copied into place wherever a rename
+    would leave the program with something else than that write would.
     """
 
-    def __init__(self, path: PathArgument) -> None:
+    def __init__(self, path: PathArgument, unnoticed: bool = False) -> None:
         super().__init__(os.path.realpath(path))
-        self.folder = str(self.temporary)
-        stem = os.path.splitext(os.path.basename(path))[0]
-        self.temporary /= f"{stem if len(os.fsencode(stem)) < 250 else 'archive'}.tmp"
+        self._given, self._unnoticed = os.fspath(path), unnoticed
+        parent = str(self.path.parent)
+        if torch_writer.is_ascii(self._given) and not torch_writer.is_ascii(parent):
+            parent = os.path.dirname(self._given)
+        hidden, name = temporary_name(os.path.basename(self._given)), _draft_name(self._given)
+        self._spelled = os.path.join(parent, hidden, name)
+        self.folder = os.path.join(os.path.realpath(parent), hidden)
+        self.temporary = Path(self.folder, name)
         # Waiting for the disk protects the previous file. A million new ones shouldn't pay.
-        self.durable = self.path.exists()
+        self.durable = os.path.exists(self.path)
 
     def __enter__(self) -> "Draft":
-        _sweep(str(self.path.parent))
-        os.mkdir(self.folder, 0o700)
-        try:
+        # `realpath` passes over a missing folder, as in `absent/../a.pt`, and a write doesn't.
+        os.stat(os.path.dirname(self._given) or os.curdir)
+        if self.durable and not os.path.samefile(self._given, self.path):
+            raise OSError(errno.EXDEV, "its real path names another file", self._given)
+        _sweep(os.path.dirname(self.folder))
+        os.mkdir(self.folder, FOLDER_MODE)
+        with contextlib.ExitStack() as undo:
+            undo.callback(shutil.rmtree, self.folder, ignore_errors=True)
             super().__enter__()
-        except BaseException:
-            os.rmdir(self.folder)
-            raise
+            undo.callback(self.stream.close)
+            os.close(os.open(self._spelled, os.O_WRONLY))  # torch must be able to open it too
+            undo.pop_all()
         return self
+
+    def for_torch(self) -> Union[str, BinaryIO]:
+        """What to pass to `torch.save`."""
+        return self.stream if torch_writer.opens_in_python(self._given) else self._spelled
 
     def take(self, other: str) -> None:
         """Makes another file in the draft's folder the draft."""
@@ -75,19 +89,32 @@ class Draft(Pending):
         os.replace(other, self.temporary)
         self.stream = open(self.temporary, "r+b")  # noqa: SIM115 (closed on exit)
 
+    def _must_be_copied(self) -> bool:
+        """After a rename, other links and open handles would go on showing the old content."""
+        if not os.path.exists(self.path):
+            return False
+        if file_identity.is_open_here(self.path, for_writing=not self._unnoticed):
+            return True
+        if not self._unnoticed:
+            return False
+        if os.stat(self.path).st_nlink > 1 or file_identity.is_written_by_parent(self.path):
+            return True
+        self.inherit()
+        return not file_identity.have_same_access(self.path, self.temporary)
+
     def publish(self) -> None:
-        # After a rename, an open handle would go on showing the old content.
-        if not (self.durable and _is_open_for_writing(self.path)):
-            try:
-                return super().publish()
-            except OSError as error:  # a file that is mounted by itself, or open on Windows
-                if not self.stream.closed or not self.path.is_file():
-                    raise
-                reason = error.strerror
+        self.sync()
+        if self._must_be_copied():
             shutil.copyfile(self.temporary, self.path)
-            return warn(f"{printable(self.path)} could only be overwritten in place: {reason}")
-        shutil.copyfile(self.temporary, self.path)
-        return None
+            return
+        try:
+            super().publish()
+        except OSError as error:  # a file that is mounted by itself, or open on Windows
+            if os.path.exists(self.path) and not os.path.isfile(self.path):
+                raise
+            shutil.copyfile(self.temporary, self.path)
+            if self.durable:
+                warn(f"{printable(self.path)} could only be overwritten in place: {error.strerror}")
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()

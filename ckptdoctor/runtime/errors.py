@@ -4,9 +4,13 @@ import contextlib
 import os
 import sys
 import warnings
-from typing import Any, Iterator, Tuple
+from typing import Any, Iterator, Set, Tuple
+
+from ckptdoctor.runtime import guarding
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+_said: Set[str] = set()
 
 
 class CheckpointError(RuntimeError):
@@ -22,12 +26,48 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def say(text: str) -> None:
+    """Writes a line to stderr, if there is one that works."""
+    with contextlib.suppress(Exception):
+        sys.stderr.write(text + "\n")
+
+
+def _matches(pattern: Any, text: str) -> bool:
+    if pattern is None or isinstance(pattern, str):
+        return pattern in (None, text)
+    return bool(pattern.match(text))
+
+
+def _filter_for(message: str, module: str, line: int) -> Tuple[str, object]:
+    """The action and the category of the program's warnings filter that applies."""
+    for action, text, category, modules, number in list(warnings.filters):
+        is_here = _matches(modules, module) and number in (0, line)
+        if is_here and issubclass(CheckpointWarning, category) and _matches(text, message):
+            return action, category
+    return "default", Warning
+
+
 def warn(message: str) -> None:
-    """Warns at the line that called into ckptdoctor."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    """Warns at the line that called into ckptdoctor.
+
+    Inside a guarded torch function, the warning is raised only by a filter that names its class.
+    A program under `ckptdoctor run` expects no warning in what it records or logs, and gets none.
+    """
+    frame, level, is_guarded = sys._getframe(), 1, False
+    while frame.f_code.co_filename.startswith(_PACKAGE):
+        is_guarded = frame.f_globals.get("__name__") == "ckptdoctor.runtime.hooks"
+        if frame.f_back is None:
+            break
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, CheckpointWarning, stacklevel=level)
+    action, category = _filter_for(message, str(frame.f_globals.get("__name__")), frame.f_lineno)
+    is_unexpected = action == "error" or guarding.is_only_from_run()
+    if not is_guarded or category is CheckpointWarning or not is_unexpected:
+        warnings.warn(message, CheckpointWarning, stacklevel=level)
+        return
+    text = f"{frame.f_code.co_filename}:{frame.f_lineno}: CheckpointWarning: {message}"
+    if action != "ignore" and text not in _said:
+        _said.add(text)
+        say(text)
 
 
 @contextlib.contextmanager
@@ -35,11 +75,10 @@ def harmless(doing: str) -> Iterator[None]:
     """Keeps a fault in the guard's own work from reaching the program."""
     try:
         yield
-    except CheckpointWarning:  # the program has asked for warnings to be errors
+    except CheckpointWarning:  # the program has asked for this class of warning to be an error
         raise
     except Exception as error:
-        with contextlib.suppress(Exception):
-            print(f"ckptdoctor: could not {doing}: {printable(repr(error))}", file=sys.stderr)
+        say(f"ckptdoctor: could not {doing}: {printable(repr(error))}")
 
 
 class _Verbatim(str):
@@ -72,4 +111,4 @@ def annotate(error: BaseException, text: str) -> None:
         if hasattr(error, "add_note"):
             error.add_note(addition[1:])
         else:
-            print(addition.strip(), file=sys.stderr)
+            say(addition.strip())

@@ -6,7 +6,7 @@ import sys
 import traceback
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from ckptdoctor.runtime import calls, doctor, fixing
+from ckptdoctor.runtime import calls, doctor, fixing, short_commands
 from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
 from ckptdoctor.runtime.memory import free_memory
 from ckptdoctor.runtime.origins import Origin
@@ -16,12 +16,17 @@ _UNDERSTOOD = {
     "map_location", "pickle_module", "weights_only", "mmap", "_extra_files", "_restore_shapes",
 }  # fmt: skip
 _MOST_ANSWERS = 256
+_AS_ZIP = ("--format", "zip")
 _TRIAL = """\
 import sys, torch
 torch.jit.load(sys.argv[1], map_location="cpu")
 """
 
 _answers: Dict[Tuple[str, ...], doctor.Answer] = {}
+
+
+def _is_about_mmap(error: Optional[Exception]) -> bool:
+    return str(error).startswith("mmap can only be used with files saved with")
 
 
 class Examination:
@@ -36,7 +41,7 @@ class Examination:
 
     def ask(self, *flags: str) -> doctor.Answer:
         with self.origin.on_disk() as path:
-            return doctor.ask("inspect", [*self.flags(), *flags], path)
+            return short_commands.inspect([*self.flags(), *flags], path)
 
     def suspicion(self) -> Optional[doctor.Answer]:
         """The answer, if it is bad, on a file that hasn't failed. A file is asked about once."""
@@ -50,10 +55,24 @@ class Examination:
         return answer if answer.is_bad else None
 
     def findings(self, answer: doctor.Answer) -> str:
-        if self.origin.path is not None:
+        if self.origin.lasting_path() is not None:
             return answer.describe() + self.not_fixed
         advice = "\n  help: write these bytes to a file, and `ckptdoctor inspect` gives the command"
         return answer.describe(commands=False) + advice + self.not_fixed
+
+    def mmap_advice(self, answer: doctor.Answer) -> str:
+        lines = ["mmap=True needs a zip archive, and this file is in torch's legacy format"]
+        path = self.origin.lasting_path()
+        if path is not None and all(finding.get("fixable") for finding in answer.errors):
+            flags = short_commands.shortest(self.flags(), path, answer)[0]
+            stem, suffix = os.path.splitext(path)
+            output = ["-o", f"{stem}.converted{suffix}"]
+            lines.append(f"help: {doctor.spell(['convert', path, *flags, *_AS_ZIP, *output])}")
+        else:
+            lines.append("help: `ckptdoctor convert` with `--format zip` writes one")
+        lines.append("help: or leave out mmap=True")
+        others = answer.describe(commands=False) if answer.is_bad else ""
+        return "".join(f"\n  {line}" for line in lines) + others + self.not_fixed
 
     def explain(self, error: Exception) -> None:
         failed, free = f"{self.loader} failed on {self.origin.name}", None
@@ -65,7 +84,9 @@ class Examination:
         except doctor.NoAnswer as reason:
             annotate(error, f"{failed}, which was not examined: {reason}")
             return
-        if answer.verdict == "loads" and not isinstance(error, MemoryError):
+        if _is_about_mmap(error) and answer.format == "legacy":
+            annotate(error, failed + self.mmap_advice(answer))
+        elif answer.verdict == "loads" and not isinstance(error, MemoryError):
             text = "No fault shows in the file, so look at the call and the code that it runs."
             annotate(error, f"{failed}. {text}{answer.describe()}")
         else:
@@ -85,7 +106,7 @@ class Examination:
             return code not in (0, 1, -9)  # 1 is an exception; SIGKILL comes from outside
         return False
 
-    def from_copy(self, load: Callable[[str], Any]) -> List[Any]:
+    def from_copy(self, load: Callable[[str], Any], error: Optional[Exception] = None) -> List[Any]:
         """The value of a converted copy, alone in a list; or none, and `not_fixed` says why."""
         origin = self.origin
         try:
@@ -95,7 +116,9 @@ class Examination:
             with origin.on_disk() as path:
                 if origin.is_stream and (origin.start or self.ask().has_more):
                     raise CheckpointError("the open file holds more than this one value")
-                copy = fixing.converted_copy(path, self.flags(), temporary=origin.path is None)
+                is_temporary = origin.lasting_path() is None
+                changes = _AS_ZIP if _is_about_mmap(error) else ()
+                copy = fixing.converted_copy(path, self.flags(), is_temporary, changes)
             if copy is None:
                 return []
             value = load(copy)

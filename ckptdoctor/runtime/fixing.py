@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import List, Optional
+from typing import List, Optional, Sequence
 
 from ckptdoctor import __version__
 from ckptdoctor.runtime import doctor
@@ -53,26 +53,29 @@ def _content_of(path: str) -> str:
     return content.hexdigest()[:24]
 
 
-def converted_copy(path: str, flags: List[str], temporary: bool = False) -> Optional[str]:
+def converted_copy(
+    path: str, flags: List[str], temporary: bool = False, changes: Sequence[str] = ()
+) -> Optional[str]:
     """A copy that loads by the call that `flags` describe, or None if the file needs none.
 
-    A `temporary` file is known by its content. Raises CheckpointError if it can't be converted.
+    A `temporary` file is known by its content. `changes` are flags of `convert` that the call
+    needs in any case. Raises CheckpointError if the file can't be converted.
     """
     identity = _content_of(path) if temporary else os.path.realpath(path)
     libraries = [getattr(sys.modules.get(name), "__version__", "") for name in ("torch", "numpy")]
-    shelf = _folder() / _digest(identity, flags)
+    shelf = _folder() / _digest(identity, [*flags, *changes])
     before = state_of(path)
     state = _digest(identity if temporary else before, libraries, sys.version, __version__)
     copy = shelf / state / os.path.basename(path)
     with locked(str(shelf)):
         if copy.exists():
             return str(copy)
-        if not doctor.ask("inspect", flags, path).is_bad:
+        if not changes and not doctor.ask("inspect", flags, path).is_bad:
             return None
         shutil.rmtree(shelf, ignore_errors=True)  # copies of what the file used to be
         copy.parent.mkdir(parents=True)
         try:
-            answer = doctor.ask("convert", [*flags, "--force", "-o", str(copy)], path)
+            answer = doctor.ask("convert", [*flags, *changes, "--force", "-o", str(copy)], path)
             if not copy.exists():
                 raise CheckpointError(f"it can't be converted:{answer.describe(commands=False)}")
             if state_of(path) != before:

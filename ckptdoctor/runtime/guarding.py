@@ -20,6 +20,8 @@ active: "List[Guard]" = []
 class Guard:
     """A guard that is on, until `undo()` or the end of its `with` block."""
 
+    is_from_run = False  # `ckptdoctor run` started it, so the program doesn't know of it
+
     def __init__(self, fix: "Optional[bool]", target: "Optional[str]") -> None:
         self.fix, self.target = fix, target
 
@@ -57,6 +59,10 @@ def guard(*, fix: "Optional[bool]" = None, target: "Optional[str]" = None) -> Gu
     return active[-1]
 
 
+def is_only_from_run() -> bool:
+    return all(each.is_from_run for each in active)
+
+
 def fixes(asked: "Optional[bool]" = None) -> bool:
     choices = [asked] + [each.fix for each in reversed(active)]
     return next((choice for choice in choices if choice is not None), False)
@@ -73,7 +79,8 @@ def _attach() -> None:
 
         hooks.attach(__import__("torch"))
     except Exception as error:
-        print(f"ckptdoctor: could not attach the guard to torch: {error!r}", file=sys.stderr)
+        if sys.stderr is not None:
+            sys.stderr.write(f"ckptdoctor: could not attach the guard to torch: {error!r}\n")
 
 
 class _Loader:

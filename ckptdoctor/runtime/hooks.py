@@ -4,7 +4,8 @@ import functools
 import importlib
 import multiprocessing
 import sys
-from typing import Any, Callable, List, Tuple
+import types
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from ckptdoctor.runtime import guarding, loading
 from ckptdoctor.runtime.loading import JIT_LOAD, TORCH_LOAD
@@ -21,11 +22,26 @@ def _late(module: str, name: str = "guarded") -> Function:
     def call(original: Function, *args: Any, **kwargs: Any) -> Any:
         try:
             guarded = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-        except ImportError:  # as in a `__del__` while the interpreter shuts down
+        except Exception:  # as in a `__del__` while the interpreter shuts down
             guarded = None
         return guarded(original, *args, **kwargs) if guarded else original(*args, **kwargs)
 
     return call
+
+
+def _forward(function: Function, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def _called_from(caller: Optional[types.FrameType], function: Function) -> Function:
+    """The function, as if the caller's module called it.
+
+    torch blames its warnings on the module that called it, and a program's filters can name that.
+    """
+    if caller is None:  # as for a function that `atexit` calls
+        return function
+    forward = types.FunctionType(_forward.__code__, caller.f_globals)
+    return lambda *args, **kwargs: forward(function, args, kwargs)
 
 
 def _patch(owners: List[Any], name: str, guarded: Function, needs: Tuple[str, ...]) -> Function:
@@ -37,10 +53,11 @@ def _patch(owners: List[Any], name: str, guarded: Function, needs: Tuple[str, ..
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        function = _called_from(sys._getframe().f_back, original)
         by_name = needs[len(args) :]
         if not guarding.active or any(key not in kwargs for key in by_name):
-            return original(*args, **kwargs)
-        return guarded(original, *args, *[kwargs.pop(key) for key in by_name], **kwargs)
+            return function(*args, **kwargs)
+        return guarded(function, *args, *[kwargs.pop(key) for key in by_name], **kwargs)
 
     for owner in owners:
         if getattr(owner, name, None) is original:

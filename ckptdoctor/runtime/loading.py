@@ -3,7 +3,7 @@
 import itertools
 import sys
 import threading
-from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterable, Optional, Tuple
 
 from ckptdoctor.runtime import guarding, homes
 from ckptdoctor.runtime.errors import CheckpointError, harmless, warn
@@ -28,7 +28,12 @@ def holds_model(value: object, depth: int = 2) -> bool:
         return True
     if not depth or not isinstance(value, (dict, list, tuple)):
         return False
-    entries = dict.values(value) if isinstance(value, dict) else value
+    # A subclass's own methods are left alone, as they could load or count something.
+    entries: Iterable[object]
+    if isinstance(value, dict):
+        entries = dict.values(value)
+    else:
+        entries = list.__iter__(value) if isinstance(value, list) else tuple.__iter__(value)
     return any(holds_model(e, depth - 1) for e in itertools.islice(entries, homes.MOST_SECTIONS))
 
 
@@ -79,8 +84,9 @@ class Load:
             return self.call(self.origin.f)
         value = self.checked(fix)
         with harmless("note the keys of a checkpoint"):
-            if self.origin.path is not None:
-                homes.remember(value, self.origin.path, self.arguments)
+            path = self.origin.lasting_path()
+            if path is not None:
+                homes.remember(value, path, self.arguments)
         return value
 
     def checked(self, fix: bool) -> Any:
@@ -101,7 +107,7 @@ class Load:
             with harmless("explain a failed load"):
                 if not isinstance(error, Warning) and self.origin.can_be_examined():
                     if fix and not isinstance(error, MemoryError):
-                        for value in self.examination.from_copy(self.call):
+                        for value in self.examination.from_copy(self.call, error):
                             return value
                     self.examination.explain(error)
             raise

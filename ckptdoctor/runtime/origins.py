@@ -8,6 +8,7 @@ import tempfile
 from typing import Any, Iterator, Optional
 
 from ckptdoctor.runtime.errors import printable
+from ckptdoctor.runtime.file_identity import lasting_name
 
 _PLAIN_FILES = (io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 # Members that only TorchScript has. The archive's directory, at its end, lists them late.
@@ -57,8 +58,12 @@ class Origin:
     def reading(self) -> Iterator[Any]:
         """The content. An open file gets its position back afterwards."""
         if not self.is_stream:
-            with open(self.f, "rb") as stream:
-                yield stream
+            with open(self.f, "rb", buffering=0) as stream:
+                start = stream.tell()  # on macOS, `/dev/fd/3` shares the descriptor's position
+                try:
+                    yield stream
+                finally:
+                    stream.seek(start)
             return
         position = self.f.tell()
         self.f.seek(self.start)
@@ -86,18 +91,19 @@ class Origin:
                 return any(member in tail for member in _SCRIPT_MEMBERS)
         return False
 
+    def lasting_path(self) -> Optional[str]:
+        """The path for another process, and for a command that is run after this one has ended."""
+        return None if self.path is None else lasting_name(self.path)
+
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[str]:
         """Its path, or that of a temporary copy."""
-        if self.path is not None:
-            yield os.path.realpath(self.path) if self.path.startswith(_OWN_FILES) else self.path
+        path = self.lasting_path()
+        if path is not None:
+            yield path
             return
         with tempfile.TemporaryDirectory(prefix="ckptdoctor-") as folder:
             path = os.path.join(folder, "stream")
             with self.reading() as stream, open(path, "wb") as copy:
                 shutil.copyfileobj(stream, copy)
             yield path
-
-
-# Names that mean another file in each process.
-_OWN_FILES = ("/dev/fd/", "/dev/std", "/proc/self/")

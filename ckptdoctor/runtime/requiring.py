@@ -3,7 +3,7 @@
 import os
 from typing import Any, Optional
 
-from ckptdoctor.runtime import calls, doctor, guarding
+from ckptdoctor.runtime import calls, doctor, guarding, short_commands
 from ckptdoctor.runtime.atomic import PathArgument
 from ckptdoctor.runtime.errors import CheckpointError, printable, warn
 
@@ -26,7 +26,7 @@ def require(
     flags = calls.flags(loader, {"map_location": map_location, "weights_only": weights_only})
     name = printable(path)
     try:
-        answer = doctor.ask("inspect", flags, path)
+        answer = short_commands.inspect(flags, path)
         if answer.is_bad and guarding.fixes(fix):
             trial = doctor.ask("convert", [*flags, "--in-place", "--dry-run"], path)
             answer = answer if trial.is_bad else trial

@@ -1,34 +1,26 @@
 """Saves that leave the previous file whole, and files that load in a target."""
 
 import contextlib
-import errno
-import inspect
 import os
 import shutil
-import sys
 import tempfile
 import threading
 import traceback
 from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
-from ckptdoctor.runtime import doctor, guarding, stamp
+from ckptdoctor.runtime import disk_space, doctor, file_identity, guarding, stamp, torch_writer
 from ckptdoctor.runtime.costs import Scale
 from ckptdoctor.runtime.drafts import Draft
 from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
 from ckptdoctor.runtime.memory import free_memory, spell_size
 from ckptdoctor.runtime.origins import as_path, path_behind
+from ckptdoctor.runtime.torch_writer import writes_zip
 
 _WORTH_A_LOOK = 1 << 24  # bytes that a save must need before the free memory is looked up
-_FULL = (errno.ENOSPC, errno.EDQUOT)  # a save in place would empty the file and then fail
+_NO_ROOM = "the disk has no room for both the previous file and the new one"
 _SHARDS = "ckptdoctor.save_shards(items, folder) writes a long list in pieces that fit"
 
 _thread = threading.local()
-
-
-def writes_zip(kwargs: Dict[str, Any]) -> bool:
-    option = "_use_new_zipfile_serialization"
-    parameter = inspect.signature(sys.modules["torch"].save).parameters.get(option)
-    return bool(kwargs.get(option, parameter and parameter.default))
 
 
 def _weigh(obj: object, name: str, kwargs: Dict[str, Any]) -> Set[str]:
@@ -99,32 +91,105 @@ class Save:
 
     def write(self, draft: Draft, name: str) -> Any:
         packages = _weigh(self.obj, name, self.kwargs)
-        result = self.call(str(draft.temporary))
+        result = self.call(draft.for_torch())
+        draft.stream.flush()
         if self.target:
             self.convert(draft, name, self.target)
         if self.by_name:
             stamp.add(draft, stamp.versions(packages))
         return result
 
+    def size(self) -> float:
+        """The bytes of the file, found by a save that keeps none. It is infinite if that fails."""
+        counter = disk_space.ByteCounter()
+        try:
+            self.call(counter)
+        except Exception:
+            return float("inf")
+        return counter.size
+
+    def through_scratch(
+        self, open_output: Callable[[], Any], name: str, near: Optional[str]
+    ) -> Any:
+        """Finishes the file elsewhere, and only then opens the output and copies it there."""
+        with contextlib.ExitStack() as stack:
+            draft = None
+            if near is not None:
+                with contextlib.suppress(OSError):
+                    draft = stack.enter_context(Draft(near))
+            if draft is None:
+                draft = stack.enter_context(Draft(os.path.join(tempfile.gettempdir(), "archive")))
+            result = self.write(draft, name)
+            with open(draft.temporary, "rb") as written:
+                shutil.copyfileobj(written, open_output())
+        return result
+
+    def in_place(self, f: Any, path: str, reason: Optional[str] = None) -> Any:
+        """The save as the program asked for it. A `reason` says why that risks a previous file."""
+        name = printable(path)
+        if reason and os.path.exists(path):
+            warn(f"{name} is overwritten in place, because {reason}")
+        if not self.target:
+            return self.call(f)
+        with contextlib.ExitStack() as stack:
+            return self.through_scratch(lambda: stack.enter_context(open(path, "wb")), name, None)
+
+    def atomically(self, draft: Draft, name: str) -> Any:
+        outcome = "the previous file is unchanged" if draft.durable else "no file was left"
+        with _explained(f"{name} was not saved, and {outcome}"):
+            result = self.write(draft, name)
+            draft.sync()
+        draft.publish()
+        return result
+
+    def is_known_to_fit_only_in_place(self, path: str) -> bool:
+        """Some releases abort the process on a full disk, so a tight one is not left to chance."""
+        previous, free = disk_space.taken(path), disk_space.free(path)
+        return 0 < free < previous and free < self.size() <= free + previous
+
+    def has_filled_the_disk_but_fits(self, draft: Draft, error: Exception) -> bool:
+        if not (disk_space.says_full(error) or disk_space.cannot_grow(draft.temporary)):
+            return False
+        # What was written is the measure, because the disk's free space knows of no quota.
+        room = disk_space.taken(draft.path) + disk_space.taken(draft.temporary)
+        room += disk_space.taken(draft.folder)
+        with contextlib.suppress(OSError):
+            os.truncate(draft.temporary, 0)  # torch's writer may still have it open
+        return self.size() <= room
+
+    def guarded_to_path(self, f: Any, path: str) -> Any:
+        """Atomic where it can be, and else the plain save. A save that can't fit is not risked."""
+        if not self.target and self.is_known_to_fit_only_in_place(path):
+            return self.in_place(f, path, _NO_ROOM)
+        with contextlib.ExitStack() as stack:
+            try:
+                draft = stack.enter_context(Draft(path, unnoticed=True))
+            except OSError as error:
+                previous = disk_space.taken(path)
+                if previous and disk_space.says_full(error):
+                    if self.size() > previous + disk_space.free(path):
+                        raise _about(path, error) from None
+                reason = f"no file can be made beside it: {error.strerror}"
+            else:
+                try:
+                    return self.atomically(draft, printable(path))
+                except (OSError, RuntimeError) as error:
+                    if self.target or not self.has_filled_the_disk_but_fits(draft, error):
+                        raise
+                reason = _NO_ROOM
+        return self.in_place(f, path, reason)
+
     def to_path(self, f: Any, path: str) -> Any:
-        name, existed = printable(path), os.path.exists(path)
-        if existed and not (os.path.isfile(path) and os.access(path, os.W_OK)):
-            return self.call(f)  # a device or a pipe; or torch refuses, as it should
+        if not file_identity.is_replaceable(path):
+            return self.in_place(f, path)  # a device or a pipe; or torch refuses, as it should
+        if not self.by_name:
+            return self.guarded_to_path(f, path)
         with contextlib.ExitStack() as stack:
             try:
                 draft = stack.enter_context(Draft(path))
             except OSError as error:
-                if self.by_name or self.target or error.errno in _FULL:
-                    raise type(error)(error.errno, error.strerror, path) from None
-                if existed:
-                    warn(f"{name} is overwritten in place; in its folder: {error.strerror}")
-                return self.call(f)
-            outcome = "the previous file is unchanged" if existed else "no file was left"
-            with _explained(f"{name} was not saved, and {outcome}"):
-                result = self.write(draft, name)
-                draft.sync()
-            draft.publish()
-        return result
+                raise _about(path, error) from None
+            return self.atomically(draft, printable(path))
 
     def to_stream(self, f: Any) -> Any:
         path = path_behind(f)
@@ -141,16 +206,22 @@ class Save:
             if not (self.by_name or self.target):
                 _weigh(self.obj, name, self.kwargs)
                 return self.call(f)
-            with Draft(path or os.path.join(tempfile.gettempdir(), "archive")) as draft:
-                result = self.write(draft, name)
-                with open(draft.temporary, "rb") as written:
-                    shutil.copyfileobj(written, f)
+            result = self.through_scratch(lambda: f, name, path)
             f.flush()
         return result
 
     def run(self, f: Any) -> Any:
         path = as_path(f)
-        return self.to_stream(f) if path is None else self.to_path(f, path)
+        if path is None:
+            return self.to_stream(f)
+        if self.by_name or self.target or torch_writer.takes_as(f, path):
+            return self.to_path(f, path)
+        return self.call(f)
+
+
+def _about(path: str, error: OSError) -> OSError:
+    """The same error, naming the program's path in place of a hidden one."""
+    return type(error)(error.errno, error.strerror, path)
 
 
 @contextlib.contextmanager

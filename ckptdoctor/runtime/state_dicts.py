@@ -40,7 +40,7 @@ def _some(keys: Sequence[str]) -> str:
 
 
 def _command(match: key_matching.Match, keys: List[str], home: Optional[Home]) -> List[str]:
-    from ckptdoctor.runtime import calls, doctor
+    from ckptdoctor.runtime import calls, doctor, short_commands
 
     section = home.section if home else ""
     rules = key_matching.rules({key[len(match.prefix) :] for key in keys}, match)
@@ -57,11 +57,11 @@ def _command(match: key_matching.Match, keys: List[str], home: Optional[Home]) -
     )
     if not 0 < len(edits) <= 2 * MOST_FLAGS or any("=" in old for old, _ in rules) or not is_exact:
         return []
-    if home is None:
+    if home is None or not os.path.isfile(home.path):
         command = doctor.spell(["convert", "FILE", *edits, "-o", "NEW_FILE"])
         return [f"help: if the program takes these keys from a file as they are: {command}"]
     stem, suffix = os.path.splitext(home.path)
-    flags = calls.flags(TORCH_LOAD, home.arguments)
+    flags = short_commands.needed_flags(calls.flags(TORCH_LOAD, home.arguments), home.path)
     arguments = ["convert", home.path, *flags, *edits, "-o", f"{stem}.fixed{suffix}"]
     return [f"help: {doctor.spell(arguments)}"]
 

@@ -19,6 +19,9 @@ from ckptdoctor.runtime import doctor, guarding
 def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CKPTDOCTOR_CACHE", str(tmp_path_factory.mktemp("cache")))
+    if sys.platform == "win32":  # commands are pasted into cmd, which is known by this variable
+        monkeypatch.setenv("PROMPT", "$P$G")
+        monkeypatch.delenv("MSYSTEM", raising=False)
     yield
     while guarding.active:
         guarding.active[-1].undo()

@@ -1,5 +1,6 @@
 import os
 import stat
+import subprocess
 import sys
 import threading
 import time
@@ -8,11 +9,13 @@ from pathlib import Path
 import pytest
 
 from ckptdoctor.runtime import drafts
-from ckptdoctor.runtime.atomic import Pending
+from ckptdoctor.runtime.atomic import Pending, inherit
 from ckptdoctor.runtime.drafts import Draft
 from ckptdoctor.runtime.locks import locked
 
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
+posix = pytest.mark.skipif(
+    sys.platform == "win32", reason="Windows has no POSIX modes or names of 255 bytes"
+)
 both = pytest.mark.parametrize("kind", [Pending, Draft])
 
 
@@ -55,6 +58,50 @@ def test_the_longest_name_can_be_written(kind):
     with kind("n" * 255) as pending:
         pending.publish()
     assert os.listdir() == ["n" * 255]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Windows and macOS have no os.setxattr")
+def test_a_successor_inherits_extended_attributes_and_keeps_its_own_time():
+    Path("previous").touch(0o640)
+    Path("successor").touch()
+    try:
+        os.setxattr("previous", "user.origin", b"run 7")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+    os.utime("previous", (0, 0))
+    written = os.stat("successor").st_mtime_ns
+    inherit("previous", "successor")
+    assert os.getxattr("successor", "user.origin") == b"run 7"
+    assert os.stat("successor").st_mode == os.stat("previous").st_mode
+    assert os.stat("successor").st_mtime_ns == written
+
+
+def test_a_drafts_folder_is_private_except_where_its_files_would_stay_so(monkeypatch):
+    modes, mkdir = [], os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda path, mode: modes.append(mode) or mkdir(path, mode))
+    with Draft("a.pt"):
+        assert modes == [0o777 if sys.platform == "win32" else 0o700]
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="needs Windows' ACLs")
+@both
+def test_a_replaced_file_keeps_its_acl_and_a_new_one_gets_its_folders(kind):
+    import ctypes
+
+    if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version"):
+        pytest.skip("Wine keeps no ACLs, and its icacls does nothing")
+
+    def acl(name):
+        return subprocess.check_output(["icacls", name]).replace(name.encode(), b"").split()
+
+    Path("plain.pt").touch()
+    Path("special.pt").touch()
+    subprocess.run(["icacls", "special.pt", "/grant", "*S-1-1-0:R"], check=True)
+    expected = [acl("plain.pt"), acl("special.pt")]
+    for name in ("new.pt", "special.pt"):
+        with kind(name) as pending:
+            pending.publish()
+    assert [acl("new.pt"), acl("special.pt")] == expected
 
 
 def test_only_drafts_abandoned_for_a_day_are_swept(monkeypatch):

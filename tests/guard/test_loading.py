@@ -64,11 +64,11 @@ def test_a_failure_keeps_its_type_and_gains_name_cause_and_cure(guarded, door):
 
 
 def test_a_stream_is_judged_by_what_it_yields_and_names_no_temporary_file():
-    Path("a\x1b.gz").write_bytes(gzip.compress(POINTER))
-    with gzip.open("a\x1b.gz") as stream, pytest.raises(pickle.UnpicklingError) as caught:
+    Path("a\x9b.gz").write_bytes(gzip.compress(POINTER))
+    with gzip.open("a\x9b.gz") as stream, pytest.raises(pickle.UnpicklingError) as caught:
         ckptdoctor.load(stream)
     ours = str(caught.value).partition("ckptdoctor: ")[2]
-    assert "a\\x1b.gz\n  error[lfs-pointer]" in ours
+    assert "a\\x9b.gz\n  error[lfs-pointer]" in ours
     assert "ckptdoctor-" not in ours
 
 
@@ -142,6 +142,25 @@ def test_fix_converts_once_for_eight_and_again_when_the_original_changes(questio
     assert len(list(Path(os.environ["CKPTDOCTOR_CACHE"]).rglob("a.pt"))) == 1
 
 
+def test_fix_makes_a_legacy_file_mappable():
+    torch.save([torch.ones(2)], "a.pt", _use_new_zipfile_serialization=False)
+    with pytest.warns(CheckpointWarning, match="converted copy"):
+        assert ckptdoctor.load("a.pt", mmap=True, fix=True)[0].tolist() == [1, 1]
+
+
+def test_only_a_filter_that_names_the_guards_warning_raises_it(guarded, capsys):
+    save_stale_model()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert "model" in torch.load("a.pt", weights_only=False)
+        assert "CheckpointWarning: a.pt loaded, but" in capsys.readouterr().err
+        with pytest.raises(CheckpointWarning):
+            ckptdoctor.load("a.pt", weights_only=False)
+        warnings.simplefilter("error", CheckpointWarning)
+        with pytest.raises(CheckpointWarning):
+            torch.load("a.pt", weights_only=False)
+
+
 def test_fix_never_turns_weights_only_off():
     torch.save(Own(), "a.pt")
     with pytest.raises(pickle.UnpicklingError, match="fix=True did not help"):
@@ -157,7 +176,7 @@ def test_fix_never_skips_the_later_values_of_an_open_file():
         ckptdoctor.load(stream, fix=True)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no POSIX modes")
 def test_fix_loads_nothing_from_a_cache_that_others_can_write():
     save_unloadable([1])
     shared = Path(os.environ["CKPTDOCTOR_CACHE"], "fixed")

@@ -9,7 +9,7 @@ import torch
 
 RUN = [sys.executable, "-m", "ckptdoctor", "run"]
 IS_GUARDED = "import sys; print('ckptdoctor.auto' in sys.modules)"
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and a shell")
+posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no POSIX signals or `env`")
 
 
 def run(*words):
@@ -31,7 +31,8 @@ def test_arguments_input_exit_code_children_and_sitecustomize_are_kept(program):
         "a b",
         run=[],
         input="typed",
-        env=os.environ | {"PYTHONPATH": "site"},
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join(["site", os.environ.get("PYTHONPATH", "site")])},
     )
     assert done.stdout.splitlines() == ["['--fix', '--', 'a b'] typed theirs", "True"]
     assert (done.returncode, done.stderr) == (42, "")
@@ -51,6 +52,33 @@ def test_a_signal_reaches_the_command_and_its_death_is_passed_on():
         assert job.stdout.readline() == "requeue\n"
         job.terminate()
     assert job.returncode == -signal.SIGTERM
+
+
+def test_patterns_and_variables_in_the_arguments_are_not_expanded(program):
+    Path("a.pt").touch()
+    words = ["*.pt", "?.pt", "%PATH%", "$PATH", "~"]
+    done = program("import sys; print(sys.argv[1:])", *words, run=[])
+    assert done.stdout.strip() == str(words)
+
+
+def test_a_kill_ends_the_command_too():
+    source = "import time; print('ready', flush=True); time.sleep(100); print('survived')"
+    with subprocess.Popen([*RUN, "--", sys.executable, "-c", source], stdout=-1, text=True) as job:
+        assert job.stdout.readline() == "ready\n"
+        job.kill()
+        assert job.stdout.read() == ""
+
+
+def test_a_filter_can_silence_the_guard_under_run(program):
+    source = """
+        import torch, warnings
+        model = torch.nn.Linear(1, 1)
+        model.load_state_dict({"heard": model.bias}, strict=False)
+        warnings.filterwarnings("ignore", "load_state_dict")
+        model.load_state_dict({"silenced": model.bias}, strict=False)
+    """
+    said = program(source, run=[]).stderr
+    assert "heard" in said and "silenced" not in said
 
 
 @pytest.mark.parametrize(
@@ -79,7 +107,7 @@ def test_wrong_usage_is_said_before_anything_runs(words, message):
     assert message in done.stderr and "Traceback" not in done.stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="torchrun needs libuv elsewhere")
+@pytest.mark.skipif(sys.platform != "linux", reason="torchrun needs libuv on Windows and macOS")
 def test_ranks_under_torchrun_are_guarded():
     Path("train.py").write_text(IS_GUARDED)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -100,7 +128,6 @@ def feature_cache(monkeypatch):
     return "import torch\nprint(sum(feat.label for feat in torch.load('cached_train')))"
 
 
-@posix
 def test_story_a_feature_cache_from_a_newer_torch(program, old_python, feature_cache):
     original = Path("cached_train").read_bytes()
     fixed = program(feature_cache, python=old_python, run=["--fix"])

@@ -2,7 +2,9 @@ import errno
 import io
 import os
 import platform
+import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,7 +18,9 @@ from ckptdoctor.formats import detect
 from ckptdoctor.model.source import File
 from ckptdoctor.runtime import saving
 
-linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and links")
+linux = pytest.mark.skipif(
+    sys.platform != "linux", reason="needs Linux's limits and links, which Windows lacks"
+)
 formats = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "legacy"])
 
 
@@ -49,15 +53,105 @@ def test_a_failed_save_into_an_open_file_says_that_it_was_emptied(guarded):
         torch.save(Exhausting(), stream)
 
 
-def test_a_full_disk_is_no_reason_to_write_in_place(guarded, monkeypatch):
+@pytest.mark.parametrize(
+    "path",
+    [
+        "é/a.pt",
+        "n" * 100 + "é.pt",
+        "hard.pt",
+        pytest.param("link.pt", marks=linux),
+        pytest.param("n" * 255, marks=linux),
+    ],
+    ids=["folder", "name", "hard link", "link", "longest"],
+)
+@pytest.mark.parametrize("folder", ["plain", "é"])
+def test_a_failed_save_leaves_the_previous_file_wherever_it_is(guarded, monkeypatch, folder, path):
+    Path(folder, "é").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    Path("é/real.pt").touch()
+    if path in ("hard.pt", "link.pt"):
+        (os.link if path == "hard.pt" else os.symlink)("é/real.pt", path)
+    torch.save("previous", path)
+    with pytest.raises(MemoryError, match="unchanged"):
+        torch.save(Exhausting(), path)
+    assert torch.load(path) == "previous"
+    assert not list(Path().rglob(".*"))
+
+
+@pytest.mark.parametrize("module", [torch, ckptdoctor], ids=["guarded", "by name"])
+@pytest.mark.parametrize("path", ["a.pt", "é.pt", "../é/a.pt"])
+def test_torch_never_gets_a_path_that_is_not_ascii(monkeypatch, module, path):
+    """With such a path, torch 2.6 loses a part of every tensor above 2 GiB."""
+    given, writer = [], torch.serialization._open_zipfile_writer
+    monkeypatch.setattr(
+        torch.serialization, "_open_zipfile_writer", lambda f: given.append(f) or writer(f)
+    )
+    os.mkdir("é")
+    monkeypatch.chdir("é")
+    with ckptdoctor.guard():
+        module.save([1], path)
+    (f,) = given
+    assert isinstance(f, io.BufferedIOBase) or f.isascii()
+    assert torch.load(path) == [1]
+
+
+def test_without_room_for_a_draft_only_a_save_that_fits_goes_in_place(guarded, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    torch.save("previous", "a.pt")
+    torch.save("previous" * 100, "a.pt")
     monkeypatch.setattr(os, "mkdir", full)
+    monkeypatch.setattr(saving.disk_space, "free", lambda _: 0)
     with pytest.raises(OSError, match=r"No space left on device: 'a\.pt'"):
+        torch.save("too long" * 100_000, "a.pt")
+    assert torch.load("a.pt") == "previous" * 100
+    with pytest.warns(ckptdoctor.CheckpointWarning, match="in place"):
         torch.save("next", "a.pt")
-    assert torch.load("a.pt") == "previous"
+    assert torch.load("a.pt") == "next"
+
+
+@linux
+def test_story_a_disk_that_holds_only_one_copy():
+    Path("small").mkdir()
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = "mount -t tmpfs -o size=1m small small"
+    if not shutil.which("unshare") or subprocess.run([*private, mount]).returncode:
+        pytest.skip("needs the right to mount a small disk in a namespace of its own")
+    Path("train.py").write_text(
+        "import os, torch, ckptdoctor.auto\n"
+        "os.chdir('small')\n"
+        "for kilobytes in (300, 900, 800, 2000):\n"
+        "    try:\n"
+        "        torch.save(torch.ones(kilobytes * 250), 'a.pt')\n"
+        "    except RuntimeError:\n"
+        "        print('refused')\n"
+        "    print(len(torch.load('a.pt')) // 250, *os.listdir())\n"
+    )
+    command = [*private, f'{mount} && exec "$0" train.py', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True)
+    expected = ["300 a.pt", "900 a.pt", "800 a.pt", "refused", "800 a.pt"]
+    assert done.stdout.splitlines() == expected, done.stderr
+    assert "the disk has no room for both" in done.stderr
+
+
+@pytest.mark.parametrize("call", ["fsync", "replace"])
+def test_a_file_system_that_lacks_a_call_takes_the_save(guarded, monkeypatch, recwarn, call):
+    def lacking(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(os, call, lacking)
+    for value in ("new", "newer"):
+        torch.save(value, "a.pt")
+        assert (torch.load("a.pt"), os.listdir()) == (value, ["a.pt"])
+
+
+@linux
+def test_a_target_also_holds_for_a_save_by_descriptor():
+    with ckptdoctor.guard(target="torch==1.4.0"), tempfile.TemporaryFile(dir=".") as file:
+        torch.save([1], f"/dev/fd/{file.fileno()}")
+        data = file.read()
+    Path("a.pt").write_bytes(data)
+    assert ckptdoctor.inspect("a.pt", target="torch==1.4.0").verdict == "loads"
 
 
 def test_a_file_that_cant_be_renamed_over_is_written_in_place(guarded, monkeypatch):

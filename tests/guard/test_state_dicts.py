@@ -1,6 +1,5 @@
 import collections
 import subprocess
-import sys
 
 import pytest
 import torch
@@ -22,7 +21,6 @@ def failure(model, state):
     return str(caught.value).partition("ckptdoctor: ")[2]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="pastes into a POSIX shell")
 @pytest.mark.parametrize("nested", [False, True])
 def test_the_printed_command_makes_the_file_fit(nested):
     old = net(body=nn.Linear(2, 3), fc=nn.Linear(3, 1))

@@ -3,6 +3,7 @@ import functools
 import logging
 import multiprocessing
 import pickle
+import random
 import sys
 import threading
 import warnings
@@ -10,15 +11,14 @@ import warnings
 import numpy
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch.utils.data import DataLoader, Dataset
 
 import ckptdoctor
 from ckptdoctor import check_picklable
 
 forks_by_default = pytest.mark.skipif(
-    sys.platform != "linux" or sys.version_info >= (3, 14), reason="fork is not the default"
+    sys.platform != "linux" or sys.version_info >= (3, 14),
+    reason="fork is not the default on Windows, macOS or 3.14",
 )
 
 
@@ -103,17 +103,20 @@ WRAPPERS = [
 ]
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
-@given(
-    st.recursive(
-        st.integers(0, len(LEAVES) - 1).map(LEAVES.__getitem__),
-        lambda inner: st.builds(
-            lambda wrap, parts: wrap(parts), st.sampled_from(WRAPPERS), st.lists(inner, max_size=3)
-        ),
-        max_leaves=5,
-    )
-)
-def test_the_check_agrees_with_pickle(value):
+def generated(rng, depth):
+    if depth == 0 or rng.random() < 0.3:
+        return rng.choice(LEAVES)
+    parts = [generated(rng, depth - 1) for _ in range(rng.randrange(3))]
+    return rng.choice(WRAPPERS)(parts)
+
+
+def test_the_check_agrees_with_pickle():
+    rng = random.Random(0)
+    for _ in range(300):
+        check_against_pickle(generated(rng, depth=3))
+
+
+def check_against_pickle(value):
     try:
         pickles = bool(pickle.dumps(value))
     except (TypeError, AttributeError, pickle.PicklingError):
