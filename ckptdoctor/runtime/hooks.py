@@ -44,20 +44,38 @@ def _called_from(caller: Optional[types.FrameType], function: Function) -> Funct
     return lambda *args, **kwargs: forward(function, args, kwargs)
 
 
+def _compiler_switch(torch: Any) -> Optional[Function]:
+    """What sets this thread's `torch.compile` callback and returns the last one, if torch has it."""
+    if not hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling"):
+        return None
+    frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+    return getattr(frames, "set_eval_frame", None)
+
+
 def _patch(owners: List[Any], name: str, guarded: Function, needs: Tuple[str, ...]) -> Function:
     """Wraps a function under all its names, so that it still pickles.
 
     `guarded` gets the original, then the parameters in `needs`, then the other arguments.
     """
     original: Function = getattr(owners[0], name)
+    torch = sys.modules["torch"]
+    set_compiler = _compiler_switch(torch)
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        function = _called_from(sys._getframe().f_back, original)
-        by_name = needs[len(args) :]
-        if not guarding.active or any(key not in kwargs for key in by_name):
-            return function(*args, **kwargs)
-        return guarded(function, *args, *[kwargs.pop(key) for key in by_name], **kwargs)
+        # `torch.compile` would trace the guard too, and warn of each call that it can't follow.
+        if set_compiler and torch.compiler.is_dynamo_compiling():
+            return original(*args, **kwargs)
+        compiler = set_compiler(None) if set_compiler else None
+        try:
+            function = _called_from(sys._getframe().f_back, original)
+            by_name = needs[len(args) :]
+            if not guarding.active or any(key not in kwargs for key in by_name):
+                return function(*args, **kwargs)
+            return guarded(function, *args, *[kwargs.pop(key) for key in by_name], **kwargs)
+        finally:
+            if set_compiler:
+                set_compiler(compiler)
 
     for owner in owners:
         if getattr(owner, name, None) is original:

@@ -31,13 +31,20 @@ class _ExtendedLimits(ctypes.Structure):
     ]
 
 
+def _acl_of(path: str) -> bytes:
+    """The file's ACL as a security descriptor, which is empty if it can't be read."""
+    get, size = ctypes.WinDLL("advapi32").GetFileSecurityW, wintypes.DWORD()
+    get(path, _DACL_SECURITY_INFORMATION, None, 0, ctypes.byref(size))
+    descriptor = ctypes.create_string_buffer(size.value)
+    is_read = get(path, _DACL_SECURITY_INFORMATION, descriptor, size, ctypes.byref(size))
+    return descriptor.raw if is_read else b""
+
+
 def copy_acl(source: str, destination: str) -> None:
     """Gives a file the ACL of another, where the file system has ACLs and allows it."""
-    library, kind, size = ctypes.WinDLL("advapi32"), _DACL_SECURITY_INFORMATION, wintypes.DWORD()
-    library.GetFileSecurityW(source, kind, None, 0, ctypes.byref(size))
-    descriptor = ctypes.create_string_buffer(size.value)
-    if size.value and library.GetFileSecurityW(source, kind, descriptor, size, ctypes.byref(size)):
-        library.SetFileSecurityW(destination, kind, descriptor)
+    acl = _acl_of(source)
+    if acl and acl != _acl_of(destination):
+        ctypes.WinDLL("advapi32").SetFileSecurityW(destination, _DACL_SECURITY_INFORMATION, acl)
 
 
 def end_with_this_process(child_id: int) -> None:

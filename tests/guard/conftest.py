@@ -1,3 +1,4 @@
+import ctypes
 import json
 import os
 import subprocess
@@ -42,6 +43,18 @@ def door(monkeypatch):
 
     monkeypatch.setattr(doctor, "ask", ask)
     return types.SimpleNamespace(undo=lambda: monkeypatch.setattr(doctor, "ask", real))
+
+
+@pytest.fixture
+def is_wine():
+    return sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+
+
+@pytest.fixture
+def native_errors(is_wine):
+    """For a test in which torch's C++ code raises."""
+    if is_wine:
+        pytest.skip("Wine corrupts the heap when torch's C++ code raises, also without the guard")
 
 
 @pytest.fixture

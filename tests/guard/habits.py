@@ -5,6 +5,7 @@
 
 import collections
 import contextlib
+import ctypes
 import hashlib
 import json
 import logging
@@ -23,7 +24,13 @@ import torch
 import torch.utils.data
 
 NOBODY = 65534
-SYSTEMS = {"any": True, "posix": os.name == "posix", "linux": sys.platform == "linux"}
+IS_WINE = os.name == "nt" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+SYSTEMS = {
+    "any": True,
+    "posix": os.name == "posix",
+    "linux": sys.platform == "linux",
+    "native": not IS_WINE,  # torch's C++ code raises
+}
 HABITS = {}
 
 
@@ -76,7 +83,7 @@ def plain_names():
     torch.save("new", "legacy.pt", _use_new_zipfile_serialization=False)
 
 
-@habit()
+@habit("native")
 def names_that_torch_refuses():
     previous()
     os.mkdir("folder")
@@ -342,6 +349,20 @@ def a_filter_for_the_calling_module():
 def workers_that_need_fork():
     loader = torch.utils.data.DataLoader([1], num_workers=1, collate_fn=lambda rows: rows)
     return list(loader)
+
+
+@habit("linux")
+def a_save_inside_a_compiled_function():
+    def step(x):
+        torch.save(x * 2, "a.pt")
+        return torch.load("a.pt") + 1
+
+    if not hasattr(torch, "compile"):
+        return None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = torch.compile(step, backend="eager")(torch.ones(1))
+    return [result.item(), len(caught)]
 
 
 class Counting(collections.OrderedDict):

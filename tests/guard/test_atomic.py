@@ -85,11 +85,9 @@ def test_a_drafts_folder_is_private_except_where_its_files_would_stay_so(monkeyp
 
 @pytest.mark.skipif(sys.platform != "win32", reason="needs Windows' ACLs")
 @both
-def test_a_replaced_file_keeps_its_acl_and_a_new_one_gets_its_folders(kind):
-    import ctypes
-
-    if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version"):
-        pytest.skip("Wine keeps no ACLs, and its icacls does nothing")
+def test_a_replaced_file_keeps_its_acl_and_a_new_one_gets_its_folders(kind, is_wine):
+    if is_wine:
+        pytest.skip("Wine's icacls neither shows nor changes an ACL")
 
     def acl(name):
         return subprocess.check_output(["icacls", name]).replace(name.encode(), b"").split()

@@ -35,7 +35,7 @@ def test_an_incompatible_cache_is_converted():
     assert (torch.load("cache"), Path("cache.old").read_bytes()) == ([1], original)
 
 
-def test_a_half_written_cache_is_rebuilt_and_no_earlier_one_is_lost():
+def test_a_half_written_cache_is_rebuilt_and_no_earlier_one_is_lost(native_errors):
     torch.save(list(range(1000)), "cache")
     os.truncate("cache", 500)
     Path("cache.old").write_text("earlier")

@@ -13,6 +13,11 @@ import pytest
 RUN = [sys.executable, "-m", "ckptdoctor", "run", "--"]
 PROGRAM = str(Path(__file__).with_name("habits.py"))
 HABITS, SYSTEMS = (runpy.run_path(PROGRAM)[name] for name in ("HABITS", "SYSTEMS"))
+REASONS = {
+    "posix": "Windows lacks POSIX links, modes, pipes or long names",
+    "linux": "Windows and macOS lack what this uses of Linux",
+    "native": "Wine corrupts the heap when torch's C++ code raises, also without the guard",
+}
 posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no signals and no sh")
 
 
@@ -26,8 +31,9 @@ def report(*command):
 
 
 def compare(name, python):
-    if not SYSTEMS[HABITS[name][0]]:
-        pytest.skip(f"this habit needs {HABITS[name][0]}, and not Windows or another system")
+    system = HABITS[name][0]
+    if not SYSTEMS[system]:
+        pytest.skip(REASONS[system])
     plain = report(python)[name]
     assert not str(plain["result"]).startswith("raised"), "the habit must work without the guard"
     assert report(*RUN, python)[name] == plain

@@ -165,7 +165,7 @@ def test_a_file_that_cant_be_renamed_over_is_written_in_place(guarded, monkeypat
     assert torch.load("a.pt") == "next"
 
 
-def test_a_missing_folder_gets_torchs_own_error(guarded):
+def test_a_missing_folder_gets_torchs_own_error(guarded, native_errors):
     with pytest.raises(RuntimeError, match="Parent directory nowhere does not exist"):
         torch.save(1, "nowhere/a.pt")
 
