@@ -45,7 +45,7 @@ def _called_from(caller: Optional[types.FrameType], function: Function) -> Funct
 
 
 def _compiler_switch(torch: Any) -> Optional[Function]:
-    """What sets this thread's `torch.compile` callback and returns the last one, if torch has it."""
+    """The function that sets this thread's `torch.compile` callback and returns the last one."""
     if not hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling"):
         return None
     frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)

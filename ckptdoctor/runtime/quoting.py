@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 from typing import Iterable, Optional
 
 from ckptdoctor.runtime.errors import printable
@@ -50,9 +49,17 @@ def _for_powershell(word: str) -> str:
     return '"' + "".join(parts) + '"'
 
 
+def _for_c_runtime(text: str) -> str:
+    """Between double quotes, backslashes are doubled before a quote, and a quote gets one."""
+    doubled = re.sub(r'\\+(?="|$)', r"\g<0>\g<0>", text)
+    return '"' + doubled.replace('"', '\\"') + '"'
+
+
 def _for_cmd(word: str) -> str:
     """cmd has no way to write a control character, so such a word is only made harmless."""
-    argument = subprocess.list2cmdline([printable(word)])
+    # Quotes next to each percent sign keep `%NAME%` from naming a variable.
+    pieces = printable(word).split("%")
+    argument = "%".join(_for_c_runtime(piece) if piece else "" for piece in pieces)
     # With its quotes escaped too, no part of the word is quoted for cmd, and every caret counts.
     return re.sub(r'[\^"%!&|<>()]', r"^\g<0>", argument)
 

@@ -72,8 +72,8 @@ def test_powershell_reads_every_word_back():
         (["x", r"C:\a.pt", "--in-place"], r"x C:\a.pt --in-place", r"x C:\a.pt --in-place"),
         ([r"C:\My Env\x.exe", "a,b"], r'& "C:\My Env\x.exe" "a,b"', r'"C:\My Env\x.exe" "a,b"'),
         (["x", "-a.b", ""], 'x "-a.b" ""', 'x "-a.b" ""'),
-        (["x", "$it's %a%"], "x '$it''s %a%'", 'x ^"$it\'s ^%a^%^"'),
-        (["x", "a\u200b$"], 'x "a$([char]0x200b)`$"', r"x a\u200b$"),
+        (["x", "$it's %a%"], "x '$it''s %a%'", 'x ^"$it\'s ^"^%^"a^"^%'),
+        (["x", "a\u200b$"], 'x "a$([char]0x200b)`$"', r'x ^"a\u200b$^"'),
     ],
 )
 def test_the_forms_for_windows(words, for_powershell, for_cmd):
