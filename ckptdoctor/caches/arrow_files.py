@@ -29,7 +29,7 @@ def arrow() -> Any:
     # Without this switch, reading a schema can unpickle a column's type (CVE-2023-47248).
     pickled = getattr(pyarrow, "PyExtensionType", None)
     if pickled is not None and not hasattr(pickled, "set_auto_load"):
-        raise Flawed(Fault.EXTRA, "pyarrow>=14.0.1")
+        raise Flawed(Fault.EXTRA, "pyarrow>=14.0.1, from ckptdoctor[arrow]")
     return pyarrow
 
 
@@ -76,9 +76,9 @@ def whole(path: str, expected_rows: int | None = None) -> Stream:
     return stream
 
 
-def metadata(schema: Any) -> dict[str, Any]:
+def metadata(schema: Any) -> Any:
     """What datasets keeps in the schema: `info.features`, and perhaps a fingerprint."""
-    return dict(json.loads((schema.metadata or {}).get(METADATA_KEY, b"{}")))
+    return json.loads((schema.metadata or {}).get(METADATA_KEY, b"{}"))
 
 
 def features(schema: Any) -> Any:

@@ -7,26 +7,20 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 
 from ckptdoctor.diagnosis import survey
+from ckptdoctor.diagnosis.loaders import default_loader
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import Survey
 from ckptdoctor.diagnosis.targets import Targets
 from ckptdoctor.environments import profile
 from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import Files, Resolver, UserCode
-from ckptdoctor.model.call import (
-    JIT_LOAD,
-    JOBLIB_LOAD,
-    PICKLE_LOAD,
-    TORCH_LOAD,
-    TORCH_SUFFIXES,
-    Call,
-)
+from ckptdoctor.model.call import Call
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
 from ckptdoctor.rules import table
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.containers import NATIVE, TORCH_LOADERS
+from ckptdoctor.rules.checks.containers import TORCH_LOADERS
 
 MOST_REMEMBERED = 1024  # distinct facts
 PLAIN = (Format.ZIP, Format.LEGACY, Format.PICKLE)
@@ -60,9 +54,8 @@ def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding
         return finding.code, finding.offset, finding.member, finding.fixes, finding.effect
 
     present = [set(map(identity, findings)) for _, findings in by_variant]
-    do_neighbours_differ = by_variant[0][0].is_neighbour and (
-        len({verdict_of(findings) for _, findings in by_variant}) > 1
-    )
+    do_verdicts_differ = len({verdict_of(findings) for _, findings in by_variant}) > 1
+    do_neighbours_differ = by_variant[0][0].is_neighbour and do_verdicts_differ
     seen: set[object] = set()
     for (variant, findings), own in zip(by_variant, present, strict=True):
         for finding in findings:
@@ -77,7 +70,11 @@ def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding
                 finding = replace(finding, notes=(*finding.notes, note))
             elif lacking:
                 part = variant.depends_on or lacking[0].depends_on or ""
-                finding = replace(finding, depends_on=part.replace("=", " ").split()[0].lower())
+                part = part.replace("=", " ").split()[0].lower()
+                finding = replace(finding, depends_on=part)
+                is_doubtful = do_verdicts_differ and variant.environment.has_unread_pin(part)
+                if is_doubtful and finding.severity is Severity.ERROR:
+                    finding = replace(finding, effect=Verdict.UNKNOWN, severity=Severity.WARNING)
             yield finding
         seen |= own
 
@@ -115,20 +112,16 @@ class Judge:
         return tuple(target.label for target in self.targets)
 
     def call_for(self, facts: Facts, name: str) -> Call:
-        options, suffix = self.options, os.path.splitext(urls.address(name))[1].lower()
-        native = facts.record and facts.record.native_loader()
-        native = native or NATIVE.get(facts.format, ("", TORCH_LOAD))[1]
-        if suffix in TORCH_SUFFIXES and native != JIT_LOAD and facts.format is not Format.FOLDER:
-            native = TORCH_LOAD
-        elif suffix == ".joblib" and native == PICKLE_LOAD:
-            native = JOBLIB_LOAD
+        options, name = self.options, os.path.basename(urls.address(name))
+        suffix = os.path.splitext(name)[1].lower()
         return Call(
-            options.loader or native,
+            options.loader or default_loader(facts, name),
             suffix,
             options.map_location,
             options.weights_only,
             frozenset(options.safe_globals),
             options.memory,
+            options.is_by_torch_hub,
         )
 
     def _survey(self, facts: Facts, call: Call) -> Survey | None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from ckptdoctor.model import wording
-from ckptdoctor.model.facts import Damage, Format, Harm
+from ckptdoctor.model.call import OWN_LOADER
+from ckptdoctor.model.facts import Damage, Format, Harm, Wrapper
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.rules.case import Case
@@ -52,8 +53,9 @@ CORRUPT = Rule(
     Stage.FILE,
     Verdict.FAILS,
     "the bytes contradict the format",
-    "Something overwrote a part of the file. Two ranks that save to one path at once do that.",
-    "Use another copy or an earlier checkpoint. Save from one rank only.",
+    "A part of the file was changed, or was written wrongly. A faulty disk or transfer can do "
+    "that, and so can a tool that edits the file, or two ranks that save to one path at once.",
+    "Use another copy or an earlier checkpoint.",
     (
         r"storage has wrong (byte )?size",
         r"invalid header or archive is corrupted",
@@ -103,7 +105,9 @@ WRAPPED = Rule(
     Stage.FILE,
     Verdict.FAILS,
     "the checkpoint is inside a wrapper",
-    "It was compressed or put in an archive, and the loader doesn't look inside.",
+    "It was compressed or put in an archive, and the loader doesn't look inside. An archive that "
+    "holds other files too may be a library's own format, such as `.nemo`; unless its name or "
+    "`--loader` says who reads it, the verdict is `unknown`.",
     "Run `repair`, or unpack it.",
     (
         r"invalid load key, '(\\x1f|\\xfd)'|Unsupported operand (31|66|253)\b",
@@ -166,6 +170,33 @@ _ERRORS = {
 }
 # torch looks for the end of a zip in its last 64 KiB. Source: miniz, which torch bundles.
 FARTHEST_ZIP_END = 0xFFFF
+# What the reader of the legacy format says when the storages don't belong to the value.
+_SIGNS_OF_TWO_SAVES = ("the list of storages differs", "elements is announced as")
+
+
+def _advice(damage: Damage, kind: Format) -> str:
+    """The part of a rule's cure that fits this damage. It leaves the commands to the report."""
+    if damage.harm is Harm.CORRUPT and kind is Format.SAFETENSORS:
+        return (
+            "Get the file again. If the original has the same fault, the program that wrote or "
+            "edited its header is the cause; save the tensors again with the safetensors library."
+        )
+    if damage.harm is Harm.CORRUPT and any(sign in damage.what for sign in _SIGNS_OF_TWO_SAVES):
+        return (
+            f"{CORRUPT.cure} This looks like a mix of two saves: if several ranks write to this "
+            "path, save from one rank only."
+        )
+    if damage.harm is Harm.LINE_ENDS:
+        return "Get the file again in binary mode. In git, mark it `binary` in `.gitattributes`."
+    if damage.harm is Harm.CHECKSUM and damage.member is None:  # the user gave the hash
+        return "Check that the hash is that of this file and version. If so, get the file again."
+    if damage.harm is Harm.MEMBER_MISSING and kind is Format.FOLDER:
+        return (
+            "Copy the whole folder again, with its hidden files. If the save itself stopped "
+            "early, use an earlier checkpoint."
+        )
+    rule, _ = _HARMS[damage.harm]
+    return rule.cure.partition(" `repair")[0]
 
 
 def _finding(case: Case, damage: Damage) -> Finding:
@@ -184,13 +215,16 @@ def _finding(case: Case, damage: Damage) -> Finding:
         error_text=None if case.facts.wrappers else _ERRORS.get((damage.harm, case.facts.format)),
         fixes=(Repack(),) if damage.repairable else (),
         flags=("--salvage",) if can_salvage else (),
-        advice=() if damage.repairable else (rule.cure.partition(". `repair")[0],),
+        advice=() if damage.repairable else (_advice(damage, case.facts.format),),
     )
 
 
 @check
 def damaged(case: Case) -> Iterator[Finding]:
     facts = case.facts
+    if case.call.loader == OWN_LOADER and facts.format is Format.PICKLE and facts.damage:
+        yield CORRUPT.doubt("it starts like a pickle and is none, so it may be of another format")
+        return
     yield from (_finding(case, damage) for damage in facts.damage)
     if facts.is_sampled and not facts.damage:
         yield PARTLY_READ.finding("damage between its first and last bytes would go unseen")
@@ -205,6 +239,19 @@ def damaged(case: Case) -> Iterator[Finding]:
             yield TRAILING_BYTES.finding(f"{extra} the value; one load doesn't read them")
 
 
+def _bundled(wrapper: Wrapper) -> Finding:
+    return WRAPPED.doubt(
+        f"this {wrapper.kind} file holds a checkpoint among other files, as some libraries save it",
+        member=wrapper.member,
+        advice=("for the checkpoint alone, run `repair` with -o and a name that ends in .pt",),
+    )
+
+
+def _is_unzipped_by_hub(case: Case, wrapper: Wrapper) -> bool:
+    is_outermost = wrapper is case.facts.wrappers[0]
+    return case.call.is_by_torch_hub and is_outermost and wrapper.kind == "zip" and wrapper.is_alone
+
+
 @check
 def wrapped(case: Case) -> Iterator[Finding]:
     fixes = (Repack(),) if case.facts.format is not Format.NONE else ()
@@ -213,6 +260,9 @@ def wrapped(case: Case) -> Iterator[Finding]:
             yield UNPACKED.finding("this folder is a checkpoint that was unpacked", fixes=fixes)
         elif wrapper.kind == "crlf":
             yield LINE_ENDS.finding("a transfer in text mode changed the line ends", fixes=fixes)
-        elif not case.call.unpacks(wrapper.kind):
+        elif case.call.loader == OWN_LOADER:
+            if wrapper.has_others:
+                yield _bundled(wrapper)
+        elif not case.call.unpacks(wrapper.kind) and not _is_unzipped_by_hub(case, wrapper):
             message = f"the checkpoint is inside a {wrapper.kind} file"
             yield WRAPPED.finding(message, member=wrapper.member, fixes=fixes)
