@@ -12,6 +12,7 @@ from typing import BinaryIO, Union
 PathArgument = Union[str, "os.PathLike[str]"]
 
 _SUFFIX = ".ckptdoctor-tmp"
+_DRAFT_SUFFIX = f".save{_SUFFIX}"
 # File systems allow 255 bytes in a name, and a character takes up to four.
 _KEPT_CHARACTERS = 50
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)
@@ -114,6 +115,15 @@ def inherit(previous: PathArgument, successor: PathArgument) -> None:
 
 def temporary_name(name: str) -> str:
     return f".{name[:_KEPT_CHARACTERS]}.{os.urandom(6).hex()}{_SUFFIX}"
+
+
+def draft_folder_name(name: str) -> str:
+    """A temporary name that only the guard's drafts have, so that nothing else is swept."""
+    return temporary_name(name)[: -len(_SUFFIX)] + _DRAFT_SUFFIX
+
+
+def is_draft_folder(name: str) -> bool:
+    return name.startswith(".") and name.endswith(_DRAFT_SUFFIX)
 
 
 def is_temporary(name: str) -> bool:

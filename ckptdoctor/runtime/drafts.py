@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, Set, Union
 
 from ckptdoctor.runtime import file_identity, torch_writer
-from ckptdoctor.runtime.atomic import PathArgument, Pending, is_temporary, temporary_name
+from ckptdoctor.runtime.atomic import PathArgument, Pending, draft_folder_name, is_draft_folder
 from ckptdoctor.runtime.errors import printable, warn
 
 ABANDONED_SECONDS = 24 * 3600
@@ -27,7 +27,7 @@ def _sweep(folder: str) -> None:
         return
     _swept.add(folder)
     with contextlib.suppress(OSError):
-        for name in filter(is_temporary, os.listdir(folder)):
+        for name in filter(is_draft_folder, os.listdir(folder)):
             draft = os.path.join(folder, name)
             with contextlib.suppress(OSError):
                 parts = [draft] + [os.path.join(draft, part) for part in os.listdir(draft)]
@@ -57,7 +57,8 @@ class Draft(Pending):
         parent = str(self.path.parent)
         if torch_writer.is_ascii(self._given) and not torch_writer.is_ascii(parent):
             parent = os.path.dirname(self._given)
-        hidden, name = temporary_name(os.path.basename(self._given)), _draft_name(self._given)
+        hidden = draft_folder_name(os.path.basename(self._given))
+        name = _draft_name(self._given)
         self._spelled = os.path.join(parent, hidden, name)
         self.folder = os.path.join(os.path.realpath(parent), hidden)
         self.temporary = Path(self.folder, name)

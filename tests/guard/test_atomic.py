@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ckptdoctor.runtime import drafts
-from ckptdoctor.runtime.atomic import Pending, inherit
+from ckptdoctor.runtime.atomic import Pending, inherit, temporary_name
 from ckptdoctor.runtime.drafts import Draft
 from ckptdoctor.runtime.locks import locked
 
@@ -106,11 +106,14 @@ def test_only_drafts_abandoned_for_a_day_are_swept(monkeypatch):
     old, recent = Draft("a.pt").__enter__(), Draft("b.pt").__enter__()
     old.sync()
     recent.sync()
-    for path in (old.temporary, old.folder, recent.folder):
+    moved_aside = temporary_name("model")
+    os.mkdir(moved_aside)
+    for path in (old.temporary, old.folder, recent.folder, moved_aside):
         os.utime(path, (0, time.time() - drafts.ABANDONED_SECONDS - 60))
     monkeypatch.setattr(drafts, "_swept", set())
     with Draft("c.pt"):
         assert (old.temporary.exists(), recent.temporary.exists()) == (False, True)
+    assert os.path.isdir(moved_aside)
 
 
 def test_a_lock_admits_one_at_a_time_and_leaves_no_file():
