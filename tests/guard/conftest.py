@@ -1,3 +1,4 @@
+import ctypes
 import json
 import os
 import subprocess
@@ -19,6 +20,9 @@ from ckptdoctor.runtime import doctor, guarding
 def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CKPTDOCTOR_CACHE", str(tmp_path_factory.mktemp("cache")))
+    if sys.platform == "win32":  # commands are pasted into cmd, which is known by this variable
+        monkeypatch.setenv("PROMPT", "$P$G")
+        monkeypatch.delenv("MSYSTEM", raising=False)
     yield
     while guarding.active:
         guarding.active[-1].undo()
@@ -39,6 +43,18 @@ def door(monkeypatch):
 
     monkeypatch.setattr(doctor, "ask", ask)
     return types.SimpleNamespace(undo=lambda: monkeypatch.setattr(doctor, "ask", real))
+
+
+@pytest.fixture
+def is_wine():
+    return sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+
+
+@pytest.fixture
+def native_errors(is_wine):
+    """For a test in which torch's C++ code raises."""
+    if is_wine:
+        pytest.skip("Wine corrupts the heap when torch's C++ code raises, also without the guard")
 
 
 @pytest.fixture
