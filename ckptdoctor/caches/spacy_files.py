@@ -50,9 +50,10 @@ def read_docbin(path: str) -> Reading:
 
 
 def read_lock(path: str) -> Reading:
+    import yaml
+
     flaws, steps = Flaws(), []
     with flaws.of(""):
-        yaml = parts.extra("yaml", "spacy")
         try:
             # Every scalar stays text, so that the version 3.10 is not the number 3.1.
             content = yaml.load(parts.text(path), yaml.BaseLoader)

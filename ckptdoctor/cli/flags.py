@@ -97,10 +97,10 @@ def _run(
     ] = None,
     code_path: Annotated[
         list[str] | None,
-        _option("--path", "DIR", "Where your own code is. Default: here. It is never run."),
+        _option("--path", "DIR", "Where your own code is. Default: here. Only --verify runs it."),
     ] = None,
     script: Annotated[
-        str | None, _option("--script", "FILE", "The file that is __main__. It is never run.")
+        str | None, _option("--script", "FILE", "The file that is __main__. Only --verify runs it.")
     ] = None,
     memory: Annotated[
         str | None, _option("--memory", "SIZE", "The loading machine's memory, such as 16GB.")

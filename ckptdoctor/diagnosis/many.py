@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ckptdoctor import __version__
 from ckptdoctor.diagnosis import tasks
-from ckptdoctor.diagnosis.examination import Observation, conclude
+from ckptdoctor.diagnosis.examination import Observation
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
@@ -80,4 +80,4 @@ def reports(
         return
     with contextlib.closing(crew.results(paths)) as results:
         for result in results:
-            yield conclude(result, judge) if isinstance(result, Observation) else result
+            yield tasks.judge_one(result, judge) if isinstance(result, Observation) else result

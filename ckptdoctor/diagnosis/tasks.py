@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ckptdoctor import __version__
-from ckptdoctor.diagnosis.examination import Observation, examine, observe, unreadable
+from ckptdoctor.diagnosis.examination import Observation, conclude, examine, observe, unreadable
 from ckptdoctor.diagnosis.judge import Judge, particulars_of
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
@@ -45,6 +45,15 @@ def examine_one(path: str, judge: Judge, depth: Depth) -> FileReport:
         raise
     except Exception as error:
         return failed(path, error)
+
+
+def judge_one(observation: Observation, judge: Judge) -> FileReport:
+    try:
+        return conclude(observation, judge)
+    except UsageError:
+        raise
+    except Exception as error:
+        return failed(observation.path, error)
 
 
 def adopt(judge: Judge) -> None:

@@ -6,13 +6,12 @@ place that the installer recorded in `direct_url.json` or, failing that, the ext
 
 import json
 import os
-import re
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
 from ckptdoctor.model.text_files import read_text, read_toml
+from ckptdoctor.runtime.quoting import command_line
 
 NAME = "ckptdoctor"
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -94,10 +93,7 @@ def _words(extra: str) -> list[str]:
 
 def install_command(extra: str) -> str:
     """A line to paste into this system's shell."""
-    words = _words(extra)
-    if os.name == "nt":
-        return " ".join(w if re.fullmatch(r"[\w\\/:.-]+", w) else f'"{w}"' for w in words)
-    return shlex.join(words)
+    return command_line(_words(extra))
 
 
 def missing_extra(extra: str) -> str:

@@ -4,6 +4,8 @@ import collections
 import itertools
 from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
+from ckptdoctor.runtime import key_renames
+
 Shapes = Mapping[str, Optional[Tuple[int, ...]]]
 MOST_PAIRS = 40_000
 
@@ -89,18 +91,12 @@ def _gist(old: str, new: str) -> Tuple[str, str]:
     return (".".join(before), ".".join(after)) if before else (old, new)
 
 
-def _applied(renaming: List[Tuple[str, str]], key: str, keys: Set[str]) -> str:
-    """As `--rename-key` does: OLD is a whole key or, if no key is, a run of dotted steps."""
-    for old, new in renaming:
-        if old == key or (old not in keys and f".{old}." in f".{key}."):
-            return f".{key}.".replace(f".{old}.", f".{new}." if new else ".", 1)[1:-1]
-    return key
-
-
 def rules(keys: Set[str], found: Match) -> List[Tuple[str, str]]:
     """Values for `--rename-key`: a few general ones, if they make just these renames."""
-    general = list(dict.fromkeys(_gist(old, new) for old, new in found.renames.items()))
-    kept = keys - set(found.stale)
-    if all(_applied(general, key, keys) == found.renames.get(key, key) for key in kept):
-        return general
-    return list(found.renames.items())
+    general = dict(_gist(old, new) for old, new in found.renames.items())
+    most_steps = max((old.count(".") + 1 for old in general), default=0)
+    for key in keys - set(found.stale):
+        new, _ = key_renames.rename(key, keys, most_steps, lambda run, _: general.get(run))
+        if new != found.renames.get(key, key):
+            return list(found.renames.items())
+    return list(general.items())

@@ -49,12 +49,14 @@ def _release(descriptor: int, path: str) -> None:
         with contextlib.suppress(OSError):
             os.unlink(path)
     else:
-        with contextlib.suppress(OSError):
-            os.unlink(path)
-        # Closing isn't enough while a child that was forked in the block lives on.
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
+        try:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        finally:
+            # Closing isn't enough while a child that was forked in the block lives on.
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
 
 
 @contextlib.contextmanager

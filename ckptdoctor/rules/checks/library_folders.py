@@ -53,7 +53,7 @@ EXTRA_MISSING = Rule(
     Stage.FILE,
     Verdict.UNKNOWN,
     "this tool needs another package to read the file",
-    "Arrow files are read with pyarrow, and spaCy's with msgpack and PyYAML. They are extras, "
+    "Arrow files are read with pyarrow, and spaCy's with msgpack. They are extras, "
     "and belong where this tool runs, not in the target.",
     "Add the extra `arrow` or `spacy`, with the command that the finding gives. It fits the way "
     "that ckptdoctor was installed.",

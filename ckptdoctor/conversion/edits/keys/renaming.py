@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ckptdoctor.conversion.changes import RENAME_KEY, STRIP_PREFIX, KeyPattern, Requests
+from ckptdoctor.runtime import key_renames
 
 
 class Renamer:
@@ -38,32 +39,16 @@ class DictRenamer:
         self.renamer, self.keys = renamer, keys
         self.by_path = by_path  # by the part of OLD that lies in this dict: OLD, and NEW's part
 
-    def _rule(self, steps: list[str], start: int, count: int) -> tuple[str, str] | None:
-        """OLD is a whole key or, if no key is, dotted steps: `weight_g` in `conv.weight_g`."""
-        run = ".".join(steps[start : start + count])
-        if count < len(steps) and run in self.keys:
-            return None
+    def _rule(self, run: str, start: int) -> tuple[str, str | None]:
+        """OLD as the flag spells it, and what replaces the run."""
         if start == 0 and run in self.by_path:
             return self.by_path[run]
-        if run in self.renamer.renames:
-            return run, self.renamer.renames[run]
-        return None
+        return run, self.renamer.renames.get(run)
 
     def rename(self, key: str) -> tuple[str, set[KeyPattern]]:
-        """Returns the new key and the flags that made it. Where two overlap, the longer wins."""
+        """Returns the new key and the flags that made it."""
         key, used = self.renamer.strip(key)
-        steps = key.split(".")
-        replaced: dict[int, list[str]] = {}
-        for count in range(min(len(steps), self.renamer.most_steps), 0, -1):
-            for start in range(len(steps) - count + 1):
-                covered = range(start, start + count)
-                rule = self._rule(steps, start, count)
-                if rule is None or any(index in replaced for index in covered):
-                    continue
-                old, new = rule
-                used.add(KeyPattern(RENAME_KEY, old))
-                replaced.update({index: [] for index in covered})
-                if new:
-                    replaced[start] = [new]
-        parts = [part for index, step in enumerate(steps) for part in replaced.get(index, [step])]
-        return ".".join(parts), used
+        key, runs = key_renames.rename(
+            key, self.keys, self.renamer.most_steps, lambda run, start: self._rule(run, start)[1]
+        )
+        return key, used | {KeyPattern(RENAME_KEY, self._rule(*run)[0]) for run in runs}
