@@ -28,6 +28,14 @@ class Listing:
     folders: list[str] = field(default_factory=list)
 
 
+def _only_leads_to(folder: str, left_out: Collection[str]) -> bool:
+    """Whether a folder is one of those, or was made only to hold one."""
+    if folder in left_out or not any(tree.is_within(each, folder) for each in left_out):
+        return folder in left_out
+    names = tree.names_in(folder)
+    return len(names) == 1 and _only_leads_to(os.path.join(folder, names[0]), left_out)
+
+
 def list_members(top: str, left_out: Collection[str] = ()) -> Listing:
     """All that a copy of a folder needs. `left_out` has real paths of folders."""
     listing, real_top = Listing(), os.path.realpath(top)
@@ -44,7 +52,7 @@ def list_members(top: str, left_out: Collection[str] = ()) -> Listing:
             is_near = tree.is_within(real, real_top) or tree.is_within(real_top, real)
             if entry.is_symlink() and is_near:
                 listing.links.append(member)
-            elif not is_ours(entry.name) and real not in left_out:
+            elif not is_ours(entry.name) and not _only_leads_to(real, left_out):
                 listing.folders.append(member)
                 inner.append(entry)
         folder.folders = inner

@@ -193,7 +193,7 @@ class Publication:
             if keep:
                 for path in (*self.obsolete, *self.staged):
                     stack.enter_context(keep(path))
-                self.watch.check(is_relinked=True)
+                self.watch.check(is_backed_up=True)
             # A new folder beside replaced files is their backup, so it comes first, and stays.
             for path, hidden in self.new_folders.items():
                 moving.move(hidden, path)

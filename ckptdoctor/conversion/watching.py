@@ -82,14 +82,15 @@ class Watch:
                 return True
         return False
 
-    def check(self, is_relinked: bool = False) -> None:
-        """`is_relinked` says that we made hard links to them, which changes their status."""
+    def check(self, is_backed_up: bool = False) -> None:
+        """Backups are new files, and hard links, which change the status of the originals."""
         changed = []
         for path, before in self.files.items():
             now = _state(path)
-            if now.content != before.content or (now != before and not is_relinked):
+            if now.content != before.content or (now != before and not is_backed_up):
                 changed.append(path)
-        for folder, files in self.folders.items():
-            changed += set(self._files_under(folder)) - files
+        if not is_backed_up:
+            for folder, files in self.folders.items():
+                changed += set(self._files_under(folder)) - files
         if changed:
             raise Refusal(f"{min(changed)} changed meanwhile, so nothing was written; try again")

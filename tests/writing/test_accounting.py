@@ -22,9 +22,7 @@ WITH_MORE = {
     "added member": (zipped(MEMBERS | {"archive/extra/vocab.txt": b"precious"}), "vocab.txt"),
     "member outside": (zipped(MEMBERS | {"vocab.txt": b"precious"}), "vocab.txt"),
     "comment": (zipped(MEMBERS, comment=b"precious"), "comment"),
-    "save before": (saved({"precious": 1}) + saved(WEIGHTS), "bytes"),
     "text after": (saved(WEIGHTS) + b"precious", "bytes"),
-    "after gzip": (gzip.compress(saved(WEIGHTS)) + b"precious", "bytes"),
 }
 
 
@@ -57,6 +55,13 @@ def test_a_second_value_is_not_dropped(doctor, first):
     assert code == 1 and "after the first value" in said["files"][0]["reason"]
 
 
+@pytest.mark.parametrize("first", [saved(WEIGHTS), gzip.compress(saved(WEIGHTS))], ids=len)
+def test_a_second_archive_is_not_dropped(doctor, first):
+    data = put("a.pt", first + saved({"precious": 1}))
+    assert doctor("convert a.pt --in-place --no-backup", OLD)[0] == 1
+    assert snapshot() == {"a.pt": data}
+
+
 @pytest.mark.parametrize("flags", ["", "--drop-extras"])
 def test_another_librarys_bundle_stays_a_bundle(doctor, flags):
     data = put("asr.nemo", WITH_MORE["tar bundle"][0])
@@ -83,8 +88,7 @@ def test_a_writer_that_loses_a_key_gets_no_output(doctor, monkeypatch):
     store = planning.storing.store
 
     def store_without_the_last_key(bench, work, was):
-        del bench.graph.pickle.root.items[-2:]
-        return store(bench, work, was)
+        return store(bench, replace(work, root=Dict(bench.graph.pickle.root.items[:-2])), was)
 
     monkeypatch.setattr(planning.storing, "store", store_without_the_last_key)
     put("a.pt", {"w": torch.ones(1), "epoch": 3})

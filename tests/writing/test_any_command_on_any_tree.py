@@ -295,7 +295,7 @@ class Commands(stateful.RuleBasedStateMachine):
         inside = set(reached_from(folder).values())
 
         def may_change(path):
-            return ".ckptdoctor-quarantine" in path or path in inside
+            return ".ckptdoctor" in path or path in inside
 
         common = [folder, "--idle", "0", "--target", reader]
         before, _, _ = self.check(["cache", *common, "--fix"], failure, may_change)

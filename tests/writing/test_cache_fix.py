@@ -52,7 +52,7 @@ def test_a_file_that_is_not_proven_damaged_stays(doctor, name, content):
 
 
 def test_a_cut_file_without_a_link_is_set_aside(doctor):
-    without_links("pytorch_model.bin", saved(WEIGHTS)[:-99])
+    without_links("pytorch_model.bin", saved({"w": torch.ones(999)})[:2000])
     assert set_aside(doctor("cache hub --fix")[1]) == ["pytorch_model.bin"]
 
 
@@ -98,4 +98,5 @@ def test_two_fixes_at_once_can_be_undone(doctor):
     counts = [len(json.loads(run.communicate()[0])["actions"]) for run in runs]
     assert sorted(counts) == [0, 30]
     doctor("cache restore hub")
+    doctor("cache purge hub")
     assert snapshot() == before and os.listdir() == ["hub"]

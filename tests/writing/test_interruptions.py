@@ -12,6 +12,7 @@ import trees
 from kit import OLD
 from trees import WEIGHTS, legacy, model_folder, needs_posix, put, snapshot
 
+import ckptdoctor
 from ckptdoctor.conversion import contents
 
 # A real process that stops at one point, because the test's own would end with it.
@@ -107,7 +108,7 @@ def test_a_kill_between_renames_is_seen_and_undone(doctor):
 
     assert run_until("replace", 5, "os._exit(9)", "convert m --in-place --no-backup") == 9
     code, said = doctor("inspect m", OLD)
-    assert code == 1 and "interrupted" in said["files"][0]["findings"][0]["message"]
+    assert code == 2 and "interrupted" in said["files"][0]["findings"][0]["message"]
 
     assert doctor("convert m --in-place --no-backup", OLD)[0] == 0
     assert snapshot("m") == snapshot("clean")
@@ -125,7 +126,7 @@ def test_a_folder_in_place_is_finished_or_put_back_at_every_write(doctor, failur
     for number in range(1, 100):
         model_folder(folder := f"m{number}", WEIGHTS, {"v": torch.ones(2)})
         with trees.failing(number, failure) as has_failed:
-            doctor(f"convert {folder} --in-place --no-backup", OLD)
+            ckptdoctor.convert(folder, in_place=True, backup=False, target=OLD)
         ends.append([before, files("done")].index(files(folder)))
         if not has_failed():
             break

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from kit import NEW, assert_same_tensors
+from kit import NEW
 from trees import WEIGHTS, model_folder, put, snapshot
 
 import ckptdoctor
@@ -14,6 +14,10 @@ import ckptdoctor
 OTHER = {"head.gamma": torch.ones(2)}
 INDEX = "pytorch_model.bin.index.json"
 TOKENIZER = '{"version": "1.0", "model": {"type": "WordLevel", "vocab": {}, "unk_token": "a"}}'
+
+
+def assert_same(got, wanted):
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0)
 
 
 def by_index(folder, index=INDEX, load=torch.load):
@@ -38,13 +42,13 @@ def by_index(folder, index=INDEX, load=torch.load):
 def test_the_index_follows_a_renamed_key(doctor, line, folder):
     model_folder("m", WEIGHTS, OTHER)
     assert doctor(f"convert {line} --rename-key gamma=weight")[0] == 0
-    assert_same_tensors(by_index(folder), WEIGHTS | {"head.weight": torch.ones(2)})
+    assert_same(by_index(folder), WEIGHTS | {"head.weight": torch.ones(2)})
 
 
 def test_the_index_follows_a_dropped_key_and_a_cast(doctor):
     model_folder("m", WEIGHTS | {"spare": torch.ones(9)}, OTHER)
     assert doctor("convert m -o out --drop spare --cast float32=float16")[0] == 0
-    assert_same_tensors(by_index("out"), {k: v.half() for k, v in (WEIGHTS | OTHER).items()})
+    assert_same(by_index("out"), {key: each.half() for key, each in (WEIGHTS | OTHER).items()})
 
 
 def test_key_flags_leave_the_other_checkpoints_of_a_folder(doctor):
@@ -67,8 +71,8 @@ def test_a_folder_becomes_safetensors(doctor):
     model_folder("two", WEIGHTS, OTHER)
     doctor("convert one two --out-dir out --format safetensors")
     assert sorted(os.listdir("out/one")) == ["config.json", "model.safetensors"]
-    assert_same_tensors(load("out/one/model.safetensors"), WEIGHTS)
-    assert_same_tensors(by_index("out/two", "model.safetensors.index.json", load), WEIGHTS | OTHER)
+    assert_same(load("out/one/model.safetensors"), WEIGHTS)
+    assert_same(by_index("out/two", "model.safetensors.index.json", load), WEIGHTS | OTHER)
 
 
 def test_a_new_format_in_place_is_a_usage_error(refused_usage):
@@ -77,10 +81,9 @@ def test_a_new_format_in_place_is_a_usage_error(refused_usage):
 
 
 @pytest.mark.parametrize("flag", ["--drop a", "--plain", "--cast float32=float16", "--format zip"])
-def test_a_flag_for_tensors_is_not_ignored_on_a_tokenizer(doctor, flag):
+def test_a_flag_for_tensors_is_not_ignored_on_a_tokenizer(refused_usage, flag):
     put("tokenizer.json", TOKENIZER)
-    code, said = doctor(f"convert tokenizer.json --out-dir out {flag}", "tokenizers==0.22.1")
-    assert code == 1 and "holds no tensors" in said["files"][0]["reason"]
+    assert "holds no tensors" in refused_usage(f"convert tokenizer.json --out-dir out {flag}")
 
 
 def test_a_dry_run_on_a_folder_writes_nothing(doctor):

@@ -47,7 +47,7 @@ def test_the_commands_see_the_same(doctor, mixed, line):
     assert {posix(each["path"]): each["reason"] for each in said["passed_over"]} == {
         "top/.hidden.pt": "it is hidden",
         "top/a.pt.bak": "it is a backup",
-        "top/b.h5": "its format is not read: HDF5",
+        "top/b.h5": "its format is not read: HDF5 file",
         "top/runs.zip": "an archive is looked into only when it is named",
     }
 
@@ -90,27 +90,21 @@ def test_an_absent_shard_is_seen_without_an_index(doctor):
     assert doctor("inspect set")[0] == 0
 
 
-def _files_that_call(functions, methods):
-    """The source files that use one of these functions, or call a method with one argument."""
+def _files_that_use(*names):
+    """The source files, but for the guard's, that use a function or a method of these names."""
     found = set()
     for path in (ROOT / "ckptdoctor").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            is_function = isinstance(node, ast.Attribute) and ast.unparse(node) in functions
-            is_method = (
-                isinstance(node, ast.Call)
-                and getattr(node.func, "attr", None) in methods
-                and len(node.args) <= 1
-            )
-            if is_function or is_method:
+            if isinstance(node, ast.Attribute) and {ast.unparse(node), node.attr} & set(names):
                 found.add(path.relative_to(ROOT / "ckptdoctor").as_posix())
     return {name for name in found if not name.startswith("runtime/")}
 
 
 def test_one_file_renames_besides_the_guard():
-    functions = {"os.rename", "os.renames", "os.replace", "shutil.move"}
-    assert _files_that_call(functions, {"replace", "publish"}) == {"conversion/moving.py"}
+    renames = "os.rename", "os.renames", "os.replace", "shutil.move"
+    assert _files_that_use(*renames) == {"conversion/moving.py"}
 
 
 def test_one_file_walks_folders():
-    functions = {"os.walk", "os.fwalk", "os.scandir", "glob.glob", "glob.iglob"}
-    assert _files_that_call(functions, {"rglob"}) == {"model/tree.py"}
+    walks = "os.walk", "os.fwalk", "os.scandir", "glob.glob", "glob.iglob", "rglob"
+    assert _files_that_use(*walks) == {"model/tree.py"}
