@@ -20,7 +20,7 @@ from ckptdoctor.model import dtypes, limits, tree, wording
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm, TensorSummary
 from ckptdoctor.model.file_records import DistributedRecord
-from ckptdoctor.model.source import File, Memory, Source
+from ckptdoctor.model.source import File, Memory, OpenFiles, Source
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import (
     Call,
@@ -127,7 +127,8 @@ class _Checkpoint:
     def __init__(self, folder: str, metadata: dict[str, Node]) -> None:
         self.folder, self.places = folder, dict(_places(metadata.get("storage_data")))
         self.graph = Graph(Pickle(Memory(b"")))
-        self.open = functools.lru_cache(OPEN_SHARDS)(File.open)
+        self.files = OpenFiles()
+        self.open = functools.lru_cache(OPEN_SHARDS)(self.files.open)
         self.shards: dict[str, _Shard | None] = {}
         self.damage: dict[str, Damage] = {}  # by shard
         self.parts: dict[Facts, str] = {}
@@ -253,7 +254,9 @@ def _read(folder: str, facts: Facts, metadata: Reading) -> Reading:
     # The folder is never replaced by the file, so its other files stay where they are.
     others = (n for n in tree.names_in(folder) if n != METADATA and n not in checkpoint.shards)
     left = [Extra(name, is_minor=True) for name in others]
-    return Reading(facts, graph, checkpoint.bad_checksums, extras=lambda: left)
+    return Reading(
+        facts, graph, checkpoint.bad_checksums, extras=lambda: left, close=checkpoint.files.close
+    )
 
 
 def read(folder: str) -> Reading:

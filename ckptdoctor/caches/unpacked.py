@@ -3,13 +3,14 @@
 import functools
 import os
 from collections.abc import Collection
+from dataclasses import replace
 
 from ckptdoctor.formats import detect
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Unreadable
-from ckptdoctor.model.source import File
+from ckptdoctor.model.source import OpenFiles
 
 
 def matches(names: Collection[str]) -> bool:
@@ -17,7 +18,7 @@ def matches(names: Collection[str]) -> bool:
 
 
 def read(folder: str) -> Reading:
-    members = {}
+    members, files = {}, OpenFiles()
     for inner in tree.walk(folder, follow_links=True):
         if inner.error:
             raise inner.unreadable()
@@ -27,5 +28,5 @@ def read(folder: str) -> Reading:
             except OSError as error:
                 raise Unreadable(f"can't read {entry.path}: {error.strerror}") from error
             name = os.path.join(inner.relative, entry.name).replace(os.sep, "/")
-            members[name] = Member(size, functools.partial(File.open, entry.path))
-    return detect.read_unpacked(members)
+            members[name] = Member(size, functools.partial(files.open, entry.path))
+    return replace(detect.read_unpacked(members), close=files.close)

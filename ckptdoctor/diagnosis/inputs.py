@@ -37,7 +37,12 @@ def opened(path: str) -> Iterator[tuple[Reading, Source | None]]:
         yield detect.read(source), source
         machine.forget(source)
     elif os.path.isdir(path):
-        yield _read_folder(path), None
+        reading = _read_folder(path)
+        try:
+            yield reading, None
+        finally:
+            if reading.close:
+                reading.close()
     elif shard_sets.is_absent_shard(path):
         yield shard_sets.read_absent_shard(path), None
     else:

@@ -141,6 +141,8 @@ class Resolver:
             return Symbol(Status.NO_MODULE, environment.os, top, is_measured=True)
         if environment.python.get("names", top, "."):
             return self._measured(environment.python, name)
+        if top in _ONLY_ON:
+            return unknown(f"the names in {top} were measured on no system that has it")
         return self._installed(name, local)
 
     def _measured(self, release: Profile, name: Global) -> Symbol:

@@ -249,3 +249,4 @@ class Reading:
     # What the file holds besides the graph. A reader that doesn't say so gets no rewriting.
     extras: Extras | None = None
     beside: tuple[Extras, ...] = ()  # what each wrapper holds besides the file
+    close: Callable[[], None] | None = None  # closes the files that a folder's reader has opened

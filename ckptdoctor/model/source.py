@@ -110,6 +110,22 @@ class File(Source):
         self.close()
 
 
+class OpenFiles:
+    """Opens the files of a folder as they are needed, and closes those that are still open."""
+
+    def __init__(self) -> None:
+        self.files: weakref.WeakSet[File] = weakref.WeakSet()
+
+    def open(self, path: str) -> File:
+        file = File.open(path)
+        self.files.add(file)
+        return file
+
+    def close(self) -> None:
+        for file in list(self.files):
+            file.close()
+
+
 def spool(chunks: Iterable[bytes]) -> Source:
     """Collects bytes in memory or, when there are many, in a temporary file."""
     stream = tempfile.SpooledTemporaryFile(32 * CHUNK)  # noqa: SIM115 (the File closes it)

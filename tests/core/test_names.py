@@ -200,3 +200,9 @@ def test_a_dangerous_file_is_never_run_and_never_to_be_trusted(cli):
     cli("cache", ".")
     assert not list(Path().rglob("ran")) and not list(Path().rglob("*.pyc"))
     assert convert("x.pt", weights_only=False).status == "copied"
+
+
+@pytest.mark.parametrize(("system", "verdict"), [("windows", "unknown"), ("linux", "fails")])
+def test_a_module_that_only_windows_has(system, verdict):
+    Path("a.pkl").write_bytes(b"cnt\ngetcwd\n.")
+    assert inspect("a.pkl", f"python==3.11,os={system}").verdict == verdict

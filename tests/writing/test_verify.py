@@ -1,6 +1,7 @@
 """`--verify` really loads whatever is written, and runs nothing that it could not look into."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -53,12 +54,12 @@ def test_the_weights_of_a_folder_are_loaded():
 
 class Removes:
     def __reduce__(self):
-        return os.system, (f"rm {os.path.abspath('marker')}",)
+        return shutil.rmtree, (os.path.abspath("marker"),)
 
 
 @pytest.mark.parametrize("suffix", ["npy", "npz"])
 def test_a_dangerous_array_is_not_run(suffix):
-    put("marker", "")
+    os.mkdir("marker")
     (np.save if suffix == "npy" else np.savez)("a", np.array([Removes()]))
     outcome = verified(f"a.{suffix}", f"b.{suffix}", weights_only=False)[0]
     assert "dangerous" in outcome.reason and os.path.exists("marker")
