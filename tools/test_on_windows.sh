@@ -22,6 +22,8 @@ if [[ ! -e $top/installed ]]; then
     --platform win-64 --channel conda-forge python=3.12
   rm -rf "$top/downloads"
   rm "$top/python/DLLs/_wmi.pyd" # without it, `platform` gets by without WMI
+  # Wine 8 lacks this function too, and `shutil` gets by without it.
+  echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' >"$packages/wine.pth"
   # The versions are held to ones that Wine 8 can load.
   install packaging pyyaml rich typer==0.20.0 colorama \
     pytest hypothesis==6.130.0 jsonschema==4.17.3 numpy==2.0.2 safetensors==0.4.3 msgpack \
