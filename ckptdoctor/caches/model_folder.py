@@ -113,6 +113,13 @@ def _check_other_settings(folder: str, names: list[str], faults: Faults) -> None
     faults.wrong_fields += optional.wrong_fields
 
 
+def _architecture(config: dict[str, Any]) -> str | None:
+    match config.get("architectures"):
+        case [str(name), *_] if name.isidentifier() and name[0].isupper():
+            return name
+    return None
+
+
 def read(folder: str) -> Reading:
     names, faults = parts.names_in(folder), Faults()
     config, described = _config(folder, faults), None
@@ -130,6 +137,7 @@ def read(folder: str) -> Reading:
         tuple(faults),
         wrong_fields=faults.wrong_fields,
         model_type=model_type if isinstance(model_type, str) else None,
+        architecture=_architecture(config),
         has_own_code=isinstance(own_code, dict) and "AutoConfig" in own_code,
         usual_weights=usual,
         named_weights=named,

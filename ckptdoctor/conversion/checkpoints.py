@@ -1,5 +1,6 @@
 """Converts one checkpoint of a job, into the job's draft."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -15,6 +16,7 @@ from ckptdoctor.conversion.planning import Plan
 from ckptdoctor.diagnosis import inputs
 from ckptdoctor.formats import detect
 from ckptdoctor.formats.graph import Reading
+from ckptdoctor.model import tree
 from ckptdoctor.model.call import OWN_LOADER
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import File, Source
@@ -46,18 +48,25 @@ class Checkpoints:
         plan.describe()
         return plan
 
-    def matched_earlier(self, member: str, requests: Requests) -> set[KeyPattern]:
-        """The patterns that an earlier run applied in place, as its backup shows."""
-        path = self.draft.source_of(member)
-        backups = list(itertools.takewhile(os.path.isfile, moving.backup_names(path)))
-        if not self.draft.is_in_place or not backups:
+    def _latest_backups(self, member: str) -> list[str]:
+        """That of the file itself, and the one in a backup of its folder."""
+        own = moving.backup_names(self.draft.source_of(member))
+        of_folder = moving.backup_names(tree.place_of(self.draft.source or os.curdir))
+        backups = list(itertools.takewhile(os.path.isfile, own))[-1:]
+        for folder in list(itertools.takewhile(os.path.isdir, of_folder))[-1:]:
+            backups.append(os.path.join(folder, member))
+        return list(filter(os.path.isfile, backups))
+
+    def _matched_earlier(self, member: str, requests: Requests) -> set[KeyPattern]:
+        """The patterns that an earlier run of the same command applied, as its backup shows."""
+        if not (self.draft.is_in_place and requests.touches_keys):
             return set()
-        with File.open(backups[-1]) as file:
-            try:
+        for backup in self._latest_backups(member):
+            with File.open(backup) as file, contextlib.suppress(Refusal):
                 plan = self._plan(member, detect.read(file), file, requests)
-            except Refusal:
-                return set()
-            return plan.matched if plan.source and contents.holds(path, plan.source) else set()
+                if plan.source and contents.holds(self.draft.source_of(member), plan.source):
+                    return plan.matched
+        return set()
 
     def _check_written(self, plan: Plan, name: str, content: Source) -> None:
         if not self.approval.manner.dry_run and plan.is_changed:
@@ -77,11 +86,11 @@ class Checkpoints:
         path, output = draft.source_of(member), draft.output_of(member)
         name = draft.name_of(member)
         before = approval.findings(reading.facts, path, output)
-        plan = self._plan(member, reading, source, requests)
-        matched = plan.matched
-        if is_alone and not matched >= set(requests.key_patterns):
-            NoMatch.check(requests, matched | self.matched_earlier(member, requests))
-            plan = self._plan(member, reading, source, Requests())
+        earlier = self._matched_earlier(member, requests)
+        plan = self._plan(member, reading, source, Requests() if earlier else requests)
+        matched = earlier or plan.matched
+        if is_alone:
+            NoMatch.check(requests, matched)
         report, content = approval.report(plan.reading, output, before), plan.source
         if content is None or (source is None and draft.is_in_place):
             raise Refusal("a folder can't become a file in place; name the output with -o")

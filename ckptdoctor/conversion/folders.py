@@ -41,11 +41,16 @@ def _weights_read(facts: Facts) -> set[str]:
     return {name for name, _ in record.weights} if isinstance(record, ModelRecord) else set()
 
 
+def _set_of(member: str) -> tuple[str, frozenset[str]]:
+    """Equal for a whole file of weights and an index, if they have one format and variant."""
+    folder, name = os.path.split(member)
+    return folder, frozenset(name.split(".")) - {"index", "json"}
+
+
 @dataclass
 class Folders:
     checkpoints: Checkpoints
-    edited: list[str] = field(default_factory=list)  # the members that got the key flags
-    revised: set[str] = field(default_factory=set)  # those that their library's own fixes changed
+    revised: set[str] = field(default_factory=set)  # members that their library's own fixes changed
 
     def __post_init__(self) -> None:
         self.draft, self.approval = self.checkpoints.draft, self.checkpoints.approval
@@ -84,10 +89,11 @@ class Folders:
             members = [os.path.join(os.path.dirname(index), shard) for shard in shards]
             sets = {key: value for key, value in sets.items() if key not in members}
             sets[index] = [index, *members]
+        present = set(map(_set_of, draft.listing.files))
         for members in sets.values():
             names = {each: self._other_name(each, wanted == "safetensors") for each in members}
             names = {old: new for old, new in names.items() if old != new}
-            if any(name in draft.listing.files for name in names.values()):
+            if any(_set_of(name) in present for name in names.values()):
                 staying += members
             elif names and draft.is_in_place:
                 raise UsageError("--format changes the files' names, so it needs -o or --out-dir")
@@ -125,11 +131,13 @@ class Folders:
                 self._put_index(index, twin, lambda shard: self._other_name(shard, is_flat=True))
         return changes
 
-    def _revise(self, subject: Subject, facts: Facts, fixes: list[LibraryEdit]) -> list[Change]:
+    def _revise(
+        self, subject: Subject, facts: Facts, fixes: list[LibraryEdit], casts: dict[str, str]
+    ) -> list[Change]:
         from ckptdoctor.conversion import libraries
 
         draft, member = self.draft, self.member_of(subject.path)
-        revision = libraries.revise(subject.path, draft.members_under(member), fixes)
+        revision = libraries.revise(subject.path, draft.members_under(member), fixes, casts)
         for inner, content in revision.contents.items():
             own = os.path.join(member, inner) if inner else member
             like = draft.source_of(own) if own in draft.listing.files else None
@@ -138,7 +146,8 @@ class Folders:
         is_flat = self.approval.requests.format == "safetensors"
         if any(fix.edit is Edit.ADD_SAFETENSORS for fix in fixes) and not is_flat:
             changes += self._add_safetensors(member, facts)
-        self.revised.add(member)
+        if changes:
+            self.revised.add(member)
         return changes
 
     def _part(self, part: Subject, requests: Requests) -> list[Outcome]:
@@ -148,8 +157,6 @@ class Folders:
                 return self.convert(part, reading)
             if requests.format and member not in self.draft.names:
                 self._rename_for_format([member], requests.format)
-            if requests.touches_keys:
-                self.edited.append(member)
             return [self.checkpoints.convert(member, reading, source, requests, is_alone=False)]
 
     def _parts(self, subject: Subject, facts: Facts, weights: list[str]) -> list[Outcome]:
@@ -223,8 +230,10 @@ class Folders:
         outcomes = self._parts(subject, facts, weights)
         checkpoints = [self.member_of(part.path) for part in subject.parts]
         changes = self.update_indexes({*weights, *checkpoints})
-        if fixes := [x for f in wanted for x in f.fixes if isinstance(x, LibraryEdit)]:
-            changes += self._revise(subject, facts, fixes)
+        fixes = [x for f in wanted for x in f.fixes if isinstance(x, LibraryEdit)]
+        casts = dict(approval.requests.casts) if weights and os.path.isdir(subject.path) else {}
+        if fixes or casts:
+            changes += self._revise(subject, facts, fixes, casts)
         if approval.manner.dry_run and None in draft.ready.values():
             report = examination.report_on(reading, subject.path, approval.judge)
             cured = {(finding.code, finding.member) for finding in errors}

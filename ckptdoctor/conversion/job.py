@@ -18,7 +18,7 @@ from ckptdoctor.conversion.subjects import Subject
 from ckptdoctor.conversion.watching import Watch
 from ckptdoctor.diagnosis import examination, inputs
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.model import tree
+from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Refusal, Unreadable
 from ckptdoctor.model.facts import Format
 from ckptdoctor.model.library_records import LibraryRecord
@@ -85,11 +85,7 @@ class Job:
                 "it holds no tensors, so the flags for keys, dtypes and formats can't apply"
             )
         outcomes = work.convert(self.subject, reading)
-        matched = set(work.checkpoints.matched)
-        if not matched >= set(requests.key_patterns):
-            for member in work.edited:
-                matched |= work.checkpoints.matched_earlier(member, requests)
-        NoMatch.check(requests, matched)
+        NoMatch.check(requests, work.checkpoints.matched)
         if not draft.is_in_place:
             draft.carry_the_rest()
         if draft.written and (others := draft.others()) and not draft.force:
@@ -101,7 +97,8 @@ class Job:
 
     def _back_up_folder(self, draft: Draft) -> str:
         """A library's files are right only together, so they are kept together."""
-        backup = publishing.backup_name(self.path)
+        has_name = os.path.basename(self.path) not in (os.curdir, os.pardir)
+        backup = publishing.backup_name(self.path if has_name else tree.place_of(self.path))
         place = tree.place_of(backup)
         draft.publication.add_new_folder(place, like=self.path)
         copy = Draft(self.path, backup, draft.listing, draft.publication, False, False, place)
@@ -112,6 +109,11 @@ class Job:
     def _publish(self, work: Folders, outcomes: list[Outcome]) -> list[Outcome]:
         draft, keeper = work.draft, self.keeper
         backups = {}
+        if draft.is_in_place and draft.is_folder and "" in work.revised and not keeper:
+            if naming.is_named_by_hash(os.path.realpath(self.path)):
+                raise Refusal(
+                    "a snapshot is named after its commit, so it must stay as it is; use -o"
+                )
         if draft.is_in_place and draft.written and self.approval.manner.backup and not keeper:
             if draft.is_folder and "" in work.revised:
                 backups[self.path] = self._back_up_folder(draft)

@@ -25,6 +25,16 @@ def find(dotted):
         return getattr(find(module), name)
 
 
+def find_first(names):
+    # type: (Any) -> Any
+    for name in names[:-1]:
+        try:
+            return find(name)
+        except AttributeError:
+            pass
+    return find(names[-1])
+
+
 def is_definition(statement):
     # type: (Any) -> bool
     """Whether a statement of a script defines something, as opposed to doing the script's work."""
@@ -62,10 +72,10 @@ def main(request):
     sys.path[:0] = request["code_paths"]
     if request["script"]:
         request["kept"] = define_main(request["script"])  # Python 2 empties a module that goes
-    load, options = find(request["loader"]), request["options"]
+    load, options = find_first(request["loaders"]), request["options"]
     if request["safe_globals"]:
         find("torch.serialization.add_safe_globals")([find(n) for n in request["safe_globals"]])
-    if request["loader"].split(".")[0] in TAKES_A_STREAM:
+    if request["loaders"][-1].split(".")[0] in TAKES_A_STREAM:
         with open(request["path"], "rb") as stream:
             load(stream)
     else:

@@ -26,6 +26,7 @@ from ckptdoctor.model.library_records import Dataset, LibraryRecord, ModelRecord
 from ckptdoctor.rules.checks.trust import dangerous_names
 
 SECONDS = 3600
+LONGEST_ERROR = 400
 TOKENIZER_LOAD = "tokenizers.Tokenizer.from_file"
 MODEL_LOAD = "transformers.AutoModel.from_pretrained"
 # The calls that take a path and nothing else.
@@ -74,13 +75,19 @@ def _options(call: Call) -> dict[str, object]:
     return options
 
 
-def _really_load(interpreter: str, path: str, call: Call, judge: Judge) -> None:
+def _own_class(facts: Facts) -> list[str]:
+    """AutoModel lacks some architectures, such as encoder-decoder models."""
+    name = facts.record.architecture if isinstance(facts.record, ModelRecord) else None
+    return [f"transformers.{name}.from_pretrained"] if name else []
+
+
+def _really_load(interpreter: str, path: str, call: Call, judge: Judge, facts: Facts) -> None:
     script, folders = judge.options.script, judge.options.code_paths or (os.curdir,)
     if script:
         folders = (os.path.dirname(script), *folders)
     request = {
         "path": os.path.realpath(path) if os.path.isdir(path) else os.path.join(os.getcwd(), path),
-        "loader": call.loader,
+        "loaders": [*_own_class(facts), call.loader],
         "options": _options(call),
         "safe_globals": sorted(call.safe_globals),
         "code_paths": [os.path.realpath(folder) for folder in folders],
@@ -97,7 +104,7 @@ def _really_load(interpreter: str, path: str, call: Call, judge: Judge) -> None:
     except subprocess.TimeoutExpired:
         raise Refusal(f"a real load in {interpreter} took more than {SECONDS} seconds") from None
     if run.returncode:
-        said = run.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        said = run.stderr.decode(errors="replace").strip().rpartition("\n")[2][:LONGEST_ERROR]
         raise Refusal(f"a real load in {interpreter} failed: {said or f'exit {run.returncode}'}")
 
 
@@ -120,4 +127,4 @@ def verify(judge: Judge, facts: Facts, path: str) -> None:
     _refuse_danger(facts)
     for environment in (target.environment for target in judge.targets):
         if environment.installation and (call := _call_for(judge, environment, facts, path)):
-            _really_load(environment.installation.interpreter, path, call, judge)
+            _really_load(environment.installation.interpreter, path, call, judge, facts)

@@ -133,6 +133,7 @@ class ModelRecord(LibraryRecord):
     """A model's folder, or its tokenizer or shard index alone."""
 
     model_type: str | None = None
+    architecture: str | None = None  # the class that saved it
     has_own_code: bool = False
     usual_weights: Weights | None = None  # what transformers finds by their file names
     named_weights: Weights | None = None  # what `transformers_weights` in the config names

@@ -47,6 +47,8 @@ class Conversion:
         named = [tree.without_end_separator(p) if os.path.isdir(p) else p for p in paths]
         found = routing.find_recovered(named, manner.dry_run)
         self.passed_over = found.not_judged
+        if output := destination.output or destination.out_dir:
+            self.passed_over += routing.left_behind(found, named, output)
         self.routes, self.inputs = routing.routes_for(found, named, destination, requests.format)
         subjects = [route.subject for route in self.routes]
         if requests != Requests() and subjects and not any(s.holds_tensors for s in subjects):

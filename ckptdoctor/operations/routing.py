@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.caches import shard_sets
+from ckptdoctor.caches import model_files, shard_sets
 from ckptdoctor.conversion import indexes, moving, subjects
 from ckptdoctor.conversion.subjects import Subject
 from ckptdoctor.conversion.watching import identity
-from ckptdoctor.diagnosis import discovery
-from ckptdoctor.diagnosis.entries import Entry, Found, Kind
+from ckptdoctor.diagnosis import discovery, file_names
+from ckptdoctor.diagnosis.entries import Entry, Found, Kind, PassedOver
 from ckptdoctor.model import tree
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.remote import urls
@@ -74,6 +74,20 @@ def _name_for(subject: Subject, name: str, wanted_format: str | None) -> str:
     return stem + (indexes.FLAT if is_flat else ".pt")
 
 
+def _check_name_of_index(path: str, usual: str, output: str) -> None:
+    """Loaders know an index, and the format of its shards, by its name."""
+    usual, name = os.path.basename(usual), os.path.basename(output)
+    if shard_sets.is_list_index(path):
+        fits = name == usual
+    else:
+        fits = model_files.is_index(name) and (indexes.FLAT in name) == (indexes.FLAT in usual)
+    if not fits:
+        raise UsageError(
+            f"the shards of {path} are not joined, so its output needs a name like {usual}; "
+            "--format changes their format"
+        )
+
+
 def _output_of(
     subject: Subject, destination: Destination, wanted_format: str | None, paths: Sequence[str]
 ) -> str | None:
@@ -86,6 +100,8 @@ def _output_of(
         return os.path.join(destination.out_dir or "", relative)
     if shard_sets.is_index(subject.path) and subject.path not in paths:  # its folder was named
         return os.path.join(destination.output, relative)
+    if shard_sets.is_index(subject.path):
+        _check_name_of_index(subject.path, relative, destination.output)
     if os.path.isdir(subject.path):
         return tree.without_end_separator(destination.output)
     return destination.output
@@ -114,6 +130,25 @@ def _identities(grouped: list[Subject], output: str) -> set[object]:
             folder.folders = [f for f in folder.folders if identity(f.path) != identity(output)]
             paths += (entry.path for entry in folder.files)
     return set(map(identity, paths))
+
+
+def left_behind(found: Found, paths: Sequence[str], output: str) -> list[PassedOver]:
+    """The files in the named folders that no output will hold, and that nothing else mentions."""
+    known = {entry.path for entry in found.entries} | {each.path for each in found.passed_over}
+    left = []
+    for path in filter(os.path.isdir, paths):
+        for folder in tree.walk(path) if path not in known else ():
+            folder.folders = [
+                entry
+                for entry in folder.folders
+                if entry.path not in known
+                and not file_names.why_hidden(entry.name)
+                and identity(entry.path) != identity(output)
+            ]
+            for entry in folder.files:
+                if entry.path not in known and not file_names.why_hidden(entry.name):
+                    left.append(PassedOver(entry.path, "it is no checkpoint, and is not copied"))
+    return left
 
 
 def routes_for(

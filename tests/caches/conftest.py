@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from caches import samples
+from trees import CAN_LINK, put
 from typer.testing import CliRunner
 
 from ckptdoctor.cli.main import application
@@ -25,13 +26,13 @@ def _own_home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def sample(tmp_path):
-    def put(case, where=None):
+    def unpack(case, where=None):
         path = samples.unpack(case, tmp_path / ".unpacked")
         target = tmp_path / (where or path.name)
         target.parent.mkdir(parents=True, exist_ok=True)
         return path.rename(target)
 
-    return put
+    return unpack
 
 
 @pytest.fixture
@@ -56,15 +57,18 @@ def repository(tmp_path):
         for folder in (snapshot, top / "blobs", top / "refs", hub / ".locks" / top.name):
             folder.mkdir(parents=True)
         (top / "refs" / "main").write_text(snapshot.name)
+        listing = {}
         for file in files:
             data = file.read_bytes()
             in_git = hashlib.sha1(b"blob %d\0" % len(data) + data)
             blob = (in_git if file.suffix == ".json" else hashlib.sha256(data)).hexdigest()
-            (top / "blobs" / blob).write_bytes(data)
-            try:
+            listing[file.name] = {"size": len(data), "blob_id": blob}
+            if CAN_LINK:
+                put(top / "blobs" / blob, data)
                 (snapshot / file.name).symlink_to(Path("..", "..", "blobs", blob))
-            except OSError:
-                pytest.skip("this user can't make links")
+            else:
+                put(snapshot / file.name, data)
+                put(top / "trees" / f"{snapshot.name}.json", json.dumps({"files": listing}))
         return snapshot
 
     return make

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from caches import samples
+from trees import needs_links
 
 from ckptdoctor.caches import activity
 from ckptdoctor.conversion import quarantine
@@ -54,6 +55,7 @@ def test_a_healthy_cache_has_no_finding_and_stays_as_it_is(home, cache, contents
     assert contents(home) == before and not (home / quarantine.NAME).exists()
 
 
+@needs_links
 def test_faults_are_named_set_aside_and_restored(home, cache, contents):
     (snapshot(home, "a") / "tokenizer.json").resolve().unlink()
     samples.cut(snapshot(home, "b") / "model.safetensors")

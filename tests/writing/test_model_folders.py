@@ -115,3 +115,38 @@ def test_an_interrupted_set_of_shards_is_seen(doctor):
     with pytest.raises(KeyError):
         ckptdoctor.save_shards(items(), "train", memory="10kB")
     assert doctor("inspect train", NEW)[0] == 1
+
+
+def test_older_weights_in_another_format_dont_come_to_be_read(doctor):
+    model_folder("sharded", WEIGHTS, OTHER)
+    doctor("convert sharded -o m --format safetensors")
+    put("m/pytorch_model.bin", {"w": torch.zeros(3)})
+    for wanted in ("safetensors", "torch"):
+        doctor(f"convert m -o {wanted} --format {wanted}")
+        assert snapshot(wanted) == snapshot("m")
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "one.bin", "model.safetensors.index.json"])
+def test_an_index_gets_no_name_that_would_mislead_its_loader(refused_usage, name):
+    model_folder("m", WEIGHTS, OTHER)
+    assert "needs a name like" in refused_usage(f"convert m/{INDEX} -o m/{name}")
+
+
+def test_the_config_follows_a_cast(doctor, monkeypatch):
+    model_folder("m")
+    put("m/config.json", '{"dtype": "float32", "text_config": {"torch_dtype": "float32"}}')
+    before = snapshot("m")
+    with monkeypatch.context() as inside:
+        inside.chdir("m")
+        assert doctor("convert . --in-place --cast float32=float16")[0] == 0
+    config = json.loads(Path("m/config.json").read_text())
+    assert config == {"dtype": "float16", "text_config": {"torch_dtype": "float16"}}
+    assert snapshot("m.bak") == before
+
+
+def test_a_snapshot_of_the_hub_gets_no_backup_that_passes_for_another(doctor):
+    model_folder(folder := f"snapshots/{'a' * 40}")
+    put(f"{folder}/config.json", '{"dtype": "float32"}')
+    before = snapshot()
+    assert doctor(f"convert {folder} --in-place --cast float32=float16")[0] == 1
+    assert snapshot() == before

@@ -44,7 +44,10 @@ def test_the_commands_see_the_same(doctor, mixed, line):
     found = {posix(file["path"]).removeprefix("top/") for file in said["files"]}
     wanted = {"a.pt", "deep/cached_train", "pointer/pytorch_model.bin", "m", "m/pytorch_model.bin"}
     assert (code, found) == (1, wanted)
-    assert {posix(each["path"]): each["reason"] for each in said["passed_over"]} == {
+    reasons = {posix(each["path"]): each["reason"] for each in said["passed_over"]}
+    if "convert" in line:
+        assert reasons.pop("top/notes.txt") == "it is no checkpoint, and is not copied"
+    assert reasons == {
         "top/.hidden.pt": "it is hidden",
         "top/a.pt.bak": "it is a backup",
         "top/b.h5": "its format is not read: HDF5 file",

@@ -85,9 +85,21 @@ def test_a_second_run_on_a_folder_does_nothing(doctor, where):
     assert snapshot() == first
 
 
-def test_a_second_run_of_an_edit_in_place_does_nothing(doctor):
-    put("a.pt", {"module.w": torch.ones(1), "spare": 1})
-    line = "convert a.pt --in-place --strip-prefix module. --drop spare"
+@pytest.mark.parametrize("path", ["m", "m/pytorch_model.bin"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--drop v",
+        "--strip-prefix model.",
+        "--rename-key w=inner.w",
+        "--rename-key w=v --rename-key v=w",
+        "--rename-key w=inner.w --cast float32=float64",  # in a folder, the config changes too
+    ],
+)
+def test_a_second_run_of_an_edit_in_place_does_nothing(doctor, path, flags):
+    model_folder("m", {"model.model.w": torch.ones(1), "v": torch.zeros(1)})
+    put("m/config.json", '{"dtype": "float32"}')
+    line = f"convert {path} --in-place {flags}"
     assert doctor(line)[0] == 0
     first = snapshot()
     code, said = doctor(line)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from ckptdoctor.caches import datasets as layout
 from ckptdoctor.caches.parts import Flaws
-from ckptdoctor.conversion.libraries import datasets, tokenizers
+from ckptdoctor.conversion.libraries import datasets, tokenizers, transformers
 from ckptdoctor.conversion.libraries.revision import Revision
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.library_records import Edit, LibraryEdit
@@ -27,13 +27,17 @@ def _plan(revision: Revision, fixes: list[LibraryEdit]) -> None:
             datasets.apply_selection(revision, state, respell)
         elif fix.edit in _OF_TOKENIZER:
             tokenizers.respell(revision, fix.member, fix.edit)
-    revision.finish()
 
 
-def revise(path: str, members: Collection[str], fixes: Iterable[LibraryEdit]) -> Revision:
+def revise(
+    path: str, members: Collection[str], fixes: Iterable[LibraryEdit], casts: dict[str, str]
+) -> Revision:
     revision, flaws = Revision(path, members), Flaws()
     with flaws.of(path):
         _plan(revision, list(dict.fromkeys(fixes)))
+        if casts:
+            transformers.follow_casts(revision, casts)
+        revision.finish()
     if flaws:
         raise Refusal(f"{path} can't be converted: {flaws[0].what}")
     return revision
