@@ -232,6 +232,8 @@ def test_the_readme_s_commands_print_what_it_shows():
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", "".join(blocks), re.MULTILINE)
     search = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    if os.name == "nt" and not shutil.which("ckptdoctor", path=search):
+        pytest.skip("the runner for Wine installs no ckptdoctor.exe")
     assert len(steps) >= 2
     for command, shown in steps:
         done = subprocess.run(

@@ -113,6 +113,8 @@ def test_select_drop_strip_and_rename():
     "old", ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"]
 )
 def test_a_cast_gives_torch_s_value_for_every_byte(old):
+    if not hasattr(torch, old):
+        pytest.skip(f"torch {torch.__version__} has no {old}")
     tensor = torch.arange(256, dtype=torch.uint8).repeat(2).view(getattr(torch, old))
     torch.save(tensor, "x.pt")
     assert f"--cast {old}=float32" in convert("x.pt", target=OLD).reason

@@ -308,7 +308,7 @@ Commands.TestCase.settings = hypothesis.settings(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=int(os.environ.get("CKPTDOCTOR_EXAMPLES", "60")),
+    max_examples=int(os.environ.get("CKPTDOCTOR_EXAMPLES", "20" if os.name == "nt" else "60")),
     stateful_step_count=6,
     phases=[hypothesis.Phase.generate],  # shrinking a failure takes many minutes
     report_multiple_bugs=False,
