@@ -27,8 +27,7 @@ if [[ ! -e $top/installed ]]; then
   # The versions are held to ones that Wine 8 can load.
   install packaging pyyaml rich typer==0.20.0 colorama \
     pytest hypothesis==6.130.0 jsonschema==4.17.3 numpy==2.0.2 safetensors==0.4.3 msgpack \
-    pyarrow==17.0.0 inflate64 backports.zstd distributed \
-    filelock fsspec jinja2 networkx sympy==1.13.1
+    pyarrow==17.0.0 inflate64 backports.zstd filelock fsspec jinja2 networkx sympy==1.13.1
   install --no-deps torch==2.6.0
   wine winecfg -v win10 </dev/null
   touch "$top/installed"

@@ -1,4 +1,5 @@
 import functools
+import importlib.util
 import multiprocessing
 import os
 import shutil
@@ -17,6 +18,10 @@ from ckptdoctor.diagnosis.options import Depth
 NEW = "torch==2.6.0,python==3.12"
 SPAWN = multiprocessing.get_context("spawn")
 inspect = functools.partial(ckptdoctor.inspect, target=NEW, tensors=True)
+
+needs_dask = pytest.mark.skipif(
+    importlib.util.find_spec("distributed") is None, reason="a Dask cluster hangs under Wine"
+)
 
 
 def test_own_processes_give_the_reports_of_a_plain_run(store):
@@ -82,6 +87,7 @@ def test_no_jobs_is_wrong_usage(store):
         inspect(store, jobs=0)
 
 
+@needs_dask
 def test_a_cluster_without_workers_is_not_waited_for(store, monkeypatch, caplog):
     from distributed import LocalCluster
 
@@ -94,6 +100,7 @@ def test_a_cluster_without_workers_is_not_waited_for(store, monkeypatch, caplog)
     assert "has had no worker" in caplog.text
 
 
+@needs_dask
 def test_a_scheduler_that_is_not_there_or_has_no_extra(monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
