@@ -14,14 +14,14 @@ import torch
 from kit import INSIDE, OLD, SAMPLES
 
 from ckptdoctor.conversion.changes import Requests
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.conversion.planning import Plan
 from ckptdoctor.conversion.storing import Pass, store
-from ckptdoctor.conversion.workbench import Workbench
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Options
-from ckptdoctor.environments.collector import handmade
 from ckptdoctor.formats import detect
 from ckptdoctor.formats.zip_archive import BadZip
+from ckptdoctor.knowledge.collector import handmade
 from ckptdoctor.model.errors import CkptDoctorError
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory
@@ -121,7 +121,7 @@ def grafted(data, generator):
     container = generator.choice([Container.ZIP, Container.LEGACY, Container.PICKLE])
     work = Pass(container, edits=[lambda node: swaps.pop(id(node), node)])
     try:
-        return store(Workbench(graph), work, None).read()
+        return store(GraphEditor(graph), work, None).read()
     except CkptDoctorError:
         return data
 

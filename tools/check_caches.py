@@ -26,10 +26,10 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from caches import samples  # noqa: E402
+from recorded.folders import samples  # noqa: E402
 
 import ckptdoctor  # noqa: E402
-from ckptdoctor.caches import provided  # noqa: E402
+from ckptdoctor.libraries.spacy import registered_names
 
 LIBRARIES = ("datasets", "tokenizers", "transformers", "spacy")
 PIP = ("-m", "pip", "install", "-q", "--no-compile", "--prefer-binary")
@@ -56,7 +56,7 @@ class Reader(NamedTuple):
     def ask(self, scratch: Path, *arguments: object) -> Any:
         variables = os.environ | {"HF_HOME": str(scratch / "home"), "HF_HUB_OFFLINE": "1"}
         variables |= {"PYTHONPATH": str(self.overlay or "")}
-        script = ROOT / "tests" / "caches" / "real.py"
+        script = ROOT / "tests" / "recorded" / "folders" / "real.py"
         command = [self.python, script, *map(str, arguments)]
         run = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
         if run.returncode:
@@ -200,7 +200,7 @@ def write_names(wheels: Path) -> None:
         found = {}
         for version, *others in (release.split(",") for release in releases.split()):
             specs = [f"{library}=={version}", *others, *["spacy-legacy==3.0.12"] * bool(others)]
-            read = provided.spacy_functions if others else provided.model_types
+            read = registered_names.spacy_functions if others else registered_names.model_types
             path = tuple(unpacked(spec, wheels) for spec in specs)
             found[version] = read(path) or sys.exit(f"no names in {specs[0]}")
         lines.append(f"{library}\t(releases)\t{' '.join(found)}")

@@ -22,12 +22,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from ckptdoctor.environments import tables
 from ckptdoctor.formats import detect
+from ckptdoctor.knowledge import intervals, versions
 from ckptdoctor.model.source import File
 
 ROOT = Path(__file__).resolve().parent.parent
-TESTS = ROOT / "tests" / "libraries"
+TESTS = ROOT / "tests" / "recorded" / "pickles"
 MEASURED = ROOT / "ckptdoctor" / "rules" / "measured"
 sys.path.insert(0, str(TESTS))
 
@@ -111,10 +111,10 @@ def names_in(folder):
 def merge(measured):
     for package, sections in measured["tables"].items():
         path = MEASURED / f"{corpus.DISTRIBUTIONS.get(package, package)}.txt"
-        known = tables.Table(path.read_text("utf-8")).by_release() if path.exists() else {}
-        release = tables.numbers(measured["versions"][package])[: 2 if package == "python" else 3]
+        known = intervals.Table(path.read_text("utf-8")).by_release() if path.exists() else {}
+        release = versions.numbers(measured["versions"][package])[: 2 if package == "python" else 3]
         known[".".join(map(str, release))] = sections
-        path.write_text(tables.render(known), "utf-8", newline="\n")
+        path.write_text(intervals.render(known), "utf-8", newline="\n")
 
 
 def pack(folder):

@@ -9,17 +9,17 @@ import argparse
 import os
 from pathlib import Path
 
-from ckptdoctor.environments import measuring, tables
+from ckptdoctor.knowledge import intervals, measuring, versions
 
 
 def merge(package, measurements):
     for name in measurements[0]["tables"]:
-        path = Path(tables.path_of(package, name))
-        known = tables.Table(path.read_text("utf-8")).by_release() if path.exists() else {}
+        path = Path(intervals.path_of(package, name))
+        known = intervals.Table(path.read_text("utf-8")).by_release() if path.exists() else {}
         for measured in measurements:
-            release = ".".join(map(str, tables.numbers(measured["version"])[:3]))
+            release = ".".join(map(str, versions.numbers(measured["version"])[:3]))
             known[release] = measured["tables"][name]
-        path.write_text(tables.render(known), "utf-8", newline="\n")
+        path.write_text(intervals.render(known), "utf-8", newline="\n")
 
 
 def main():

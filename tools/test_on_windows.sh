@@ -35,6 +35,6 @@ fi
 
 # As an editable install does, this lets child processes import the checkout from any folder.
 winepath --windows "$PWD" >"$packages/ckptdoctor.pth"
-[[ $# -gt 0 ]] || set -- tests/{core,writing,caches,guard,many,released}
+[[ $# -gt 0 ]] || set -- --ignore tests/remote
 # Wine gives Python no usable handle for a file that the shell has opened, so output is piped.
 wine "$top/python/python.exe" -m pytest -p no:cacheprovider "$@" </dev/null 2>&1 | cat

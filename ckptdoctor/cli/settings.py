@@ -36,10 +36,10 @@ def _table(text: str, path: str) -> dict[str, list[str]]:
 
 
 def _check_codes(codes: list[str], path: str) -> None:
-    from ckptdoctor.rules import table
+    from ckptdoctor.rules import registry
 
     for code in codes:
-        if code not in table.rules():
+        if code not in registry.rules():
             raise UsageError(f"{path}: there is no code {code} to ignore")
 
 

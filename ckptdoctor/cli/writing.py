@@ -13,7 +13,7 @@ from ckptdoctor.report.text import printable
 
 if TYPE_CHECKING:
     from ckptdoctor.conversion.changes import Requests
-    from ckptdoctor.conversion.outcome import Manner
+    from ckptdoctor.conversion.outcome import WriteOptions
     from ckptdoctor.conversion.publishing import Progress
     from ckptdoctor.operations.routing import Destination
 
@@ -67,7 +67,11 @@ def _progress_bar() -> Iterator["Progress | None"]:
 
 
 def carry_out(
-    run: Run, paths: list[str], destination: "Destination", requests: "Requests", manner: "Manner"
+    run: Run,
+    paths: list[str],
+    destination: "Destination",
+    requests: "Requests",
+    write_options: "WriteOptions",
 ) -> None:
     from ckptdoctor.conversion.outcome import REFUSED
     from ckptdoctor.diagnosis.judge import Judge
@@ -76,13 +80,13 @@ def carry_out(
 
     signals.exit_cleanly()
     judge, done = Judge(run.options), []
-    work = Conversion(paths, destination, judge, requests, manner)
+    work = Conversion(paths, destination, judge, requests, write_options)
     with _progress_bar() as progress:
         if run.as_json:
             done = list(work.outcomes(progress))
             as_json.emit(
                 targets=judge.labels,
-                dry_run=manner.dry_run,
+                dry_run=write_options.dry_run,
                 files=[outcomes.json_of(outcome, run.invocation) for outcome in done],
                 passed_over=passed_over.json_of(work.passed_over),
             )
@@ -92,9 +96,9 @@ def carry_out(
             out = Terminal()
             for outcome in work.outcomes(progress):
                 done.append(outcome)
-                outcomes.show(out, outcome, run.invocation, manner.dry_run)
+                outcomes.show(out, outcome, run.invocation, write_options.dry_run)
             passed_over.show(out, work.passed_over)
-            outcomes.show_summary(out, done, judge.labels, manner.dry_run)
+            outcomes.show_summary(out, done, judge.labels, write_options.dry_run)
     code = run.exit(outcome.report for outcome in done).exit_code
     is_refused = any(outcome.status == REFUSED for outcome in done)
     raise typer.Exit(exits.PROBLEM if is_refused and code != exits.USAGE else code)

@@ -15,10 +15,10 @@ from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import wording
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.pickles import walk
-from ckptdoctor.pickles.nodes import Call, Dict, List, Node, Span, pairs
+from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, Span, pairs
 
 EXTRA_FOLDER = "extra/"  # where torch itself keeps the files that a user adds to an archive
-_HOLDERS = (tuple, List, Dict, Call)
+_HOLDERS = (tuple, List, Dict, CallNode)
 
 
 def extras_of(reading: Reading, is_rewritten: bool = True) -> list[Extra]:
@@ -79,7 +79,7 @@ def _members(node: Node) -> dict[str, Node]:
         node = tuple(itertools.takewhile(lambda item: type(item) is not Span, node.items))
     if type(node) is tuple:
         return {f"[{index}]": item for index, item in enumerate(node)}
-    attributes = _entries(node.state) if type(node) is Call and type(node.state) is Dict else {}
+    attributes = _entries(node.state) if type(node) is CallNode and type(node.state) is Dict else {}
     attributes.pop("._metadata", None)  # a state_dict's versions, which follow its keys
     return attributes | _entries(node)
 

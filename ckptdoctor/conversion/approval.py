@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 
 from ckptdoctor.conversion.changes import Requests
-from ckptdoctor.conversion.outcome import Manner
+from ckptdoctor.conversion.outcome import WriteOptions
 from ckptdoctor.conversion.planning import Blocked
 from ckptdoctor.diagnosis import examination
 from ckptdoctor.diagnosis.judge import Judge
@@ -14,20 +14,20 @@ from ckptdoctor.model.call import TORCH_LOAD, TORCH_SUFFIXES
 from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.model.fixes import Repack
-from ckptdoctor.rules import table
+from ckptdoctor.rules import registry
 from ckptdoctor.rules.checks.loaders import LOADER_MISSING
 from ckptdoctor.rules.rule import Stage
 
 
 def stage_of(finding: Finding) -> Stage:
-    return table.rules()[finding.code].stage
+    return registry.rule_of(finding.code).stage
 
 
 @dataclass(frozen=True)
 class Approval:
     judge: Judge
     requests: Requests
-    manner: Manner
+    write_options: WriteOptions
 
     def is_wanted(self, finding: Finding) -> bool:
         """Whether the job has to cure it. A format that was asked for is written even where its
@@ -36,7 +36,7 @@ class Approval:
         if self.requests.format and finding.code == LOADER_MISSING.code:
             return False
         is_damage = Repack() in finding.fixes or stage_of(finding) is Stage.FILE
-        return is_damage or not self.manner.repair_only
+        return is_damage or not self.write_options.repair_only
 
     def findings(self, facts: Facts, path: str, output: str) -> list[Finding]:
         """Those of something that was read from `path`, if it were called `output`."""

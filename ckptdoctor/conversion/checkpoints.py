@@ -44,7 +44,7 @@ class Checkpoints:
                 "it would no longer be the archive that its library reads; "
                 "to get the checkpoint in it, give -o a name that ends in .pt"
             )
-        plan.account(approval.manner.drop_extras, drops_metadata=requests.format is not None)
+        plan.account(approval.write_options.drop_extras, drops_metadata=requests.format is not None)
         plan.describe()
         return plan
 
@@ -69,7 +69,7 @@ class Checkpoints:
         return set()
 
     def _check_written(self, plan: Plan, name: str, content: Source) -> None:
-        if not self.approval.manner.dry_run and plan.is_changed:
+        if not self.approval.write_options.dry_run and plan.is_changed:
             plan.finish_checks()
             self.draft.check_written(name, content)
 
@@ -98,7 +98,7 @@ class Checkpoints:
         is_written = is_needed and draft.put(name, content, like=path)
         if is_written:
             self._check_written(plan, name, content)
-        if approval.manner.verify and not (is_written and approval.manner.dry_run):
+        if approval.write_options.verify and not (is_written and approval.write_options.dry_run):
             with draft.view(member, os.path.basename(output)) as view:
                 verifying.verify(approval.judge, plan.reading.facts, view)
         self.matched |= matched

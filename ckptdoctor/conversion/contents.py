@@ -1,29 +1,19 @@
 """What goes into an output, and how it gets to the disk."""
 
 import contextlib
-import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from ckptdoctor.model import wording
+from ckptdoctor.model.assembly import Content
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.source import File, Memory, Source
+from ckptdoctor.model.source import File, Source
 
 WRITE_BACK = 1 << 25  # bytes
-
-
-class Streamed(NamedTuple):
-    """Content that can be had only from its start to its end."""
-
-    size: int  # an estimate
-    chunks: Callable[[], Iterator[bytes]]
-
-
-Content = Source | Streamed
 
 
 class Written(Source):
@@ -38,10 +28,6 @@ class Written(Source):
 
     def origin(self, offset: int) -> tuple[Source, int, int]:
         return self.planned.origin(offset)
-
-
-def of_json(value: object) -> Source:
-    return Memory(json.dumps(value, indent=2).encode() + b"\n")
 
 
 def holds(path: str, content: Content) -> bool:

@@ -11,11 +11,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from ckptdoctor.conversion import contents, moving
-from ckptdoctor.conversion.contents import Content
 from ckptdoctor.conversion.publishing import Publication
 from ckptdoctor.conversion.watching import is_ours
 from ckptdoctor.formats import detect
 from ckptdoctor.model import naming, tree
+from ckptdoctor.model.assembly import Content
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import File, Source
 from ckptdoctor.runtime import atomic

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from ckptdoctor.caches import shard_sets
 from ckptdoctor.conversion import indexes, verifying
 from ckptdoctor.conversion.approval import stage_of
 from ckptdoctor.conversion.changes import Change, Requests
@@ -17,13 +16,16 @@ from ckptdoctor.diagnosis import examination, inputs
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.formats import layouts, shard_sets
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.zip_archive import BadZip
+from ckptdoctor.libraries.common.revision import revise
 from ckptdoctor.model import tree
 from ckptdoctor.model.errors import LimitExceeded, Refusal, Unreadable, UsageError
 from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.findings import Finding, Severity
-from ckptdoctor.model.library_records import Edit, LibraryEdit, LibraryRecord, ModelRecord
+from ckptdoctor.model.fixes import AddSafetensors, Fix, LibraryFix
+from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.rules.rule import Stage
 
 REFUSALS = (Refusal, LimitExceeded, BadZip, Unreadable)
@@ -38,7 +40,7 @@ def without_key_edits(requests: Requests) -> Requests:
 
 def _weights_read(facts: Facts) -> set[str]:
     record = facts.record
-    return {name for name, _ in record.weights} if isinstance(record, ModelRecord) else set()
+    return set(record.weights_read()) if isinstance(record, LibraryRecord) else set()
 
 
 def _set_of(member: str) -> tuple[str, frozenset[str]]:
@@ -63,9 +65,10 @@ class Folders:
         """The members without which it is of no use: all forms of a model's weights, and shards."""
         member = self.member_of(subject.path)
         if os.path.isdir(subject.path):
-            if not isinstance(facts.record, ModelRecord):
+            layout = layouts.layout_of(subject.path)
+            if layout is None or layout.weights_in is None:
                 return []
-            names = {*shard_sets.weights_in(subject.path), *_weights_read(facts)}
+            names = {*layout.weights_in(subject.path), *_weights_read(facts)}
         else:
             member, names = os.path.dirname(member), set(shard_sets.listed_in(subject.path))
         found = {os.path.normpath(os.path.join(member, name)) for name in names}
@@ -131,20 +134,17 @@ class Folders:
                 self._put_index(index, twin, lambda shard: self._other_name(shard, is_flat=True))
         return changes
 
-    def _revise(
-        self, subject: Subject, facts: Facts, fixes: list[LibraryEdit], casts: dict[str, str]
-    ) -> list[Change]:
-        from ckptdoctor.conversion import libraries
-
+    def _revise(self, subject: Subject, facts: Facts, fixes: list[Fix]) -> list[Change]:
         draft, member = self.draft, self.member_of(subject.path)
-        revision = libraries.revise(subject.path, draft.members_under(member), fixes, casts)
+        own_fixes = [fix for fix in fixes if isinstance(fix, LibraryFix)]
+        revision = revise(subject.path, draft.members_under(member), own_fixes)
         for inner, content in revision.contents.items():
             own = os.path.join(member, inner) if inner else member
             like = draft.source_of(own) if own in draft.listing.files else None
             draft.put(draft.name_of(own), content, like)
         changes = list(map(Change, revision.changes))
         is_flat = self.approval.requests.format == "safetensors"
-        if any(fix.edit is Edit.ADD_SAFETENSORS for fix in fixes) and not is_flat:
+        if AddSafetensors() in fixes and not is_flat:
             changes += self._add_safetensors(member, facts)
         if changes:
             self.revised.add(member)
@@ -173,7 +173,7 @@ class Folders:
             parts.setdefault(member, Subject(entry))
         for member, part in parts.items():
             own = replace(requests, format=None) if member in staying else requests
-            if isinstance(facts.record, ModelRecord) and member not in weights:
+            if weights and member not in weights:
                 own = without_key_edits(requests)
             if shard_sets.is_index(part.path):  # it is judged with the folder's other files
                 continue
@@ -208,7 +208,7 @@ class Folders:
                 what = min(stale, default="what is already there")
                 raise Refusal(f"in {draft.output_of(member)}, {what} would be read instead")
             report = self.approval.report(result, path, before)
-            if self.approval.manner.verify:
+            if self.approval.write_options.verify:
                 verifying.verify(self.approval.judge, result.facts, path)
         return replace(report, path=draft.output_of(member))
 
@@ -230,18 +230,22 @@ class Folders:
         outcomes = self._parts(subject, facts, weights)
         checkpoints = [self.member_of(part.path) for part in subject.parts]
         changes = self.update_indexes({*weights, *checkpoints})
-        fixes = [x for f in wanted for x in f.fixes if isinstance(x, LibraryEdit)]
-        casts = dict(approval.requests.casts) if weights and os.path.isdir(subject.path) else {}
-        if fixes or casts:
-            changes += self._revise(subject, facts, fixes, casts)
-        if approval.manner.dry_run and None in draft.ready.values():
+        fixes = [fix for finding in wanted for fix in finding.fixes]
+        revising = [fix for fix in fixes if isinstance(fix, LibraryFix | AddSafetensors)]
+        following: tuple[Fix, ...] = ()
+        if approval.requests.casts and os.path.isdir(subject.path):
+            if isinstance(facts.record, LibraryRecord):
+                following = facts.record.fixes_after_cast(approval.requests.casts)
+        if revising or following:
+            changes += self._revise(subject, facts, [*revising, *following])
+        if approval.write_options.dry_run and None in draft.ready.values():
             report = examination.report_on(reading, subject.path, approval.judge)
             cured = {(finding.code, finding.member) for finding in errors}
             kept = tuple(f for f in report.findings if (f.code, f.member) not in cured)
             report = replace(report, findings=kept)
         else:
             report = self._judge(subject, reading, before)
-        is_changed = fixes or changes or any(each.status == CONVERTED for each in outcomes)
+        is_changed = revising or changes or any(each.status == CONVERTED for each in outcomes)
         status = CONVERTED if is_changed else COPIED
         whole = Outcome(subject.path, status, report, draft.output_of(member), tuple(changes))
         return [whole, *outcomes]

@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ckptdoctor.caches import parts, shard_sets
-from ckptdoctor.conversion import contents
+from ckptdoctor.formats import shard_sets, small_files
 from ckptdoctor.formats.graph import Reading
+from ckptdoctor.model import assembly
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles.nodes import fields
@@ -88,12 +88,12 @@ def _of_state_dict(index: dict[str, Any], changes: Mapping[str, ShardChange]) ->
 
 def updated(path: str, changes: Mapping[str, ShardChange]) -> Source | None:
     """The index after these changes to its shards; None if it is right as it is."""
-    flaws = parts.Flaws()
+    flaws = small_files.Flaws()
     with flaws.of(path):
-        old = parts.json_object(path)
+        old = small_files.json_object(path)
         if not shard_sets.is_list_index(path):
             new = _of_state_dict(old, changes)
-            return None if new == old else contents.of_json(new)
+            return None if new == old else assembly.json_file(new)
         shards = [shard_index.Shard(**row) for row in old["shards"]]
         sizes = {name: change.after.file_bytes for name, change in changes.items()}
         resized = [shard._replace(bytes=sizes.get(shard.file, shard.bytes)) for shard in shards]

@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from ckptdoctor.caches import shard_sets
 from ckptdoctor.conversion import folders, moving, publishing
 from ckptdoctor.conversion.approval import Approval
 from ckptdoctor.conversion.changes import NoMatch, Requests
@@ -17,6 +16,7 @@ from ckptdoctor.conversion.publishing import Keeper, Progress, Publication
 from ckptdoctor.conversion.subjects import Subject
 from ckptdoctor.conversion.watching import Watch
 from ckptdoctor.diagnosis import examination, inputs
+from ckptdoctor.formats import shard_sets
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Refusal, Unreadable
@@ -47,7 +47,7 @@ class Job:
         return self.approval.requests != Requests() or any(finding.fixes for finding in findings)
 
     def _draft(self, is_folder: bool, watch: Watch, stack: contextlib.ExitStack) -> Draft:
-        manner, output = self.approval.manner, self.output or self.path
+        write_options, output = self.approval.write_options, self.output or self.path
         names = {}
         if is_folder:
             source, folder = self.path, output
@@ -61,15 +61,17 @@ class Job:
         for member in listing.files:
             watch.add(os.path.join(source, member))
         place = os.path.realpath(folder)
-        if not manner.dry_run:
+        if not write_options.dry_run:
             moving.recover(place)
-        publication = Publication(place, watch, self.inputs, manner.dry_run, self.progress)
+        publication = Publication(place, watch, self.inputs, write_options.dry_run, self.progress)
         stack.enter_context(publication)
         if is_folder and not os.path.isdir(place):
             if os.path.lexists(output):
                 raise Refusal(f"{output} is in the way, and is no folder")
             publication.add_new_folder(place, like=source)
-        draft = Draft(source, folder, listing, publication, self.output is None, manner.force)
+        draft = Draft(
+            source, folder, listing, publication, self.output is None, write_options.force
+        )
         draft.names, draft.is_folder = names, is_folder
         return draft
 
@@ -114,7 +116,12 @@ class Job:
                 raise Refusal(
                     "a snapshot is named after its commit, so it must stay as it is; use -o"
                 )
-        if draft.is_in_place and draft.written and self.approval.manner.backup and not keeper:
+        if (
+            draft.is_in_place
+            and draft.written
+            and self.approval.write_options.backup
+            and not keeper
+        ):
             if draft.is_folder and "" in work.revised:
                 backups[self.path] = self._back_up_folder(draft)
             else:

@@ -21,7 +21,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Manner:
+class WriteOptions:
     repair_only: bool = False
     backup: bool = True
     force: bool = False

@@ -16,42 +16,49 @@ from ckptdoctor.conversion.edits import (
     strings,
     tensors,
 )
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
 from ckptdoctor.conversion.storing import Pass
-from ckptdoctor.conversion.workbench import Edit, Workbench
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import fixes as kinds
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.facts import Global
-from ckptdoctor.model.fixes import Container, Fix
+from ckptdoctor.model.fixes import Container, Fix, Form
 from ckptdoctor.pickles.nodes import Node
 
-REWRITERS: dict[str, Callable[[Workbench, Node], Node]] = {
-    "device tensor from cpu": tensors.from_device,
-    "device tensor from numpy": tensors.from_device,
-    "foreign path": stand_ins.native_path,
-    "numpy buffer": arrays.from_buffer,
-    "numpy generator": arrays.oldest_generator,
-    "quantized flat": tensors.quantized_with_scheme,
-    "quantized per channel, tensors": tensors.quantized_with_lists,
-    "quantized per tensor": tensors.quantized_flat,
-    "size by new": tensors.size_by_call,
-    "sparse coo with flag": tensors.sparse_without_flag,
-    "sparse csr": tensors.csr_by_its_own_function,
-    "sparse csr function": tensors.csr_like_other_layouts,
-    "subclass attributes": tensors.subclass_first_form,
-    "subclass v1": tensors.subclass_second_form,
-    "subclass without state": tensors.subclass_with_state,
-    "torch function": stand_ins.function_by_its_public_name,
-    "wrapped hook": stand_ins.hook_without_wrapper,
-    "torch version": stand_ins.version_as_text,
-    "unordered layers": attributes.ordering_layers,
+REWRITERS: dict[Form, Callable[[GraphEditor, Node], Node]] = {
+    Form.DEVICE_TENSOR_FROM_CPU: tensors.from_device,
+    Form.DEVICE_TENSOR_FROM_NUMPY: tensors.from_device,
+    Form.FOREIGN_PATH: stand_ins.native_path,
+    Form.NUMPY_BUFFER: arrays.from_buffer,
+    Form.NUMPY_GENERATOR: arrays.oldest_generator,
+    Form.QUANTIZED_FLAT: tensors.quantized_with_scheme,
+    Form.QUANTIZED_PER_CHANNEL_TENSORS: tensors.quantized_with_lists,
+    Form.QUANTIZED_PER_TENSOR: tensors.quantized_flat,
+    Form.SIZE_BY_NEW: tensors.size_by_call,
+    Form.SPARSE_COO_WITH_FLAG: tensors.sparse_without_flag,
+    Form.SPARSE_CSR: tensors.csr_by_its_own_function,
+    Form.SPARSE_CSR_FUNCTION: tensors.csr_like_other_layouts,
+    Form.SUBCLASS_ATTRIBUTES: tensors.subclass_first_form,
+    Form.SUBCLASS_V1: tensors.subclass_second_form,
+    Form.SUBCLASS_WITHOUT_STATE: tensors.subclass_with_state,
+    Form.TORCH_FUNCTION: stand_ins.function_by_its_public_name,
+    Form.WRAPPED_HOOK: stand_ins.hook_without_wrapper,
+    Form.TORCH_VERSION: stand_ins.version_as_text,
+    Form.UNORDERED_LAYERS: attributes.ordering_layers,
 }
 # These forms go by themselves whenever the storages are written afresh.
-OF_STORAGES = ("module source", "nested storage", "storage of cuda type", "storage Untyped")
-Maker = Callable[[Workbench, Reading, Container], Pass]
+OF_STORAGES = (
+    Form.MODULE_SOURCE,
+    Form.NESTED_STORAGE,
+    Form.STORAGE_OF_CUDA_TYPE,
+    Form.STORAGE_UNTYPED,
+)
+Maker = Callable[[GraphEditor, Reading, Container], Pass]
 
 
-def _renamer(bench: Workbench, renames: Collection[tuple[str, str]]) -> Callable[[Global], Global]:
+def _renamer(
+    editor: GraphEditor, renames: Collection[tuple[str, str]]
+) -> Callable[[Global], Global]:
     def rename(name: Global) -> Global:
         for old, new in renames:
             if name.module == old or name.module.startswith(old + "."):
@@ -62,35 +69,41 @@ def _renamer(bench: Workbench, renames: Collection[tuple[str, str]]) -> Callable
                 )
         return name
 
-    changed = [name for name in bench.graph.pickle.names if rename(name) != name]
-    bench.listed += [Change(f"{name} becomes {rename(name)}") for name in changed]
+    changed = [name for name in editor.graph.pickle.names if rename(name) != name]
+    editor.listed += [Change(f"{name} becomes {rename(name)}") for name in changed]
     return rename
 
 
 def requested(requests: Requests) -> Iterator[Maker]:
     """Each works on the result of the one before, so that `--drop` sees a state_dict's keys."""
 
-    def first(bench: Workbench, reading: Reading, container: Container) -> Pass:
-        edits = [state_dicts.replacing_modules(bench, reading.script_weights)] * requests.state_dict
+    def first(editor: GraphEditor, reading: Reading, container: Container) -> Pass:
+        edits = [
+            state_dicts.replacing_modules(editor, reading.script_weights)
+        ] * requests.state_dict
         return Pass(
-            container, edits=edits + ([salvage.dropping_lost(bench)] if requests.salvage else [])
+            container, edits=edits + ([salvage.dropping_lost(editor)] if requests.salvage else [])
         )
 
     if requests.state_dict or requests.salvage:
         yield first
     if requests.touches_keys:
-        yield lambda bench, _, container: Pass(container, root=keys.KeyEditor(bench, requests).root)
+        yield lambda editor, _, container: Pass(
+            container, root=keys.KeyEditor(editor, requests).root
+        )
     if requests.plain:
-        yield lambda bench, _, container: Pass(container, edits=[plain.for_file(bench)])
+        yield lambda editor, _, container: Pass(container, edits=[plain.for_file(editor)])
     if requests.casts:
-        yield lambda bench, _, container: Pass(
-            container, edits=[casts.Caster(bench, dict(requests.casts))]
+        yield lambda editor, _, container: Pass(
+            container, edits=[casts.Caster(editor, dict(requests.casts))]
         )
     if requests.renames:
-        yield lambda bench, _, container: Pass(container, rename=_renamer(bench, requests.renames))
+        yield lambda editor, _, container: Pass(
+            container, rename=_renamer(editor, requests.renames)
+        )
 
 
-def fixing(bench: Workbench, fixes: Collection[Fix], container: Container) -> Pass:
+def fixing(editor: GraphEditor, fixes: Collection[Fix], container: Container) -> Pass:
     work, said = Pass(container), []
     edits: list[Edit] = []
     renames: dict[Global, Global] = {}
@@ -103,7 +116,7 @@ def fixing(bench: Workbench, fixes: Collection[Fix], container: Container) -> Pa
             case kinds.PlainOpcodes():
                 protocols.append(2)
             case kinds.DecodeStrings():
-                edits.append(functools.partial(strings.decoding, bench))
+                edits.append(functools.partial(strings.decoding, editor))
                 said.append("Python 2 strings become text, or bytes where they are data")
             case kinds.Rename(old, new):
                 renames[old] = new
@@ -120,19 +133,21 @@ def fixing(bench: Workbench, fixes: Collection[Fix], container: Container) -> Pa
             case kinds.Rewrite(form):
                 if form in OF_STORAGES:
                     work.rebuilds_storages = True
-                elif form == "tensor with negative bit":
-                    edits.append(tensors.resolved_bits(bench))
+                elif form == Form.TENSOR_WITH_NEGATIVE_BIT:
+                    edits.append(tensors.resolved_bits(editor))
                 else:
-                    edits.append(functools.partial(REWRITERS[form], bench))
-                said.append(f"values of the form '{form}' are stored as the target takes them")
+                    edits.append(functools.partial(REWRITERS[form], editor))
+                said.append(
+                    f"values of the form '{form.value}' are stored as the target takes them"
+                )
             case kinds.ChangeContainer() | kinds.Repack():
                 pass
             case _:
                 raise Refusal(f"{type(fix).__name__} doesn't apply to a pickle")
     if protocols:
         said.append(f"the pickle is written at protocol {min(protocols)}")
-    bench.listed += map(Change, said)
+    editor.listed += map(Change, said)
     work.protocol, work.tags = min(protocols, default=None), tags
-    work.edits = edits + ([attributes.adding(bench, added)] if added else [])
+    work.edits = edits + ([attributes.adding(editor, added)] if added else [])
     work.rename = (lambda name: renames.get(name, name)) if renames else None
     return work

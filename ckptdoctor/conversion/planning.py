@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from ckptdoctor.conversion import accounting, flattening, passes, storing
 from ckptdoctor.conversion.changes import Change, KeyPattern, Requests
-from ckptdoctor.conversion.workbench import Edit, Workbench
-from ckptdoctor.formats import detect, torch_zip, writers
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
+from ckptdoctor.formats import detect, registry, torch_zip
 from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import wording
@@ -25,19 +25,6 @@ from ckptdoctor.pickles.nodes import ABSENT, Node
 
 MOST_ROUNDS = 12
 SALVAGEABLE = (Harm.TRUNCATED, Harm.MEMBER_MISSING)
-CONTAINERS = {
-    Format.ZIP: Container.ZIP,
-    Format.LEGACY: Container.LEGACY,
-    Format.PICKLE: Container.PICKLE,
-    Format.SAFETENSORS: Container.SAFETENSORS,
-}
-NAMES = {
-    Container.ZIP: "a torch zip",
-    Container.LEGACY: "torch's legacy format",
-    Container.EARLY_ZIP: "a torch zip in the early layout",
-    Container.PICKLE: "a plain pickle",
-    Container.SAFETENSORS: "safetensors",
-}
 Judging = Callable[[Facts], list[Finding]]
 
 
@@ -53,11 +40,10 @@ class Blocked(Refusal):
 
 def _container_of(facts: Facts) -> Container | None:
     is_early = isinstance(facts.record, ZipRecord) and facts.record.storage_folder == "tensors"
-    return (
-        Container.EARLY_ZIP
-        if is_early and facts.format is Format.ZIP
-        else CONTAINERS.get(facts.format)
-    )
+    if is_early and facts.format is Format.ZIP:
+        return Container.EARLY_ZIP
+    known = registry.formats().get(facts.format)
+    return known.writers[0].container if known and known.writers else None
 
 
 def _refuse_changed(members: Iterable[str]) -> None:
@@ -108,29 +94,29 @@ class Plan:
     def _become(self, source: Source) -> None:
         self.source, self.reading = source, detect.read(source)
 
-    def _bench(self) -> Workbench:
+    def _editor(self) -> GraphEditor:
         if self.reading.graph is None:
             raise Refusal("this file has no values that could be rewritten")
         self._guard()
-        return Workbench(self.reading.graph)
+        return GraphEditor(self.reading.graph)
 
-    def _rewrite(self, bench: Workbench, source: Source, root: Node) -> None:
+    def _rewrite(self, editor: GraphEditor, source: Source, root: Node) -> None:
         """Takes on the result of a pass over the value `root`, if every key is accounted for."""
-        changes = list(bench.changes())
+        changes = list(editor.changes())
         self.changes += changes
         self.is_rewritten = True
         self._become(source)
         result = self.reading.graph
-        if result is not None and result.pickle is not bench.graph.pickle:
+        if result is not None and result.pickle is not editor.graph.pickle:
             listed = {change.key_path for change in changes if change.key_path is not None}
-            if lost := list(accounting.lost_keys(bench.graph, root, result, listed)):
+            if lost := list(accounting.lost_keys(editor.graph, root, result, listed)):
                 raise Refusal(f"the result would lack {wording.some(lost)}, which no flag drops")
 
     def _run(self, make: passes.Maker, container: Container, is_optional: bool = False) -> None:
         """An optional pass that finds nothing to edit leaves the file as it is."""
-        bench, was = self._bench(), _container_of(self.reading.facts)
-        work, root = make(bench, self.reading, container), bench.graph.pickle.root
-        self.matched |= bench.matched
+        editor, was = self._editor(), _container_of(self.reading.facts)
+        work, root = make(editor, self.reading, container), editor.graph.pickle.root
+        self.matched |= editor.matched
         has_edited = work.root is not ABSENT and work.root is not root
 
         def watched(edit: Edit) -> Edit:
@@ -144,14 +130,14 @@ class Plan:
 
         if is_optional:
             work.edits = [watched(edit) for edit in work.edits]
-        source = storing.store(bench, work, was)
-        if not is_optional or has_edited or bench.listed or self.source is None:
-            self._rewrite(bench, source, root)
+        source = storing.store(editor, work, was)
+        if not is_optional or has_edited or editor.listed or self.source is None:
+            self._rewrite(editor, source, root)
 
     def _flatten(self, facts: Facts) -> None:
-        bench = self._bench()
-        root = flattening.flat_dict(bench)
-        self._rewrite(bench, flattening.as_safetensors(bench, root, facts), root)
+        editor = self._editor()
+        root = flattening.flat_dict(editor)
+        self._rewrite(editor, flattening.as_safetensors(editor, root, facts), root)
 
     def _repack(self) -> None:
         reading = self.reading
@@ -165,7 +151,7 @@ class Plan:
             self._guard()
             self.changes.append(Change("the archive is packed afresh"))
             self.is_rewritten = True
-            self._become(writers.repacked(reading.members))
+            self._become(torch_zip.repacked(reading.members))
         else:
             self._flatten(reading.facts)
 
@@ -192,7 +178,7 @@ class Plan:
         for make in makers:
             self._run(make, through, is_optional=not requests.salvage)
         if named and not is_flat and _container_of(self.reading.facts) is not through:
-            self._run(lambda bench, reading, container: storing.Pass(container), through)
+            self._run(lambda editor, reading, container: storing.Pass(container), through)
         if is_flat and self.reading.facts.format is not Format.SAFETENSORS:
             self._flatten(facts)
 
@@ -206,7 +192,7 @@ class Plan:
         container = next((c for c in choices if c and c is not Container.SAFETENSORS), None)
         if container is None:
             raise Refusal("no container fits these values, every target, and any --format")
-        return self._run(lambda bench, _, chosen: passes.fixing(bench, fixes, chosen), container)
+        return self._run(lambda editor, _, chosen: passes.fixing(editor, fixes, chosen), container)
 
     def cure(self, judge: Judging, is_wanted: Callable[[Finding], bool]) -> None:
         """Applies fixes until no wanted finding is an error."""
@@ -236,7 +222,7 @@ class Plan:
         added = {name: extra.member for extra, name in places.items() if extra.member}
         _refuse_changed(torch_zip.bad_checksums(added))
         self._guard()
-        self._become(writers.repacked({**members, **added}))
+        self._become(torch_zip.repacked({**members, **added}))
         for extra, name in places.items():
             self.changes.append(Change(f"{extra.name} is kept in the archive, as {name}"))
         renamed = (extra._replace(name=places.get(extra, extra.name)) for extra in extras)
@@ -261,4 +247,5 @@ class Plan:
         """Puts the change of container first."""
         container = _container_of(self.reading.facts)
         if container and container is not _container_of(self.input.facts):
-            self.changes.insert(0, Change(f"the container becomes {NAMES[container]}"))
+            description = registry.writer_for(container).description
+            self.changes.insert(0, Change(f"the container becomes {description}"))

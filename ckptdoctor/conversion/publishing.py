@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 
 from ckptdoctor.conversion import contents, moving
-from ckptdoctor.conversion.contents import Content
 from ckptdoctor.conversion.moving import Move
 from ckptdoctor.conversion.watching import Watch, identity
 from ckptdoctor.model import tree
+from ckptdoctor.model.assembly import Content
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import File
 from ckptdoctor.runtime import atomic

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ckptdoctor.caches import parts
 from ckptdoctor.conversion import moving, publishing
 from ckptdoctor.conversion.watching import Watch
+from ckptdoctor.formats import small_files
 from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.source import Memory
@@ -58,7 +58,7 @@ def _new_item(home: str, item: Item) -> Item:
             os.mkdir(folder)
             break
     note = {
-        "path": parts.member_of(item.path, home),
+        "path": small_files.member_of(item.path, home),
         "reason": item.reason,
         "displaced": item.is_displaced,
         **({"added": True} if item.is_added else {}),
@@ -104,9 +104,9 @@ def keep(home: str, reason: str, path: str) -> Iterator[None]:
 
 
 def _item(home: str, folder: str) -> Item:
-    flaws = parts.Flaws()
+    flaws = small_files.Flaws()
     with flaws.of(NOTE):
-        note = parts.json_object(os.path.join(folder, NOTE))
+        note = small_files.json_object(os.path.join(folder, NOTE))
         relative = PurePosixPath(note["path"])
         path = os.path.join(home, *relative.parts)
         if relative.parts and ".." not in relative.parts and tree.is_within(path, home):

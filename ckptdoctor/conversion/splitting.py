@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from ckptdoctor.conversion import storing
 from ckptdoctor.conversion.edits.keys import with_entries
-from ckptdoctor.conversion.workbench import Workbench
-from ckptdoctor.formats import elements, footprint
+from ckptdoctor.conversion.graph_editor import GraphEditor
+from ckptdoctor.formats import elements, object_sizes
 from ckptdoctor.formats.graph import DENSE, Graph, Tensor, torch_function
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.fixes import Container
@@ -35,7 +35,7 @@ class _Meter:
     """The peak memory of loading some nodes together, by the costlier unpickler."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.tally = graph, footprint.Tally(graph.pickle)
+        self.graph, self.tally = graph, object_sizes.Tally(graph.pickle)
         self.stored: dict[object, int] = {}
         self.stored_bytes = 0
         self.entered: set[int] = set()
@@ -62,7 +62,7 @@ class _Meter:
 
     def add(self, nodes: Sequence[Node]) -> None:
         tally = self.tally
-        tally.visits, tally.reads = 0, footprint.MOST_READS
+        tally.visits, tally.reads = 0, object_sizes.MOST_READS
         tally.objects += 9 * len(nodes)
         tally.add(nodes)
         if self.graph.storages:
@@ -133,7 +133,7 @@ def entries_of(part: Part) -> list[tuple[Node, Node]]:
 def file_of(graph: Graph, whole: Node, part: Part, container: Container) -> Source:
     """A torch file of the same type of value as `whole`, with only the storages that it needs."""
     root = List(part.nodes) if type(whole) is List else with_entries(whole, entries_of(part))
-    bench = Workbench(replace(graph, pickle=replace(graph.pickle, root=root)))
+    editor = GraphEditor(replace(graph, pickle=replace(graph.pickle, root=root)))
     cuts: dict[object, Node] = {}
 
     def cut_out(node: Node) -> Node:
@@ -143,7 +143,7 @@ def file_of(graph: Graph, whole: Node, part: Part, container: Container) -> Sour
         if (key := (id(storage), start, size)) not in cuts:
             dtype = dtypes.named(tensor.dtype)
             content = elements.content_of(storage, dtype).slice(start, size)
-            cuts[key] = bench.storage(content, storage.dtype, storage.device)
+            cuts[key] = editor.storage(content, storage.dtype, storage.device)
         return replace(node, arguments=(cuts[key], 0, *node.arguments[2:]))
 
-    return storing.store(bench, storing.Pass(container, edits=[cut_out]), None)
+    return storing.store(editor, storing.Pass(container, edits=[cut_out]), None)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ckptdoctor.conversion.workbench import Edit, Workbench
-from ckptdoctor.formats import elements, writers
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
+from ckptdoctor.formats import elements, legacy, registry
 from ckptdoctor.formats.graph import DENSE, Storage, torch_function
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.errors import Refusal
@@ -12,7 +12,7 @@ from ckptdoctor.model.facts import Global
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source, spool
 from ckptdoctor.pickles.emitter import Emitter, dumps
-from ckptdoctor.pickles.nodes import ABSENT, Blob, Call, Node, Persistent, call, name, named
+from ckptdoctor.pickles.nodes import ABSENT, Blob, CallNode, Node, Persistent, call, name, named
 
 MOST_EDITS = 64  # of one node; more would be a circle
 
@@ -36,8 +36,8 @@ class Pass:
 class _Storer:
     """The last edit of every pass: nodes that stand for storages, as the container wants them."""
 
-    def __init__(self, bench: Workbench, work: Pass) -> None:
-        self.bench, self.graph, self.work = bench, bench.graph, work
+    def __init__(self, editor: GraphEditor, work: Pass) -> None:
+        self.editor, self.graph, self.work = editor, editor.graph, work
         self.storages: dict[str, Storage] = {}
         self.written: dict[int, Node] = {}  # by id of a Storage
         self.final: set[int] = set()
@@ -61,7 +61,7 @@ class _Storer:
             storage = replace(storage, content=lambda: content, big_endian=False, crc=None)
         if self.work.container is Container.PICKLE:
             pickle = Memory(dumps(self._reference(storage, "0", True)))
-            nested = Blob("bytes", writers.legacy_file(pickle, {"0": storage}))
+            nested = Blob("bytes", legacy.write(pickle, {"0": storage}))
             return call("torch.storage._load_from_bytes", nested)
         key = str(len(self.storages))
         self.storages[key] = storage
@@ -88,8 +88,8 @@ class _Storer:
             return graph.stand_ins[id(node)]
         if id(node) in graph.references:
             if self._is_view(node):
-                raise self.bench.refusal(node, "a view of a storage exists only in old formats")
-            is_nested = type(node) is Call and self.work.container is Container.PICKLE
+                raise self.editor.refusal(node, "a view of a storage exists only in old formats")
+            is_nested = type(node) is CallNode and self.work.container is Container.PICKLE
             if is_nested and not self.work.rebuilds_storages:
                 return node
             return self._whole(graph.references[id(node)][0])
@@ -105,9 +105,9 @@ class _Storer:
         return node
 
 
-def _chained(edits: Sequence[Edit], bench: Workbench) -> Edit:
+def _chained(edits: Sequence[Edit], editor: GraphEditor) -> Edit:
     """A node that an edit gives back is edited in turn, with one result wherever it occurs."""
-    shared = bench.graph.pickle.shared
+    shared = editor.graph.pickle.shared
     results: dict[int, Node] = {}
 
     def edit(node: Node) -> Node:
@@ -132,8 +132,8 @@ def _chained(edits: Sequence[Edit], bench: Workbench) -> Edit:
     return edit
 
 
-def store(bench: Workbench, work: Pass, was: Container | None) -> Source:
-    graph, pickle = bench.graph, bench.graph.pickle
+def store(editor: GraphEditor, work: Pass, was: Container | None) -> Source:
+    graph, pickle = editor.graph, editor.graph.pickle
     zips = (Container.ZIP, Container.EARLY_ZIP)
     fits = was is work.container or (was in zips and work.container in zips)
     has_references = bool(pickle.persistents or graph.storages)
@@ -144,15 +144,13 @@ def store(bench: Workbench, work: Pass, was: Container | None) -> Source:
     elif pickle.irregular:
         raise Refusal(f"the pickle can't be rewritten safely: {pickle.irregular}")
     else:
-        storer = _Storer(bench, work)
+        storer = _Storer(editor, work)
         protocol = work.protocol or max(2, pickle.protocol)
-        edit = _chained([*work.edits, storer], bench)
+        edit = _chained([*work.edits, storer], editor)
         rename = work.rename or (lambda name: name)
-        emitter = Emitter(protocol, pickle, edit, rename, bench.enter_span)
+        emitter = Emitter(protocol, pickle, edit, rename, editor.enter_span)
         root = pickle.root if work.root is ABSENT else work.root
         content, storages = spool(emitter.chunks(root)), storer.storages
-    if work.container is Container.PICKLE:
-        return content
-    if work.container is Container.LEGACY:
-        return writers.legacy_file(content, storages)
-    return writers.zip_file(content, storages, work.container is Container.EARLY_ZIP)
+    write = registry.writer_for(work.container).write
+    assert write, "a container without a pickle is written by flattening"
+    return write(content, storages)

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ckptdoctor.caches import folders, shard_sets
 from ckptdoctor.diagnosis.entries import Entry
+from ckptdoctor.formats import layouts, shard_sets
 from ckptdoctor.model import tree
 
 
@@ -22,7 +22,7 @@ class Subject:
 
     @property
     def holds_tensors(self) -> bool:
-        return folders.holds_tensors(self.path)
+        return layouts.holds_tensors(self.path)
 
     def with_parts(self) -> list["Subject"]:
         return [self, *(inner for part in self.parts for inner in part.with_parts())]

@@ -15,7 +15,7 @@ BROKEN = (Verdict.FAILS, Verdict.UNUSABLE)
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*[a-z]?(\.exe)?", re.IGNORECASE)
 
 
-class Change(str, Enum):
+class Transition(str, Enum):
     NEWLY_BROKEN = "newly-broken"
     ALREADY_BROKEN = "already-broken"
     UNKNOWN = "unknown"
@@ -31,14 +31,14 @@ class Compared(FileReport):
     """A report on a file that was judged in a baseline too."""
 
     before: tuple[Finding, ...] = ()
-    change: Change = Change.UNKNOWN
+    change: Transition = Transition.UNKNOWN
 
 
 def _errors(findings: Iterable[Finding]) -> set[tuple[str, str | None]]:
     return {(f.code, f.depends_on) for f in findings if f.effect in BROKEN}
 
 
-def change_of(before: Collection[Finding], after: Collection[Finding]) -> Change:
+def change_of(before: Collection[Finding], after: Collection[Finding]) -> Transition:
     """A file was broken only if that is certain, so that no doubt hides a new fault.
 
     An error that rests on a part which the baseline leaves open excuses that same error alone.
@@ -46,10 +46,10 @@ def change_of(before: Collection[Finding], after: Collection[Finding]) -> Change
     old, new = _errors(before), _errors(after)
     was_broken = any(condition is None for _, condition in old)
     if verdict_of(after) is Verdict.LOADS:
-        return Change.FIXED if was_broken else Change.NONE
+        return Transition.FIXED if was_broken else Transition.NONE
     if was_broken or (new and new <= old):
-        return Change.ALREADY_BROKEN
-    return Change.NEWLY_BROKEN if new else Change.UNKNOWN
+        return Transition.ALREADY_BROKEN
+    return Transition.NEWLY_BROKEN if new else Transition.UNKNOWN
 
 
 def _is_interpreter(given: str) -> bool:
@@ -82,5 +82,5 @@ class Baseline:
 
 def counted(file: FileReport) -> tuple[Finding, ...]:
     """The findings that decide the exit code."""
-    is_excused = isinstance(file, Compared) and file.change is Change.ALREADY_BROKEN
+    is_excused = isinstance(file, Compared) and file.change is Transition.ALREADY_BROKEN
     return () if is_excused else file.findings

@@ -1,39 +1,16 @@
 """What a search of the user's paths finds."""
 
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import NamedTuple
 
-
-class Kind(Enum):
-    HUB = "hub repository"
-    DOWNLOAD = "download"  # one file that torch.hub fetched
-    BUILT = "datasets cache"
-    RESULTS = "joblib results"
-    SAVED = "saved dataset"
-    FOLDER = "folder"
-    FILE = "file"
-    LEFTOVER = "leftover"
-    UNCHECKED = "not checked"
-    INTERRUPTED = "interrupted change"
-
-
-NOT_READ = {
-    Kind.LEFTOVER: "it is a write or download that has not ended",
-    Kind.UNCHECKED: "it holds raw downloads or code, and is searched only when it is named",
-}
+from ckptdoctor.libraries.common.caches import FILE, EntryKind
 
 
 class Entry(NamedTuple):
     path: str
     relative: str  # its name, or its path under the folder that was named
-    kind: Kind = Kind.FILE
+    kind: EntryKind = FILE
     whole: str | None = None  # the path of the innermost entry that it is a part of
-
-    @property
-    def has_verdict(self) -> bool:
-        """A folder of joblib's results has none, though the files in it do."""
-        return self.kind not in NOT_READ and self.kind is not Kind.RESULTS
 
 
 class PassedOver(NamedTuple):
@@ -50,10 +27,13 @@ class Found:
 
     @property
     def judged(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.has_verdict]
+        return [entry for entry in self.entries if entry.kind.has_verdict]
 
     @property
     def not_judged(self) -> list[PassedOver]:
         """All that is passed over, with the entries that only `cache` has a use for."""
-        entries = (entry for entry in self.entries if entry.kind in NOT_READ)
-        return [*self.passed_over, *(PassedOver(e.path, NOT_READ[e.kind]) for e in entries)]
+        passed_over = list(self.passed_over)
+        for entry in self.entries:
+            if entry.kind.why_not_read:
+                passed_over.append(PassedOver(entry.path, entry.kind.why_not_read))
+        return passed_over

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, is_dataclass, replace
 
-from ckptdoctor.diagnosis import inputs, origins
+from ckptdoctor.diagnosis import inputs, writer_versions
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport, TensorEntry
@@ -19,7 +19,7 @@ from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
 from ckptdoctor.rules.checks.damage import UNREADABLE
 
-_origins = functools.lru_cache(256)(origins.of)
+_origins = functools.lru_cache(256)(writer_versions.of)
 Tensors = tuple[TensorEntry, ...] | None
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 
+from ckptdoctor.libraries.common import caches
 from ckptdoctor.runtime import atomic
 
 # In a folder, a file with one of these suffixes is judged whatever it holds.
@@ -34,8 +35,6 @@ OTHER_FORMATS = {
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 MAYBE_MODEL_SUFFIXES = (".bin", ".model", ".npy", ".npz", ".pt2", ".ptl", ".distcp")
 PACKAGE_FOLDERS = ("__pycache__", "node_modules", "site-packages")
-# Sources: torch.hub.download_url_to_file, and joblib's concurrency_safe_write.
-_UNFINISHED = re.compile(r".+\.([0-9a-f]{32}\.partial|thread-\d+-pid-\d+|[0-9a-f]{32}-\d+-\d+)")
 _BACKUP = re.compile(r"(\.\d+)?\.bak$", re.IGNORECASE)
 
 
@@ -57,7 +56,8 @@ def implies_loader(name: str) -> bool:
 
 
 def is_unfinished(name: str) -> bool:
-    return bool(_UNFINISHED.fullmatch(name)) or atomic.is_temporary(name)
+    patterns = (cache.unfinished for cache in caches.all_caches() if cache.unfinished)
+    return atomic.is_temporary(name) or any(pattern.fullmatch(name) for pattern in patterns)
 
 
 def why_hidden(name: str) -> str | None:

@@ -4,8 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from ckptdoctor.caches import folders, shard_sets
-from ckptdoctor.formats import detect
+from ckptdoctor.formats import detect, layouts, shard_sets
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Unreadable
@@ -21,10 +20,10 @@ def _read_folder(path: str) -> Reading:
             f"a change of {path} is under way or was interrupted; "
             "the next `convert`, `repair` or `cache --fix` of it puts it back first"
         )
-    read = folders.reader_for(path, names)
-    if read is None:
+    layout = layouts.layout_of(path, names)
+    if layout is None:
         raise Unreadable(f"there is no checkpoint in {path}")
-    return read(path)
+    return layout.read(path)
 
 
 @contextlib.contextmanager
@@ -47,6 +46,6 @@ def opened(path: str) -> Iterator[tuple[Reading, Source | None]]:
         yield shard_sets.read_absent_shard(path), None
     else:
         with File.open(path) as file:
-            read = folders.file_reader_for(path)
+            read = layouts.file_reader_for(path)
             yield read(path) if read else detect.read(file), file
             machine.forget(file)

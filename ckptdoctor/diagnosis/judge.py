@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 
 from ckptdoctor.diagnosis import survey
-from ckptdoctor.diagnosis.loaders import default_loader
+from ckptdoctor.diagnosis.default_loaders import default_loader
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import Survey
 from ckptdoctor.diagnosis.targets import Targets
-from ckptdoctor.environments import profile
 from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import Files, Resolver, UserCode
-from ckptdoctor.model.call import Call
+from ckptdoctor.knowledge import profile
+from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
-from ckptdoctor.rules import table
+from ckptdoctor.rules import registry
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import TORCH_LOADERS
 
@@ -32,7 +32,7 @@ _uncompared = {
 
 def particulars_of(facts: Facts) -> object:
     """What equal facts may differ in and a finding may quote. None if that isn't known."""
-    if facts.format not in PLAIN or facts.wrappers or facts.nested or facts.pickle is None:
+    if facts.format not in PLAIN or facts.wrappers or facts.parts or facts.pickle is None:
         return None
     pickle = facts.pickle
     tallies = (
@@ -41,6 +41,7 @@ def particulars_of(facts: Facts) -> object:
         pickle.calls,
         pickle.forms,
         pickle.modules,
+        pickle.shapes,
         facts.devices,
     )
     uses = tuple([(use.count, use.offset) for tally in tallies for _, use in tally])
@@ -83,7 +84,7 @@ class Judge:
     def __init__(self, options: Options, asked: Targets | None = None) -> None:
         """`asked` holds the targets of these options, if they were asked for beforehand."""
         asked = asked or Targets(options)
-        table.rules()  # imported while the interpreter answers
+        registry.checks_for(())  # imported while the interpreter answers
         self.options, self.targets = options, asked.get()
         self.is_default = options.python is None and not options.targets
         folders = options.code_paths or (os.curdir,)
@@ -111,10 +112,10 @@ class Judge:
             return ("no torch was found, so a file loads if any release loads it",)
         return tuple(target.label for target in self.targets)
 
-    def call_for(self, facts: Facts, name: str) -> Call:
+    def call_for(self, facts: Facts, name: str) -> LoadCall:
         options, name = self.options, os.path.basename(urls.address(name))
         suffix = os.path.splitext(name)[1].lower()
-        return Call(
+        return LoadCall(
             options.loader or default_loader(facts, name),
             suffix,
             options.map_location,
@@ -124,29 +125,29 @@ class Judge:
             options.is_by_torch_hub,
         )
 
-    def _survey(self, facts: Facts, call: Call) -> Survey | None:
+    def _survey(self, facts: Facts, call: LoadCall) -> Survey | None:
         return survey.of(facts, call, self.resolver(self.targets[0].environment))
 
-    def _most_suitable(self, facts: Facts, call: Call) -> list[Finding]:
+    def _most_suitable(self, facts: Facts, call: LoadCall) -> list[Finding]:
         """The findings in the newest release that loads the file or, if none does, the newest."""
         own, found = self.resolver(self.targets[0].environment), self.survey(facts, call)
         verdicts = zip(profile.releases("torch"), found.verdicts if found else (), strict=False)
         loading = [torch for torch, (_, verdict) in verdicts if verdict is Verdict.LOADS]
         cases = survey.cases(facts, call, (loading or profile.releases("torch"))[-1], own)
-        best = min(cases, key=lambda case: list(Verdict).index(table.verdict(case)))
+        best = min(cases, key=lambda case: list(Verdict).index(registry.verdict(case)))
         no_gpu = replace(best.environment, os=own.environment.os, devices=lambda kind: None)
         return self._in(no_gpu, facts, call)
 
-    def _in(self, environment: Environment, facts: Facts, call: Call) -> list[Finding]:
-        return table.apply(Case(facts, environment, call, self.resolver(environment)))
+    def _in(self, environment: Environment, facts: Facts, call: LoadCall) -> list[Finding]:
+        return registry.apply(Case(facts, environment, call, self.resolver(environment)))
 
-    def findings(self, facts: Facts, call: Call) -> list[Finding]:
+    def findings(self, facts: Facts, call: LoadCall) -> list[Finding]:
         """The checkpoints of one run differ in their numbers alone, and are judged once."""
         if (particulars := particulars_of(facts)) is None:
             return self._findings(facts, call)
         return list(self._known_findings(particulars, facts, call))
 
-    def _findings(self, facts: Facts, call: Call) -> list[Finding]:
+    def _findings(self, facts: Facts, call: LoadCall) -> list[Finding]:
         names = facts.pickle.names if facts.pickle else ()
         needs_torch = call.loader in TORCH_LOADERS or any(n.package == "torch" for n, _ in names)
         if self.lacks_torch and needs_torch:
@@ -155,4 +156,4 @@ class Judge:
         for target in self.targets:
             by_variant = [(v, self._in(v.environment, facts, call)) for v in target.variants]
             found |= dict.fromkeys(_merged(by_variant) if by_variant[1:] else by_variant[0][1])
-        return table.in_order(found)
+        return registry.in_order(found)

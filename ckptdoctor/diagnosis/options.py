@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from ckptdoctor.model.call import LOADERS
+from ckptdoctor.model.call import loaders
 from ckptdoctor.model.errors import UsageError
 
 
@@ -22,8 +22,8 @@ class Options:
     is_by_torch_hub: bool = False  # the files are loaded by `load_state_dict_from_url`
 
     def __post_init__(self) -> None:
-        if self.loader is not None and self.loader not in LOADERS:
-            raise UsageError(f"the loader {self.loader} is none of {', '.join(LOADERS)}")
+        if self.loader is not None and self.loader not in loaders():
+            raise UsageError(f"the loader {self.loader} is none of {', '.join(sorted(loaders()))}")
         if self.map_location is not None and not re.fullmatch(r"[a-z]+(:\d+)?", self.map_location):
             raise UsageError(f"the map_location {self.map_location!r} is no device, such as cpu")
         for folder in self.code_paths:

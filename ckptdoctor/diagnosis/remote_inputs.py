@@ -4,10 +4,9 @@ import os
 import posixpath
 import re
 
-from ckptdoctor.caches import folders
 from ckptdoctor.diagnosis import file_names
 from ckptdoctor.diagnosis.entries import Entry, Found, PassedOver
-from ckptdoctor.formats import detect
+from ckptdoctor.formats import detect, layouts
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.source import Source
 from ckptdoctor.model.tree import ATTRIBUTES_PREFIX
@@ -52,7 +51,7 @@ def _sorted_out(listed: list[tuple[str, str]]) -> Found:
         elif posixpath.splitext(last)[1].lower() not in OTHER_SUFFIXES:
             unsure.append(place)
             reasons[place] = file_names.why_not_read(last)
-        elif last.endswith((".npy", ".npz")) or folders.reader_by_name(last):
+        elif last.endswith((".npy", ".npz")) or layouts.reader_by_name(last):
             reasons[place] = "under a URL, a file of this kind is passed over"
         else:
             reasons[place] = file_names.why_not_read(last)
@@ -81,7 +80,7 @@ def under(url: str) -> Found:
 
 
 def open_file(url: str) -> Source:
-    if folders.reader_by_name(urls.address(url).rpartition("/")[2]):
+    if layouts.reader_by_name(urls.address(url).rpartition("/")[2]):
         raise Unreadable(f"{urls.shown(url)} is of a kind that is read only from a local disk")
     try:
         return access.open_file(url)

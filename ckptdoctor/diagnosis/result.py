@@ -18,7 +18,7 @@ class TensorEntry(NamedTuple):
     device: str
 
 
-class Origin(NamedTuple):
+class WriterVersions(NamedTuple):
     """The releases of a package that can have written a file."""
 
     package: str
@@ -42,7 +42,7 @@ class FileReport:
     findings: tuple[Finding, ...]
     loader: str | None = None
     survey: Survey | None = None
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[WriterVersions, ...] = ()
     tensors: tuple[TensorEntry, ...] | None = None
     facts: Facts | None = field(default=None, repr=False)  # internal; None: it was not read
 

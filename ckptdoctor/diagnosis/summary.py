@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ckptdoctor.diagnosis.baseline import Change, Compared
+from ckptdoctor.diagnosis.baseline import Compared, Transition
 from ckptdoctor.diagnosis.result import FileReport, Survey
-from ckptdoctor.environments import profile
-from ckptdoctor.environments.tables import numbers
+from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.model.findings import Verdict
 
 EXAMPLES = 3
@@ -19,7 +19,7 @@ class Cause:
     """The files that have a finding with one code, which keeps them from the verdict `loads`."""
 
     code: str
-    change: Change | None  # None: there is no baseline
+    change: Transition | None  # None: there is no baseline
     effect: Verdict
     files: int = 0
     examples: list[str] = field(default_factory=list)
@@ -55,8 +55,8 @@ def _common(spans: Iterable[str]) -> str:
 class Summary:
     def __init__(self, files: Iterable[FileReport] = ()) -> None:
         self.verdicts: Counter[Verdict] = Counter()
-        self.changes: Counter[Change] = Counter()
-        self._causes: dict[tuple[str, Change | None], Cause] = {}
+        self.changes: Counter[Transition] = Counter()
+        self._causes: dict[tuple[str, Transition | None], Cause] = {}
         self._surveys: Counter[Survey] = Counter()  # without their verdicts
         for file in files:
             self.add(file)
@@ -84,7 +84,7 @@ class Summary:
         """New faults first, then errors before doubts, then the most frequent."""
 
         def rank(cause: Cause) -> tuple[int, ...]:
-            is_old = cause.change is Change.ALREADY_BROKEN
+            is_old = cause.change is Transition.ALREADY_BROKEN
             return is_old, cause.effect is Verdict.UNKNOWN, -cause.files
 
         return sorted(self._causes.values(), key=rank)

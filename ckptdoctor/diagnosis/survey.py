@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ckptdoctor.diagnosis.result import Survey
-from ckptdoctor.environments import profile, support
 from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.resolver import Files, Resolver, UserCode
 from ckptdoctor.environments.symbols import Status, Symbol
-from ckptdoctor.model.call import Call
+from ckptdoctor.knowledge import profile, support
+from ckptdoctor.knowledge.profile import Profile
+from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.facts import Facts, Format, Global
 from ckptdoctor.model.findings import Verdict
-from ckptdoctor.rules import table
+from ckptdoctor.rules import registry
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.trust import dangerous_names
 
@@ -41,7 +41,7 @@ def _resolve(own: Resolver, companion: Resolver, name: Global) -> Symbol:
     return Symbol(Status.FOUND, torch_base=own(name).torch_base)
 
 
-def cases(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Iterator[Case]:
+def cases(facts: Facts, call: LoadCall, torch: Profile, own: Resolver) -> Iterator[Case]:
     if call.weights_only is not None and not torch.section("loading", "weights_only"):
         call = replace(call, weights_only=None)
     forms = facts.pickle.forms if facts.pickle else ()
@@ -51,16 +51,16 @@ def cases(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Iterator[C
         yield Case(facts, companion.environment, call, functools.partial(_resolve, own, companion))
 
 
-def _best(facts: Facts, call: Call, torch: Profile, own: Resolver) -> Verdict:
+def _best(facts: Facts, call: LoadCall, torch: Profile, own: Resolver) -> Verdict:
     best = Verdict.FAILS
     for case in cases(facts, call, torch, own):
-        best = min(best, table.verdict(case), key=_BEST_FIRST.index)
+        best = min(best, registry.verdict(case), key=_BEST_FIRST.index)
         if best is Verdict.LOADS:
             break
     return best
 
 
-def of(facts: Facts, call: Call, own: Resolver) -> Survey | None:
+def of(facts: Facts, call: LoadCall, own: Resolver) -> Survey | None:
     """`own` resolves the names that belong neither to torch, numpy nor Python."""
     imports = (name.package for name, _ in (facts.pickle.names if facts.pickle else ()))
     concerns_torch = "torch" in (*call.loader.split("."), *imports)
@@ -68,7 +68,7 @@ def of(facts: Facts, call: Call, own: Resolver) -> Survey | None:
         return None
     releases, call = profile.releases("torch"), replace(call, memory=None)
     if facts.format is Format.NONE or facts.damage:
-        verdict = table.verdict(next(cases(facts, call, releases[-1], own)))
+        verdict = registry.verdict(next(cases(facts, call, releases[-1], own)))
         return Survey(tuple((profile.short(torch), verdict) for torch in releases), "")
     verdicts = {torch: _best(facts, call, torch, own) for torch in releases}
     trusted = dict(verdicts)

@@ -10,11 +10,12 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ckptdoctor.environments import specs, support
+from ckptdoctor.environments import specs
 from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, UnreadPin, Variant
 from ckptdoctor.environments.pins import Contradiction, Entry, Pin, Setting, Unnamed
-from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.setups import Selection, Setup, setups_of
+from ckptdoctor.knowledge import support
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model import wording
 from ckptdoctor.model.errors import UsageError
 

@@ -1,10 +1,10 @@
 """An environment that loads files, and a target, which stands for one or several."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from ckptdoctor.environments.profile import Profile
+from ckptdoctor.knowledge.profile import Profile
+from ckptdoctor.knowledge.versions import Release, Version, numbers
 
 SYSTEMS = ("linux", "macos", "windows")
 MARKER_VALUES = {
@@ -12,10 +12,6 @@ MARKER_VALUES = {
     "macos": {"sys_platform": "darwin", "platform_system": "Darwin", "os_name": "posix"},
     "windows": {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"},
 }
-
-
-def canonical(distribution: str) -> str:
-    return re.sub(r"[-_.]+", "-", distribution).lower()
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,15 @@ class Environment:
     installation: Installation | None = None  # None: it is declared
     memory: Callable[[], int | None] = field(default=lambda: None, repr=False)  # in bytes
     unread_pins: tuple[UnreadPin, ...] = field(default=(), repr=False)
+
+    def version_of(self, library: str) -> Version | None:
+        """None if it is not there, and empty if it is declared without a pin."""
+        version = self.libraries().get(library)
+        return None if version is None else numbers(version)
+
+    def release_of(self, library: str) -> Release | None:
+        """None unless it is there, in one known release."""
+        return Release(library, self.libraries()[library]) if self.version_of(library) else None
 
     def has_unread_pin(self, package: str) -> bool:
         return any(pin.is_named and pin.name == package for pin in self.unread_pins)

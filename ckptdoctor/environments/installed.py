@@ -12,15 +12,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ckptdoctor.environments import profile
 from ckptdoctor.environments.environment import (
     Environment,
     Installation,
     Target,
     Variant,
-    canonical,
 )
-from ckptdoctor.environments.profile import Profile
+from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.runtime.memory import total_memory
 
@@ -85,11 +84,13 @@ def _package_file(installation: Installation, package: str, *names: str) -> str 
 def _libraries(installation: Installation) -> Mapping[str, str]:
     from importlib import metadata
 
+    from packaging.utils import canonicalize_name
+
     found: dict[str, str] = {}
     for distribution in metadata.distributions(path=list(installation.path)):
         fields = distribution.metadata
         if fields and "Name" in fields and "Version" in fields:
-            found.setdefault(canonical(fields["Name"]), fields["Version"])
+            found.setdefault(canonicalize_name(fields["Name"]), fields["Version"])
     return found
 
 
@@ -108,7 +109,7 @@ def _version(installation: Installation, package: str) -> str | None:
 def _profiles(interpreter: str, package: str, version: str) -> tuple[Profile, ...]:
     known = profile.around(package, version)
     if known[0].is_assumed:
-        from ckptdoctor.environments import measuring
+        from ckptdoctor.knowledge import measuring
 
         if measured := measuring.on_the_spot(interpreter, package, version):
             return (measured,)

@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from packaging.markers import Marker
 
 from ckptdoctor.environments import version_ranges
-from ckptdoctor.environments.profile import Profile
-from ckptdoctor.environments.tables import numbers
 from ckptdoctor.environments.version_ranges import Versions
+from ckptdoctor.knowledge.profile import Profile
+from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.model.errors import UsageError
 
 MOST_CASES = 100  # for one system and one Python

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from packaging.markers import Marker
+from packaging.utils import canonicalize_name
 
 from ckptdoctor.environments import version_ranges
-from ckptdoctor.environments.environment import canonical
 from ckptdoctor.environments.version_ranges import ANY, Versions
 from ckptdoctor.model import wording
 from ckptdoctor.model.errors import UsageError
@@ -61,7 +61,7 @@ class Contradiction(UsageError):
 
 
 def package_name(text: str) -> str:
-    name = canonical(text).strip("-")  # conda has names such as _libgcc_mutex.
+    name = canonicalize_name(text).strip("-")  # conda has names such as _libgcc_mutex.
     return CONDA_NAMES.get(name, name)
 
 

@@ -8,10 +8,10 @@ import functools
 import sys
 from dataclasses import dataclass
 
-from ckptdoctor.environments.environment import Environment, canonical
+from ckptdoctor.environments.environment import Environment
 from ckptdoctor.environments.finder import Finder, Module, Place
-from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.symbols import Arity, Status, Symbol, unknown
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.facts import Global
 
 TYPE_CHECKING = False
@@ -168,7 +168,9 @@ class Resolver:
         if installation is None:
             if local and (symbol := self._in_files(local, name)).status is not Status.NO_MODULE:
                 return symbol
-            distributions = DISTRIBUTIONS.get(top, (canonical(top),))
+            from packaging.utils import canonicalize_name
+
+            distributions = DISTRIBUTIONS.get(top, (canonicalize_name(top),))
             if declared := next((d for d in distributions if d in environment.libraries()), None):
                 return Symbol(Status.FOUND, f"the declared {declared}")
             if _is_standard_elsewhere(top):
@@ -205,6 +207,6 @@ class Resolver:
 @functools.cache
 def _is_standard_elsewhere(top: str) -> bool:
     """Whether a module is in the standard library of some other Python."""
-    from ckptdoctor.environments import profile
+    from ckptdoctor.knowledge import profile
 
     return any(python.get("names", top, ".") for python in profile.releases("python")[1:])

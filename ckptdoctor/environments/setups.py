@@ -4,12 +4,13 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ckptdoctor.environments import markers, pins, profile, version_ranges
+from ckptdoctor.environments import markers, pins, version_ranges
 from ckptdoctor.environments.environment import MARKER_VALUES, UnreadPin
 from ckptdoctor.environments.pins import MEASURED, Contradiction, Pin
-from ckptdoctor.environments.profile import Profile
-from ckptdoctor.environments.tables import numbers
 from ckptdoctor.environments.version_ranges import ANY, Range, Versions
+from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge.profile import Profile
+from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.model.errors import UsageError
 
 OPEN_VARIABLES = ("python_full_version", "platform_machine", "platform_release", "platform_version")

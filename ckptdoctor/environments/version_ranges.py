@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from packaging.specifiers import Specifier
 from packaging.version import InvalidVersion, Version
 
-from ckptdoctor.environments.tables import numbers
+from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.model.errors import UsageError
 
 MOST_ALTERNATIVES = 256

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from ckptdoctor.formats import contents, footprint, value_forms
+from ckptdoctor.formats import object_sizes, self_description, value_forms
 from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, Graph, Tensor, inner_call
 from ckptdoctor.model import dtypes, wording
 from ckptdoctor.model.facts import (
@@ -23,7 +23,7 @@ from ckptdoctor.pickles import opcodes
 from ckptdoctor.pickles.nodes import (
     ABSENT,
     GETATTR,
-    Call,
+    CallNode,
     Dict,
     Name,
     Node,
@@ -34,7 +34,7 @@ from ckptdoctor.pickles.nodes import (
     sequence,
 )
 from ckptdoctor.pickles.walk import REGISTRIES
-from ckptdoctor.pickles.window import Broken
+from ckptdoctor.pickles.window import BrokenPickle
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -68,7 +68,7 @@ def literal(node: Node) -> str | None:
     return path and f"<{path.name.rpartition('.')[2]}>"
 
 
-def module_attributes(call: Call) -> dict[str, Node] | None:
+def module_attributes(call: CallNode) -> dict[str, Node] | None:
     """The attributes of a pickled `nn.Module`, parameters and submodules included."""
     state = call.state
     if type(state) is not Dict or not any(
@@ -93,7 +93,7 @@ def _module_shape(cls: Global, attributes: dict[str, Node]) -> ModuleShape:
 def _are_plain(arguments: tuple[Node, ...]) -> bool:
     """Whether nothing in them is computed, so that what they are can be told."""
     parts = (part for argument in arguments for part in sequence(argument) or [argument])
-    return all(type(part) is not Call for part in parts)
+    return all(type(part) is not CallNode for part in parts)
 
 
 def _state_kind(state: Node) -> str | None:
@@ -113,7 +113,7 @@ class Census:
         self.devices: Tally[str] = Tally()
         self.tensors: dict[int, Tensor] = {}
         self.versions: dict[str, str] = {}
-        self.malformed: Call | None = None
+        self.malformed: CallNode | None = None
 
         pickle = graph.pickle
         for name in pickle.names.values():
@@ -143,14 +143,14 @@ class Census:
             for form in known[key]:
                 self.forms.add(form, node.offset)
 
-    def count(self, call: Call, identity: int, times: int) -> None:
+    def count(self, call: CallNode, identity: int, times: int) -> None:
         callee = call.callee.path if type(call.callee) is Name else named(call.callee)
         arguments = len(call.arguments) if type(call.arguments) is tuple else None
         new = call.how == "new" or (call.how == "instance" and not arguments)
         state = _state_kind(call.state)
         shape = callee, new, arguments, state, call.items is not None, call.appends is not None
         self.calls.add(shape, call.offset, times)
-        if arguments is None and type(call.arguments) is not Call:
+        if arguments is None and type(call.arguments) is not CallNode:
             self.malformed = call
         if callee is None:
             return
@@ -159,7 +159,7 @@ class Census:
         if state == "dict" and (cls := class_of(call)):
             if attributes := module_attributes(call):
                 self.modules.add(_module_shape(cls, attributes), call.offset)
-            self.versions |= contents.versions_in_object(call)
+            self.versions |= self_description.versions_in_object(call)
         if callee.module.startswith(("torch", "numpy")):
             for form in value_forms.of_call(call, callee):
                 self.forms.add(form, call.offset, times)
@@ -167,7 +167,7 @@ class Census:
                 if (inner := inner_call(call)) and not inner_call(inner):
                     self.count(inner, identity, times)
             elif callee.name == "TorchVersion":
-                self.versions |= contents.versions_in_object(call)
+                self.versions |= self_description.versions_in_object(call)
             elif callee.name not in PARAMETERS and (tensor := self.graph.tensor(call)):
                 self.tensors[identity] = tensor
                 if tensor.parts and tensor.layout == "strided":
@@ -215,19 +215,21 @@ def describe(facts: Facts, graph: Graph, others: Iterable[Pickle] = ()) -> Facts
             forms=census.forms.uses(),
             modules=census.modules.uses(),
             size=pickle.size,
-            footprint=footprint.of(pickle),
+            footprint=object_sizes.of(pickle),
         ),
         devices=census.devices.uses(),
         damage=(*facts.damage, *census.contradictions()),
-        prefixes=tuple(contents.prefixes(graph)),
+        prefixes=tuple(self_description.prefixes(graph)),
         versions=tuple(
-            (dict(facts.versions) | census.versions | contents.versions(pickle.root)).items()
+            (
+                dict(facts.versions) | census.versions | self_description.versions(pickle.root)
+            ).items()
         ),
         tensors=census.summary(),
     )
 
 
-def broken(error: Broken, start: int = 0, member: str | None = None) -> Damage:
+def broken(error: BrokenPickle, start: int = 0, member: str | None = None) -> Damage:
     """The damage of a pickle that begins at `start`."""
     if error.opaque:
         return Damage(Harm.OPAQUE, error.what, member)

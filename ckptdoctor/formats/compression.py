@@ -14,7 +14,7 @@ UNKNOWN_SIZE = b"\xff" * 8
 ZSTANDARD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 
-class Broken(Exception):
+class BrokenStream(Exception):
     """The compressed data is wrong."""
 
 
@@ -31,7 +31,7 @@ class Stream:
         except MemoryError:
             raise
         except Exception as error:  # each library has a class of its own for bad data
-            raise Broken(str(error)) from None
+            raise BrokenStream(str(error)) from None
         return unpacked
 
     def chunks(self) -> Iterator[bytes]:
@@ -66,7 +66,7 @@ def _deflate64(packed: Source) -> Iterator[bytes]:
         try:
             yield inflater.inflate(packed.read(offset, DEFLATE64_STEP))
         except ValueError as error:
-            raise Broken(str(error)) from None
+            raise BrokenStream(str(error)) from None
 
 
 def _lzma(packed: Source) -> Iterator[bytes]:

@@ -2,51 +2,38 @@
 
 import functools
 import posixpath
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from ckptdoctor.formats import (
-    census,
-    early_tar,
     extras,
-    impostors,
-    joblib,
-    legacy,
+    library_values,
     nested,
-    safetensors,
+    not_checkpoints,
+    plain_pickle,
+    registry,
     torch_zip,
     wrappers,
     zip_archive,
     zip_gaps,
 )
 from ckptdoctor.formats.extras import Extras
-from ckptdoctor.formats.graph import Graph, Reading
+from ckptdoctor.formats.graph import Reading
+from ckptdoctor.formats.not_checkpoints import NotCheckpointRecord
+from ckptdoctor.formats.registry import ReadPart
 from ckptdoctor.formats.zip_archive import BadZip, Member
 from ckptdoctor.model import limits, wording
-from ckptdoctor.model.call import DISTRIBUTED_LOAD, JOBLIB_LOAD, PANDAS_COMPRESSIONS, PANDAS_LOAD
+from ckptdoctor.model.call import DISTRIBUTED_LOAD
 from ckptdoctor.model.errors import LimitExceeded
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, ImpostorRecord, OtherRecord, Wrapper
-from ckptdoctor.model.file_records import PickleRecord
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm, OtherRecord, Wrapper
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.machine import parse
-from ckptdoctor.pickles.window import Broken
+from ckptdoctor.pickles.nodes import Pickle
+from ckptdoctor.pickles.window import BrokenPickle
 
 HEAD = 512
-BINARY_PICKLE = re.compile(rb"\x80[\x02-\x05]")
-TEXT_PICKLE = re.compile(
-    rb"\([dl](p\d|\.)|[\]}][q(]|c[\w.]+\r?\n[\w.]+\r?\n|\(c[\w.]+\r?\n|\(i[\w.]+\r?\n|L119547037146"
-)
-NPY_MAGIC = b"\x93NUMPY"
-NPZ = re.compile(rb"PK\x03\x04.{22}(..)..", re.DOTALL)  # with the length of the first name
-LIBRARIES = ("sklearn", "pandas", "dill", "cloudpickle", "types")
 SHARD = OtherRecord(
     "several archives end to end, as in a shard of a distributed checkpoint", DISTRIBUTED_LOAD
-)
-FIRST_MEMBERS = (
-    *(b"/data.pkl", b"/version", b"/data/0", b"/constants"),
-    *(b"\\data.pkl", b"\\version", b"\\data\\0", b"/byteorder"),
-    *(b"/data/weights/", b"serialized_exported_program", b".npy"),
 )
 LEAST_ZERO_TAIL = 16
 MOST_CANDIDATES = 64  # members of a bundle that are looked into
@@ -54,10 +41,7 @@ MOST_CANDIDATES = 64  # members of a bundle that are looked into
 
 def looks_like_checkpoint(head: bytes) -> bool:
     """Whether the first HEAD bytes of a file are worth a reading, whatever its name."""
-    if head.startswith(zip_archive.LOCAL_MAGIC):
-        return any(mark in head for mark in FIRST_MEMBERS)
-    is_array = head.startswith(NPY_MAGIC)
-    return is_array or bool(BINARY_PICKLE.match(head)) or safetensors.matches(head)
+    return any(known.is_announced_by(head) for known in registry.formats().values())
 
 
 def _damaged(reading: Reading, damage: Damage | None) -> Reading:
@@ -72,39 +56,11 @@ def _beside(reading: Reading, listing: Extras) -> Reading:
 
 def _wrapped(reading: Reading, wrapper: Wrapper) -> Reading:
     facts = replace(reading.facts, wrappers=(wrapper, *reading.facts.wrappers))
-    if facts.pickle and facts.format is Format.PICKLE and facts.record is None:
-        is_frame = "pandas object alone" in dict(facts.pickle.forms)
-        if is_frame and wrapper.kind in PANDAS_COMPRESSIONS.values():
-            facts = replace(facts, record=PickleRecord(PANDAS_LOAD))
-        elif wrapper.kind == "zlib":
-            facts = replace(facts, record=PickleRecord(JOBLIB_LOAD))
-    return replace(reading, facts=facts)
+    return replace(reading, facts=plain_pickle.with_own_loader(facts))
 
 
-def _with_libraries(reading: Reading) -> Reading:
-    names = reading.graph.pickle.names if reading.graph else ()
-    if not any(name.package in LIBRARIES or "cloudpickle" in name.module for name in names):
-        return reading
-    from ckptdoctor.formats import library_values
-
-    return library_values.include(reading)
-
-
-def _part_reader(depth: int) -> Callable[[Source], Facts]:
+def _part_reader(depth: int) -> ReadPart:
     return lambda part: _read(part, depth + 1).facts
-
-
-def _numpy(source: Source, head: bytes, depth: int) -> Reading | None:
-    """A .npz is known by the name of its first member, so that a cut one is too."""
-    first = NPZ.match(head)
-    name = head[first.end() :][: int.from_bytes(first[1], "little")] if first else b""
-    is_empty_zip = head.startswith(zip_archive.END_MAGIC) and source.size == zip_archive.END.size
-    is_archive = name.endswith(b".npy") or is_empty_zip
-    if not (is_archive or (head and NPY_MAGIC.startswith(head[: len(NPY_MAGIC)]))):
-        return None
-    from ckptdoctor.formats import npy
-
-    return (npy.read_archive if is_archive else npy.read)(source, _part_reader(depth))
 
 
 def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> Reading:
@@ -121,7 +77,7 @@ def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> 
         ] or names
     if len(names) != 1:
         detail = f"a {kind} archive of {wording.some(names) or 'nothing'}"
-        return Reading(Facts(Format.NONE, size, ImpostorRecord("bundle", detail)))
+        return Reading(Facts(Format.NONE, size, NotCheckpointRecord("bundle", detail)))
     member = members[names[0]]
     inner = _read(member.open(), depth + 1)
     checksums = inner.bad_checksums or functools.partial(
@@ -131,14 +87,6 @@ def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> 
     has_others = any(not other.is_minor for other in others)
     wrapper = Wrapper(kind, names[0], has_others, is_alone=len(members) == 1)
     return _beside(_wrapped(replace(inner, bad_checksums=checksums), wrapper), lambda: others)
-
-
-def _program_root(names: list[str]) -> str | None:
-    """The folder of an exported program's members, with its slash; None if it is no such."""
-    if "serialized_exported_program.json" in names:
-        return ""
-    root = "".join(names[0].partition("/")[:2]) if names else ""
-    return root if root + "archive_format" in names else None
 
 
 def _ends_with_another_zip(source: Source) -> bool:
@@ -161,22 +109,15 @@ def _zip(source: Source, depth: int) -> Reading:
                 return Reading(Facts(Format.OTHER, source.size, SHARD))
             return torch_zip.read_remains(source, str(error))
         if reason := next(filter(None, map(zip_archive.why_sealed, entries)), None):
-            record = ImpostorRecord("bundle", f"a zip archive that is {reason}")
+            record = NotCheckpointRecord("bundle", f"a zip archive that is {reason}")
             return Reading(Facts(Format.NONE, source.size, record))
-        names = [entry.name for entry in entries]
-        root, program = torch_zip.root_of(names), _program_root(names)
-        if root is None or program is not None:
-            members = {entry.name: zip_archive.member(source, entry) for entry in entries}
-            if program is None:
-                gaps = functools.partial(zip_gaps.unclaimed, source, entries)
-                return _beside(_bundle("zip", members, source.size, depth), gaps)
-            from ckptdoctor.formats import exported
-
-            return exported.read(members, program, source.size, _part_reader(depth))
-        reading = torch_zip.read(source, entries, root)
-        return replace(
-            reading, facts=replace(reading.facts, trailing_bytes=max(0, source.size - end))
-        )
+        for known in registry.formats().values():
+            reading = known.read_zip and known.read_zip(source, (entries, end), _part_reader(depth))
+            if reading:
+                return reading
+        members = {entry.name: zip_archive.member(source, entry) for entry in entries}
+        gaps = functools.partial(zip_gaps.unclaimed, source, entries)
+        return _beside(_bundle("zip", members, source.size, depth), gaps)
     except BadZip as error:
         return Reading(
             Facts(Format.ZIP, source.size, damage=(Damage(Harm.CORRUPT, str(error), error.member),))
@@ -185,10 +126,9 @@ def _zip(source: Source, depth: int) -> Reading:
 
 def _tar(source: Source, depth: int) -> Reading:
     sources, damage, others = wrappers.untar(source)
-    early_members = sum(name in sources for name in ("sys_info", *early_tar.MEMBERS))
-    if early_members > 1 or list(sources) == ["sys_info"]:
-        cut = Reading(Facts(Format.TAR, source.size))
-        reading = cut if damage else early_tar.read(sources, source.size)
+    for known in registry.formats().values():
+        if known.read_tar and (reading := known.read_tar(sources, source.size, bool(damage))):
+            break
     else:
         members = {
             name: Member(part.size, functools.partial(part.slice, 0))
@@ -199,44 +139,36 @@ def _tar(source: Source, depth: int) -> Reading:
 
 
 def _pickles(source: Source, head: bytes) -> Reading:
-    plausible = BINARY_PICKLE.match(head) or TEXT_PICKLE.match(head) or head == b"\x80"
+    first: Pickle | BrokenPickle
     try:
         first = parse(source)
-    except Broken as error:
-        if not plausible:
-            return Reading(impostors.unrecognised(source, head))
-        damaged = Facts(Format.PICKLE, source.size, damage=(census.broken(error),))
-        is_joblib = joblib.is_named_in(source.slice(0, error.offset))
-        return (is_joblib and joblib.read(source)) or Reading(damaged)
-    if any(map(joblib.is_wrapper, first.names)) and (reading := joblib.read(source)):
-        return reading
-    if type(first.root) is int and first.root == legacy.MAGIC:
-        return legacy.read(source, first)
-    if not plausible and first.size < source.size:
-        return Reading(impostors.unrecognised(source, head))
-    graph = Graph(first)
-    graph.resolve_storages()
-    facts = Facts(Format.PICKLE, source.size, trailing_bytes=source.size - first.size)
-    rest = extras.after_value(source, first.size)
-    return Reading(census.describe(facts, graph), graph, extras=rest)
+    except BrokenPickle as error:
+        first = error
+    for known in registry.formats().values():
+        if known.read_pickle and (reading := known.read_pickle(source, first)):
+            return reading
+    return Reading(not_checkpoints.unrecognised(source, head))
+
+
+def _with_values(reading: Reading) -> Reading:
+    return library_values.include(nested.include(reading))
 
 
 def _by_magic(source: Source, depth: int) -> Reading:
     head = source.read(0, HEAD)
-    if reading := _numpy(source, head, depth):
-        return reading
+    for known in registry.formats().values():
+        if known.read_file and (reading := known.read_file(source, head, _part_reader(depth))):
+            return reading
     if head and zip_archive.LOCAL_MAGIC.startswith(head[:4]):
         return _zip(source, depth)
-    if safetensors.matches(head):
-        return safetensors.read(source)
     if kind := wrappers.compression_of(head):
         content, damage, rest = wrappers.decompress(source, kind)
         if content.size or kind not in ("zlib", "lzma"):  # their first bytes prove little
             inner = _damaged(_read(content, depth + 1), damage)
             return _beside(_wrapped(inner, Wrapper(kind)), rest)
-    if wrappers.is_tar(head) and not BINARY_PICKLE.match(head):
+    if wrappers.is_tar(head) and not plain_pickle.BINARY_PICKLE.match(head):
         return _tar(source, depth)
-    if facts := impostors.recognise(source, head):
+    if facts := not_checkpoints.recognise(source, head):
         return Reading(facts)
     return _pickles(source, head)
 
@@ -244,7 +176,7 @@ def _by_magic(source: Source, depth: int) -> Reading:
 def _read(source: Source, depth: int) -> Reading:
     """Where the file is damaged, tries the two causes that would explain it better."""
     limits.WRAPPERS.check(depth)
-    reading = _with_libraries(nested.include(_by_magic(source, depth)))
+    reading = _with_values(_by_magic(source, depth))
     if depth and reading.unwrapped is None:
         reading = replace(reading, unwrapped=source)
     facts = reading.facts
@@ -252,7 +184,7 @@ def _read(source: Source, depth: int) -> Reading:
     if not harms & {Harm.CORRUPT, Harm.TRUNCATED} or facts.wrappers or not source.seeks_cheaply:
         return reading
     if restored := wrappers.without_carriage_returns(source):
-        inner = _with_libraries(nested.include(_by_magic(restored, depth)))
+        inner = _with_values(_by_magic(restored, depth))
         if inner.graph and not inner.facts.damage and not inner.facts.trailing_bytes:
             return _wrapped(replace(inner, unwrapped=restored), Wrapper("crlf"))
         if Harm.CORRUPT in harms and source.size - restored.size > 2:
@@ -260,7 +192,7 @@ def _read(source: Source, depth: int) -> Reading:
                 "every line feed has a carriage return before it, as after a transfer in text mode"
             )
             return _damaged(Reading(replace(facts, damage=())), Damage(Harm.LINE_ENDS, what))
-    if (end := impostors.zeros_start(source)) <= source.size - LEAST_ZERO_TAIL and end:
+    if (end := not_checkpoints.zeros_start(source)) <= source.size - LEAST_ZERO_TAIL and end:
         inner = _by_magic(source.slice(0, end), depth) if Harm.CORRUPT in harms else reading
         if inner.facts.damage and (cut := inner.facts.damage[0]).harm is Harm.TRUNCATED:
             cut = replace(cut, what=f"{cut.what}; from byte {end:,} on it holds only zeros")
@@ -290,7 +222,5 @@ def read(source: Source) -> Reading:
 def read_unpacked(members: Mapping[str, Member]) -> Reading:
     """The members of a torch archive that lie in a folder, by their paths in it."""
     size = sum(member.size for member in members.values())
-    reading = _within_limits(
-        lambda: nested.include(torch_zip.read_members(members, "", size)), size
-    )
+    reading = _within_limits(lambda: _with_values(torch_zip.read_members(members, "", size)), size)
     return _wrapped(reading, Wrapper("folder"))

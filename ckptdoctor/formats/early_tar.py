@@ -12,13 +12,15 @@ from dataclasses import replace
 from ckptdoctor.formats import census, extras
 from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Graph, Reading, Storage
+from ckptdoctor.formats.registry import FileFormat
 from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import dtypes
+from ckptdoctor.model.call import TORCH_LOAD
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.nodes import Node, Persistent, call, named, sequence
-from ckptdoctor.pickles.window import Broken
+from ckptdoctor.pickles.window import BrokenPickle
 
 MEMBERS = ("pickle", "storages", "tensors")
 
@@ -70,8 +72,14 @@ def _define(graph: Graph, members: Mapping[str, Source]) -> dict[str, Node]:
     return defined
 
 
-def read(members: Mapping[str, Source], size: int) -> Reading:
+def _read(members: Mapping[str, Source], size: int, is_cut: bool) -> Reading | None:
+    if sum(name in members for name in ("sys_info", *MEMBERS)) < 2 and list(members) != [
+        "sys_info"
+    ]:
+        return None
     facts = Facts(Format.TAR, size)
+    if is_cut:
+        return Reading(facts)
     if missing := next((name for name in MEMBERS if name not in members), None):
         return Reading(replace(facts, damage=(Damage(Harm.MEMBER_MISSING, f"it lacks {missing}"),)))
     try:
@@ -80,7 +88,7 @@ def read(members: Mapping[str, Source], size: int) -> Reading:
         for node in graph.pickle.persistents:
             if named(node) is None:
                 graph.stand_ins[id(node)] = defined[str(node.identity)]
-    except Broken as error:
+    except BrokenPickle as error:
         return Reading(replace(facts, damage=(Damage(Harm.CORRUPT, error.what),)))
     except (ValueError, TypeError, LookupError, RecursionError):
         damage = Damage(Harm.CORRUPT, "its lists of storages and tensors don't fit together")
@@ -92,3 +100,8 @@ def read(members: Mapping[str, Source], size: int) -> Reading:
                 yield extras.of_member(name, Member(part.size, functools.partial(part.slice, 0)))
 
     return Reading(census.describe(facts, graph), graph, extras=listing)
+
+
+FORMAT = FileFormat(
+    Format.TAR, "torch tar format", (TORCH_LOAD,), "a tar file from torch.save", read_tar=_read
+)

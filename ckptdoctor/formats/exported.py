@@ -8,19 +8,38 @@ import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ckptdoctor.formats import torch_zip
+from ckptdoctor.formats import torch_zip, zip_archive
 from ckptdoctor.formats.graph import Reading, Tensor
-from ckptdoctor.formats.zip_archive import Member
+from ckptdoctor.formats.registry import FileFormat, ReadPart
+from ckptdoctor.formats.zip_archive import Directory, Member
 from ckptdoctor.model import dtypes, limits
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, TensorSummary
-from ckptdoctor.model.file_records import ExportRecord
+from ckptdoctor.model.call import EXPORT_LOAD, Loader
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part, Record, TensorSummary
 from ckptdoctor.model.source import Source
 
+
+@dataclass(frozen=True)
+class ExportRecord(Record):
+    layout: str | None = None  # flat, pickled weights or raw weights; None: it can't be told
+    schema: tuple[int, ...] = ()
+    archive_version: str = "0"
+    operators: frozenset[tuple[str, str]] = frozenset()  # namespace and name
+    devices: frozenset[str] = frozenset()  # of raw weights
+    unchecked: str | None = None  # what it holds that is not read here
+
+    def native_loader(self) -> str:
+        return EXPORT_LOAD
+
+    def is_partly_unread(self) -> bool:
+        return self.unchecked is not None
+
+
 FLAT_PROGRAM, PROGRAM = "serialized_exported_program.json", "models/model.json"
+FIRST_MEMBERS = (b"/data/weights/", b"serialized_exported_program")
 FLAT, PICKLED, RAW = "flat", "pickled weights", "raw weights"
 OPERATOR = re.compile(r'"target": ?"torch\.ops\.(\w+)\.(\w+)')
 # Source: `ScalarType` in torch/_export/serde/schema.py.
@@ -33,7 +52,7 @@ SCALAR_TYPES = {
 
 
 class _Archive:
-    def __init__(self, members: Mapping[str, Member], read: Callable[[Source], Facts]) -> None:
+    def __init__(self, members: Mapping[str, Member], read: ReadPart) -> None:
         self.members, self.read = members, read
         self.current = ""  # the member that is being read
         self.damage: list[Damage] = []
@@ -127,28 +146,49 @@ class _Archive:
             record,
             operators=frozenset(OPERATOR.findall(text)),
             devices=frozenset(self.devices),
-            parts=tuple((name, facts) for facts, name in self.parts.items()),
             unchecked=self.unchecked,
         )
         return record, saved_by if isinstance(saved_by, str) and saved_by[:1].isdigit() else None
 
 
-def read(
-    everything: Mapping[str, Member], root: str, size: int, read_part: Callable[[Source], Facts]
-) -> Reading:
-    members = {name[len(root) :]: m for name, m in everything.items() if name.startswith(root)}
+def _program_root(names: list[str]) -> str | None:
+    """The folder of an exported program's members, with its slash; None if it is no such."""
+    if "serialized_exported_program.json" in names:
+        return ""
+    root = "".join(names[0].partition("/")[:2]) if names else ""
+    return root if root + "archive_format" in names else None
+
+
+def _read(source: Source, directory: Directory, read_part: ReadPart) -> Reading | None:
+    entries, _ = directory
+    if (root := _program_root([entry.name for entry in entries])) is None:
+        return None
+    inside = (entry for entry in entries if entry.name.startswith(root))
+    members = {entry.name[len(root) :]: zip_archive.member(source, entry) for entry in inside}
     archive, record, saved_by = _Archive(members, read_part), ExportRecord(), None
     try:
         record, saved_by = archive.describe()
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         if archive.current in members:
             archive.damage.append(Damage(Harm.CORRUPT, "a description is wrong", archive.current))
+    parts = tuple(Part(name, part) for part, name in archive.parts.items())
     facts = Facts(
         Format.EXPORT,
-        size,
+        source.size,
         record,
+        parts=parts if record.layout else (),
         damage=tuple(archive.damage[:1]),
         versions=(("torch", saved_by),) if saved_by else (),
         tensors=TensorSummary(archive.kinds.total(), archive.size, (*archive.kinds.most_common(),)),
     )
     return Reading(facts, bad_checksums=functools.partial(torch_zip.bad_checksums, members))
+
+
+LOAD = Loader(EXPORT_LOAD)
+FORMAT = FileFormat(
+    Format.EXPORT,
+    "pt2",
+    (EXPORT_LOAD,),
+    is_announced_by=lambda head: zip_archive.starts_with_member(head, FIRST_MEMBERS),
+    read_zip=_read,
+)

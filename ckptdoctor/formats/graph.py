@@ -12,7 +12,7 @@ from ckptdoctor.model.facts import Facts, Global
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import (
-    Call,
+    CallNode,
     Name,
     Node,
     Persistent,
@@ -90,11 +90,11 @@ def torch_function(node: Node) -> str | None:
     return callee.name if callee and is_ordinary else None
 
 
-def inner_call(node: Call) -> Call | None:
+def inner_call(node: CallNode) -> CallNode | None:
     """The call that `_rebuild_from_type` makes before it sets the type and the attributes."""
     match node.arguments:
         case (function, _, arguments, _) if torch_function(node) in TYPED:
-            return Call(function, arguments, offset=node.offset)
+            return CallNode(function, arguments, offset=node.offset)
     return None
 
 
@@ -112,7 +112,7 @@ def dense_node(
     shape: tuple[int, ...],
     strides: tuple[int, ...],
     requires_grad: bool = False,
-) -> Call:
+) -> CallNode:
     """A tensor as `torch.save` writes it."""
     arguments = storage, start, shape, strides, requires_grad, call("collections.OrderedDict")
     if dtype.storage:
@@ -173,7 +173,7 @@ class Graph:
 
     def tensor(self, node: Node) -> Tensor | None:
         """The tensor that a node builds, through any parameter or subclass around it."""
-        if type(node) is Call and type(node.callee) is Name and node.callee.path == REBUILD_V2:
+        if type(node) is CallNode and type(node.callee) is Name and node.callee.path == REBUILD_V2:
             usual = node.arguments
             if type(usual) is tuple and len(usual) == 6 and id(node) not in self.stand_ins:
                 return self.dense(None, usual)
@@ -201,7 +201,7 @@ class Graph:
 
     def composite(self, function: str, arguments: tuple[Node, ...]) -> Tensor | None:
         match function, arguments:
-            case _, (Call(arguments=(str(layout),)), tuple(data)) if function in SPARSE:
+            case _, (CallNode(arguments=(str(layout),)), tuple(data)) if function in SPARSE:
                 parts = tuple(part for part in data if torch_function(part) in DENSE)
                 values = self.tensor(parts[-1]) if parts else None
                 shape = integers(data[len(parts)]) if len(data) > len(parts) else None
@@ -216,7 +216,7 @@ class Graph:
                     return Tensor(dtype.name, shape, "meta")
             case _, (data, kind, str(device), _) if function in (*FROM_NUMPY, FROM_CPU):
                 stored = self.tensor(data) if torch_function(data) in DENSE else None
-                state = data.state if type(data) is Call and type(data.state) is tuple else ()
+                state = data.state if type(data) is CallNode and type(data.state) is tuple else ()
                 shape = stored.shape if stored else integers(state[1]) if len(state) > 1 else None
                 if (dtype := named(kind)) and shape is not None:
                     return Tensor(dtype.name, shape, str(device), parts=(data,))

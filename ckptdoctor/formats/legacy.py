@@ -5,17 +5,23 @@ storages' keys. Each storage is then an eight-byte count of elements, and the el
 """
 
 import functools
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ckptdoctor.formats import census, extras, stamp
+from ckptdoctor.formats import census, elements, extras, stamp
 from ckptdoctor.formats.extras import Extra
-from ckptdoctor.formats.graph import Graph, Reading
+from ckptdoctor.formats.graph import Graph, Reading, Storage
+from ckptdoctor.formats.registry import FileFormat, Writer
+from ckptdoctor.model.assembly import Joined
+from ckptdoctor.model.call import TORCH_LOAD
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm
+from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Source
+from ckptdoctor.pickles.emitter import dumps
 from ckptdoctor.pickles.machine import parse
-from ckptdoctor.pickles.nodes import Pickle, sequence
-from ckptdoctor.pickles.window import Broken
+from ckptdoctor.pickles.nodes import Dict, List, Pickle, sequence
+from ckptdoctor.pickles.window import BrokenPickle
 
 MAGIC = 0x1950A86A20F9469CFC6C
 VERSION = 1001
@@ -45,7 +51,9 @@ def _attach(graph: Graph, keys: list[str], source: Source, position: int) -> Ite
         position += COUNT_SIZE + storage.size
 
 
-def read(source: Source, magic: Pickle) -> Reading:
+def read(source: Source, magic: Pickle | BrokenPickle) -> Reading | None:
+    if isinstance(magic, BrokenPickle) or type(magic.root) is not int or magic.root != MAGIC:
+        return None
     facts = Facts(Format.LEGACY, source.size)
     pickles, position = [magic], magic.size
     damage: list[Damage] = []
@@ -53,7 +61,7 @@ def read(source: Source, magic: Pickle) -> Reading:
         try:
             pickles.append(parse(source.slice(position)))
             position += pickles[-1].size
-        except Broken as error:
+        except BrokenPickle as error:
             died = len(pickles) == 3 and position == source.size
             header_only = Damage(Harm.SAVE_DIED, "it holds the header and nothing else")
             damage.append(header_only if died else census.broken(error, position))
@@ -82,3 +90,27 @@ def read(source: Source, magic: Pickle) -> Reading:
         yield from extras.after_value(source, end)()
 
     return Reading(census.describe(facts, graph, pickles), graph, extras=listing)
+
+
+_SYSTEM = Dict([
+    "protocol_version", VERSION, "little_endian", True,
+    "type_sizes", Dict(["short", 2, "int", 4, "long", 4]),
+])  # fmt: skip
+
+
+def write(pickle: Source, storages: Mapping[str, Storage]) -> Source:
+    parts: list[Source | bytes] = [dumps(MAGIC), dumps(VERSION), dumps(_SYSTEM)]
+    parts += [pickle, dumps(List(list(storages)))]
+    for storage in storages.values():
+        parts += [struct.pack("<q", storage.count), elements.content_of(storage)]
+    return Joined(parts)
+
+
+FORMAT = FileFormat(
+    Format.LEGACY,
+    "torch legacy format",
+    (TORCH_LOAD,),
+    "a file from torch.save",
+    read_pickle=read,
+    writers=(Writer(Container.LEGACY, "torch's legacy format", write),),
+)

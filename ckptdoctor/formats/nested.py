@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from ckptdoctor.formats import census, legacy
 from ckptdoctor.formats.graph import LOAD_FROM_BYTES, Graph, Reading, Storage
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part
 from ckptdoctor.model.source import Memory, Source, spool
 from ckptdoctor.pickles.machine import parse
-from ckptdoctor.pickles.nodes import Blob, Call, Node, Py2String, callee_of
-from ckptdoctor.pickles.window import Broken
+from ckptdoctor.pickles.nodes import Blob, CallNode, Node, Py2String, callee_of
+from ckptdoctor.pickles.window import BrokenPickle
 
 
 def bytes_of(node: Node) -> Source | None:
@@ -21,7 +21,7 @@ def bytes_of(node: Node) -> Source | None:
         return Memory(node.encode("latin-1"))
     if type(node) is Blob:
         return node.content if node.kind != "text" else None
-    if type(node) is Call and callee_of(node) == ("builtins", "bytes") and node.arguments == ():
+    if type(node) is CallNode and callee_of(node) == ("builtins", "bytes") and node.arguments == ():
         return Memory(b"")
     try:
         match callee_of(node), getattr(node, "arguments", None):
@@ -39,13 +39,12 @@ def bytes_of(node: Node) -> Source | None:
 def _open(payload: Node) -> tuple[Facts, Storage | None]:
     source = bytes_of(payload) or Memory(b"")
     try:
-        magic = parse(source)
-    except Broken:
-        magic = None
-    if magic is None or type(magic.root) is not int or magic.root != legacy.MAGIC:
+        reading = legacy.read(source, parse(source))
+    except BrokenPickle:
+        reading = None
+    if reading is None:
         damage = Damage(Harm.CORRUPT, "a tensor's bytes are no torch file")
         return Facts(Format.NONE, source.size, damage=(damage,)), None
-    reading = legacy.read(source, magic)
     reference = reading.graph and reading.graph.references.get(id(reading.graph.pickle.root))
     return reading.facts, reference[0] if reference else None
 
@@ -81,5 +80,6 @@ def include(reading: Reading) -> Reading:
     nested = _adopt(graph)
     counted = census.describe(facts, graph)
     damage = [replace(d, harm=Harm.CORRUPT, whole=(), lost=()) for n in nested for d in n.damage]
-    facts = replace(facts, nested=nested, tensors=counted.tensors, prefixes=counted.prefixes)
+    parts = tuple(Part(None, each, is_storage=True) for each in nested)
+    facts = replace(facts, parts=parts, tensors=counted.tensors, prefixes=counted.prefixes)
     return replace(reading, facts=replace(facts, damage=(*facts.damage, *damage[:1])))

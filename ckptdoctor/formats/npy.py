@@ -12,28 +12,54 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
+from ckptdoctor.formats import zip_archive
 from ckptdoctor.formats.graph import Reading
+from ckptdoctor.formats.registry import FileFormat, ReadPart
 from ckptdoctor.model import dtypes, limits
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, TensorSummary
-from ckptdoctor.model.file_records import ArrayShape, NumpyRecord
+from ckptdoctor.model.call import NUMPY_LOAD, Loader
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part, Record, TensorSummary
 from ckptdoctor.model.source import CHUNK, Source, spool
 
+
+class ArrayShape(NamedTuple):
+    """An array of a .npy or .npz file, as far as releases of numpy tell arrays apart."""
+
+    version: int
+    header_length: int
+    axes: int
+    codes: frozenset[str]  # such as `f8` or `M8`
+
+
+@dataclass(frozen=True)
+class NumpyRecord(Record):
+    is_archive: bool = False
+    arrays: tuple[tuple[str | None, ArrayShape], ...] = ()  # distinct, with the first member
+    damage: tuple[Damage, ...] = ()  # in members, which are read only when they are asked for
+
+    def native_loader(self) -> str:
+        return NUMPY_LOAD
+
+    def is_partly_unread(self) -> bool:
+        return any(damage.harm in (Harm.OPAQUE, Harm.LIMIT) for damage in self.damage)
+
+
 MAGIC = b"\x93NUMPY"
+NPZ = re.compile(rb"PK\x03\x04.{22}(..)..", re.DOTALL)  # with the length of the first name
 HEADER = limits.Limit("bytes in the header of a numpy array", 1 << 20)
 LENGTH_SIZES = {1: 2, 2: 4, 3: 4}  # by version
 KEYS = {"descr", "fortran_order", "shape"}
 CODE = re.compile(r"[<>|=]?([biufcSaUVOMm])(\d{0,18})(\[\d*([YMWDhm]|[munpfa]?s)\])?", re.ASCII)
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
-ReadPickle = Callable[[Source], Facts]
 
 
 class _Array(NamedTuple):
     shape: ArrayShape
     dtype: str
     size: int
+    pickle: Facts | None = None  # of an array of objects
 
 
 class _Damaged(Exception):
@@ -79,7 +105,7 @@ def _take(stream: IO[bytes], size: int) -> bytes:
     return data
 
 
-def _array(stream: IO[bytes], size: int, rest: Callable[[], Source], read: ReadPickle) -> _Array:
+def _array(stream: IO[bytes], size: int, rest: Callable[[], Source], read: ReadPart) -> _Array:
     version, minor = _take(stream, len(MAGIC) + 2)[-2:]
     if version not in LENGTH_SIZES or minor:
         raise _Damaged(Harm.CORRUPT, f"it has version {version}.{minor}, which no numpy writes")
@@ -99,7 +125,7 @@ def _array(stream: IO[bytes], size: int, rest: Callable[[], Source], read: ReadP
         if pickle.damage or pickle.format is not Format.PICKLE:
             damage = (*pickle.damage, Damage(Harm.CORRUPT, "its objects are no pickle"))[0]
             raise _Damaged(damage.harm, damage.what, damage.missing_bytes)
-        return _Array(shape._replace(pickle=pickle), "object", pickle.size)
+        return _Array(shape, "object", pickle.size, pickle)
     if (missing := stream.tell() + needed - size) > 0:
         raise _Damaged(Harm.TRUNCATED, "it ends inside the array", missing)
     code = min(codes) if isinstance(header["descr"], str) else "structured"
@@ -112,10 +138,14 @@ def _facts(size: int, record: NumpyRecord, arrays: dict[str | None, _Array]) -> 
     kinds = Counter(array.dtype for array in arrays.values())
     total = sum(array.size for array in arrays.values())
     summary = TensorSummary(len(arrays), total, tuple(kinds.most_common()))
-    return Facts(Format.NUMPY, size, record, tensors=summary)
+    parts: dict[Facts, Part] = {}
+    for member, array in arrays.items():
+        if array.pickle:
+            parts.setdefault(array.pickle, Part(member, array.pickle))
+    return Facts(Format.NUMPY, size, record, parts=tuple(parts.values()), tensors=summary)
 
 
-def read(source: Source, read_pickle: ReadPickle) -> Reading:
+def _read_array(source: Source, read_pickle: ReadPart) -> Reading:
     stream = source.stream()
     try:
         array = _array(stream, source.size, lambda: source.slice(stream.tell()), read_pickle)
@@ -139,7 +169,7 @@ def _bad_checksums(archive: zipfile.ZipFile) -> Iterator[str]:
 
 
 def _member(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, size: int, read_pickle: ReadPickle
+    archive: zipfile.ZipFile, member: zipfile.ZipInfo, size: int, read_pickle: ReadPart
 ) -> _Array | None:
     def rest() -> Source:
         limits.expansion(size).check(member.file_size)
@@ -155,7 +185,7 @@ def _member(
         raise _Damaged(Harm.CORRUPT, f"it can't be unpacked ({error})") from None
 
 
-def read_archive(source: Source, read_pickle: ReadPickle) -> Reading:
+def _read_archive(source: Source, read_pickle: ReadPart) -> Reading:
     try:
         archive = zipfile.ZipFile(source.stream())
     except (*ZIP_ERRORS, ValueError) as error:
@@ -175,3 +205,24 @@ def read_archive(source: Source, read_pickle: ReadPickle) -> Reading:
             damaged.append(replace(error.damage, member=member.filename))
     facts = _facts(source.size, NumpyRecord(True, damage=tuple(damaged)), arrays)
     return Reading(facts, bad_checksums=lambda: _bad_checksums(archive))
+
+
+def _read(source: Source, head: bytes, read_pickle: ReadPart) -> Reading | None:
+    """A .npz is known by the name of its first member, so that a cut one is too."""
+    first = NPZ.match(head)
+    name = head[first.end() :][: int.from_bytes(first[1], "little")] if first else b""
+    is_empty_zip = head.startswith(zip_archive.END_MAGIC) and source.size == zip_archive.END.size
+    if name.endswith(b".npy") or is_empty_zip:
+        return _read_archive(source, read_pickle)
+    is_array = head and MAGIC.startswith(head[: len(MAGIC)])
+    return _read_array(source, read_pickle) if is_array else None
+
+
+def _is_announced_by(head: bytes) -> bool:
+    return head.startswith(MAGIC) or zip_archive.starts_with_member(head, (b".npy",))
+
+
+LOAD = Loader(NUMPY_LOAD)
+FORMAT = FileFormat(
+    Format.NUMPY, "numpy", (NUMPY_LOAD,), is_announced_by=_is_announced_by, read_file=_read
+)

@@ -3,18 +3,31 @@
 import functools
 import json
 import math
+import struct
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ckptdoctor.formats import census, contents, extras
+from ckptdoctor.formats import census, elements, extras, self_description
 from ckptdoctor.formats.extras import Extra
-from ckptdoctor.formats.graph import Graph, Reading, Storage, dense_node, row_major
+from ckptdoctor.formats.graph import Graph, Reading, Storage, Tensor, dense_node, row_major
+from ckptdoctor.formats.registry import FileFormat, Writer
 from ckptdoctor.model import dtypes, limits
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, SafetensorsRecord, TensorSummary
+from ckptdoctor.model.assembly import Joined
+from ckptdoctor.model.call import SAFETENSORS_LOAD, SAFETENSORS_NUMPY_LOAD, Loader
+from ckptdoctor.model.errors import Refusal
+from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Record, TensorSummary
+from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.nodes import Dict, Pickle
+
+
+@dataclass(frozen=True)
+class SafetensorsRecord(Record):
+    dtypes: tuple[str, ...]  # as the header spells them
+    metadata: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+
 
 LENGTH_SIZE = 8
 SUB_BYTE_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
@@ -94,7 +107,7 @@ def read(source: Source) -> Reading:
         facts,
         record=SafetensorsRecord(stored, tuple(metadata.items())),
         damage=tuple(found),
-        prefixes=tuple(contents.prefixes(graph)),
+        prefixes=tuple(self_description.prefixes(graph)),
         tensors=TensorSummary(len(ordered), size, tuple(kinds.most_common())),
     )
 
@@ -105,3 +118,31 @@ def read(source: Source) -> Reading:
         yield from extras.of_bytes(source.slice(base + size), "after the last tensor")
 
     return Reading(facts, graph, extras=listing)
+
+
+def write(tensors: Sequence[tuple[str, Tensor]], metadata: Iterable[tuple[str, str]]) -> Source:
+    """The widest elements go first, so that every tensor is aligned."""
+    header: dict[str, object] = {"__metadata__": {"format": "pt", **dict(metadata)}}
+    parts, position = [], 0
+    for key, tensor in sorted(tensors, key=lambda entry: -dtypes.named(entry[1].dtype).size):
+        spelled = dtypes.named(tensor.dtype).safetensors
+        if spelled is None or key in header:
+            raise Refusal(f"safetensors can't hold {key}, a tensor of {tensor.dtype}")
+        parts.append(elements.in_order(tensor))
+        offsets = [position, position := position + parts[-1].size]
+        header[key] = {"dtype": spelled, "shape": tensor.shape, "data_offsets": offsets}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return Joined([struct.pack("<Q", len(text)), text, *parts])
+
+
+LOAD, NUMPY_LOAD = Loader(SAFETENSORS_LOAD), Loader(SAFETENSORS_NUMPY_LOAD)
+FORMAT = FileFormat(
+    Format.SAFETENSORS,
+    "safetensors",
+    (SAFETENSORS_LOAD, SAFETENSORS_NUMPY_LOAD),
+    "a safetensors file",
+    is_announced_by=matches,
+    read_file=lambda source, head, read_part: read(source) if matches(head) else None,
+    writers=(Writer(Container.SAFETENSORS, "safetensors", None),),
+)

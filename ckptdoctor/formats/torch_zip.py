@@ -6,15 +6,29 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ckptdoctor.formats import census, extras, stamp, torchscript, zip_archive, zip_gaps
+from ckptdoctor.formats import (
+    census,
+    elements,
+    extras,
+    stamp,
+    torchscript,
+    zip_archive,
+    zip_gaps,
+    zip_writer,
+)
 from ckptdoctor.formats.extras import Extra
-from ckptdoctor.formats.graph import Graph, Reading
-from ckptdoctor.formats.zip_archive import BadZip, Entry, Member
+from ckptdoctor.formats.graph import Graph, Reading, Storage
+from ckptdoctor.formats.registry import FileFormat, ReadPart, Writer
+from ckptdoctor.formats.zip_archive import BadZip, Directory, Member, ZipEntry
 from ckptdoctor.model import wording
+from ckptdoctor.model.assembly import Lazy
+from ckptdoctor.model.call import TORCH_LOAD, Loader
+from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm, OtherRecord, ZipRecord
-from ckptdoctor.model.source import Source
+from ckptdoctor.model.fixes import Container
+from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles.machine import parse
-from ckptdoctor.pickles.window import Broken
+from ckptdoctor.pickles.window import BrokenPickle
 
 VERSION_MEMBERS = (".data/version", "version")
 BOOKKEEPING = (".format_version", ".storage_alignment", "byteorder", ".data/serialization_id")
@@ -180,7 +194,7 @@ def _read_members(everything: Mapping[str, Member], root: str, size: int) -> Rea
     for name in ("data", "constants")[: 1 + ("constants.pkl" in members)]:
         try:
             graphs.append(Graph(parse(members[f"{name}.pkl"].open())))
-        except Broken as error:
+        except BrokenPickle as error:
             facts = replace(facts, damage=(census.broken(error, member=f"{name}.pkl"),))
             return Reading(facts, bad_checksums=checksums)
         graphs[-1].resolve_storages()
@@ -193,7 +207,7 @@ def _read_members(everything: Mapping[str, Member], root: str, size: int) -> Rea
     return Reading(facts, graphs[0], checksums, weights, members)
 
 
-def _with_gaps(reading: Reading, source: Source, entries: list[Entry], is_cut: bool) -> Reading:
+def _with_gaps(reading: Reading, source: Source, entries: list[ZipEntry], is_cut: bool) -> Reading:
     def listing() -> Iterator[Extra]:
         yield from reading.extras() if reading.extras else ()
         yield from zip_gaps.unclaimed(source, entries, is_cut)
@@ -201,13 +215,18 @@ def _with_gaps(reading: Reading, source: Source, entries: list[Entry], is_cut: b
     return replace(reading, extras=listing)
 
 
-def read(source: Source, entries: list[Entry], root: str) -> Reading:
+def _read(source: Source, directory: Directory, read_part: ReadPart) -> Reading | None:
+    entries, end = directory
+    if (root := root_of([entry.name for entry in entries])) is None:
+        return None
     members = {entry.name: zip_archive.member(source, entry) for entry in entries}
     if source.seeks_cheaply:  # a hole in the file shows as a member without its header
         zip_archive.check_headers(source, entries)
     reading = _with_gaps(read_members(members, root, source.size), source, entries, False)
     versions = dict(stamp.of_archive(source)) | dict(reading.facts.versions)
-    return replace(reading, facts=replace(reading.facts, versions=tuple(versions.items())))
+    trailing = max(0, source.size - end)
+    facts = replace(reading.facts, versions=tuple(versions.items()), trailing_bytes=trailing)
+    return replace(reading, facts=facts)
 
 
 def read_remains(source: Source, problem: str) -> Reading:
@@ -221,7 +240,7 @@ def read_remains(source: Source, problem: str) -> Reading:
         if entry.name.endswith("/data.pkl") and len(members) == 1:
             try:
                 graph = Graph(parse(members[entry.name].open()))
-            except Broken:
+            except BrokenPickle:
                 continue
             graph.resolve_storages()
             sizes.update((key, storage.size) for key, storage in graph.storages.items())
@@ -247,3 +266,58 @@ def read_remains(source: Source, problem: str) -> Reading:
     reading = _with_gaps(reading, source, entries, is_cut=bool(lost))
     others = (damage for damage in reading.facts.damage if damage.harm is not Harm.MEMBER_MISSING)
     return replace(reading, facts=replace(reading.facts, damage=(cut, *others)))
+
+
+ROOT = "archive/"
+# These promise the exact layout of torch's own writer.
+NOT_CARRIED = (".format_version", ".storage_alignment")
+# In a zip that `torch.save` or `torch.jit.save` wrote, the first member's name has one of these.
+FIRST_MEMBERS = (
+    b"/data.pkl", b"/version", b"/data/0", b"/constants", b"/byteorder",
+    b"\\data.pkl", b"\\version", b"\\data\\0",
+)  # fmt: skip
+
+
+def write(pickle: Source, storages: Mapping[str, Storage], is_early: bool = False) -> Source:
+    folder, version = ("tensors", b"2\n") if is_early else ("data", b"3\n")
+    members: list[tuple[str, Source, int | None]] = [("data.pkl", pickle, None)]
+    members.append(("byteorder", Memory(b"little"), None))
+    for key, storage in storages.items():
+        crc = None if storage.big_endian else storage.crc
+        members.append((f"{folder}/{key}", elements.content_of(storage), crc))
+    members.append(("version", Memory(version), None))
+    return zip_writer.archive((ROOT + name, content, crc) for name, content, crc in members)
+
+
+def repacked(members: Mapping[str, Member]) -> Source:
+    """The same members in one folder, with a directory, and with a version if that was lost."""
+    kept = {n: m for n, m in members.items() if n not in NOT_CARRIED and not extras.is_litter(n)}
+    if "version" not in kept and ".data/version" not in kept:
+        if "constants.pkl" in kept or "model.json" in kept:
+            raise Refusal("the TorchScript's version is lost, and its operators depend on it")
+        version = b"2\n" if any(name.startswith("tensors/") for name in kept) else b"3\n"
+        kept["version"] = Member(len(version), lambda: Memory(version))
+    names = sorted(kept, key=lambda name: name != "data.pkl")
+    return zip_writer.archive(
+        (ROOT + n, Lazy(kept[n].size, kept[n].open), kept[n].crc) for n in names
+    )
+
+
+LOAD = Loader(TORCH_LOAD)
+FORMAT = FileFormat(
+    Format.ZIP,
+    "torch zip",
+    (TORCH_LOAD,),
+    "an archive from torch.save",
+    is_announced_by=lambda head: zip_archive.starts_with_member(head, FIRST_MEMBERS),
+    read_zip=_read,
+    is_general=True,
+    writers=(
+        Writer(Container.ZIP, "a torch zip", write),
+        Writer(
+            Container.EARLY_ZIP,
+            "a torch zip in the early layout",
+            functools.partial(write, is_early=True),
+        ),
+    ),
+)

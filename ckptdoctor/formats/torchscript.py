@@ -6,22 +6,39 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ckptdoctor.formats.graph import Graph
+from ckptdoctor.formats.registry import FileFormat
 from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import limits
+from ckptdoctor.model.call import JIT_LOAD, Loader
 from ckptdoctor.model.facts import (
     Damage,
     Facts,
     Format,
     Harm,
-    OperatorCall,
-    ScriptRecord,
     TensorSummary,
     Use,
     ZipRecord,
 )
 from ckptdoctor.model.syntax import dotted, parse
+
+
+class OperatorCall(NamedTuple):
+    namespace: str
+    name: str
+    arguments: int
+    keywords: frozenset[str]
+
+
+@dataclass(frozen=True)
+class ScriptRecord(ZipRecord):
+    constructs: frozenset[str] = frozenset()
+    operators: frozenset[OperatorCall] = frozenset()
+    custom_classes: frozenset[str] = frozenset()
+    unparsed: str | None = None  # a code member that could not be analysed
+
 
 CONSTRUCTS = frozenset({
     "__buffers__", "__annotations__", "Final", "NoneType", "Union", "Any", "complex",
@@ -140,3 +157,8 @@ def describe_json(facts: Facts, archive: ZipRecord, members: Mapping[str, Member
         tensors=TensorSummary(len(tensors), size, tuple(kinds.most_common())),
         damage=tuple(Damage(Harm.MEMBER_MISSING, f"the archive lacks {m}", m) for m in missing[:1]),
     )
+
+
+LOAD = Loader(JIT_LOAD)
+# `torch_zip` reads the archive, and has it described here.
+FORMAT = FileFormat(Format.TORCHSCRIPT, "TorchScript", (JIT_LOAD,), "a TorchScript archive")

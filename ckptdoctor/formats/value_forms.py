@@ -19,7 +19,7 @@ from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import (
     ABSENT,
     Blob,
-    Call,
+    CallNode,
     List,
     Node,
     Persistent,
@@ -33,7 +33,7 @@ from ckptdoctor.pickles.nodes import (
 _BINARY_ARGUMENT = {"scalar": 1, "datetime": 0, "date": 0, "time": 0, LOAD_FROM_BYTES.name: 0}
 
 
-def of_call(call: Call, callee: Global) -> Iterator[str]:
+def of_call(call: CallNode, callee: Global) -> Iterator[str]:
     if type(call.arguments) is tuple:
         if callee.package == "torch":
             yield from _of_torch(call, callee.name)
@@ -41,7 +41,7 @@ def of_call(call: Call, callee: Global) -> Iterator[str]:
             yield from _of_numpy(call, callee.name)
 
 
-def _of_torch(call: Call, function: str) -> Iterator[str]:
+def _of_torch(call: CallNode, function: str) -> Iterator[str]:
     match function, call.arguments:
         case "_rebuild_tensor_v2", (_, _, _, _, _, _, bits):
             if any(on for _, on in pairs(bits) or ()):
@@ -54,7 +54,7 @@ def _of_torch(call: Call, function: str) -> Iterator[str]:
             yield "quantized per channel, " + ("lists" if type(scales) is List else "tensors")
         case "_rebuild_qtensor", (_, _, _, _, (_, _, _), _, _):
             yield "quantized per tensor"
-        case _, (Call(arguments=(str(layout),)), tuple(data)) if function == SPARSE[0]:
+        case _, (CallNode(arguments=(str(layout),)), tuple(data)) if function == SPARSE[0]:
             short = layout.removeprefix("torch.sparse_")
             yield f"sparse {short}"
             if short == "coo" and len(data) == 4:
@@ -86,11 +86,11 @@ def _of_torch(call: Call, function: str) -> Iterator[str]:
             yield "early tensor"
 
 
-def _of_numpy(call: Call, function: str) -> Iterator[str]:
+def _of_numpy(call: CallNode, function: str) -> Iterator[str]:
     match function, call.arguments:
         case "dtype", (str(code), *_):
             yield f"numpy dtype {code if code[:1] in 'biufc' else code[:1]}"
-        case "__generator_ctor" | "__randomstate_ctor", (Call(), *_):
+        case "__generator_ctor" | "__randomstate_ctor", (CallNode(), *_):
             yield "generator from a bit generator"
         case "__bit_generator_ctor", (first, *_):
             if not isinstance(first, str):
@@ -113,7 +113,7 @@ def of_persistent(node: Persistent, graph: Graph) -> Iterator[str]:
                 yield "storage of cuda type"
 
 
-def binary_string(call: Call) -> Node:
+def binary_string(call: CallNode) -> Node:
     """The argument or part of the state that holds a call's raw bytes, if it has one."""
     callee = callee_of(call)
     if callee is None or type(call.arguments) is not tuple:

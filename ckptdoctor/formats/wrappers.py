@@ -51,7 +51,7 @@ def decompress(source: Source, kind: str) -> Decompressed:
                     size += len(chunk)
                     limit.check(size)
                     yield chunk
-            except compression.Broken as error:
+            except compression.BrokenStream as error:
                 damage = Damage(Harm.CORRUPT, f"the compressed stream is broken ({error})")
             if stream.rest is None:
                 damage = damage or Damage(Harm.TRUNCATED, "the compressed stream has no end")

@@ -35,7 +35,7 @@ class BadZip(Exception):
         self.member = member
 
 
-class Entry(NamedTuple):
+class ZipEntry(NamedTuple):
     name: str
     header: int
     method: int
@@ -43,6 +43,9 @@ class Entry(NamedTuple):
     size: int
     crc: int
     flags: int = 0
+
+
+Directory = tuple[list[ZipEntry], int]  # the entries, and where the archive ends
 
 
 @dataclass(slots=True, eq=False)
@@ -56,12 +59,12 @@ class Member:
 
 def _entry(
     stored_name: bytes, header: int, numbers: tuple[int, int, int, int], flags: int
-) -> Entry:
+) -> ZipEntry:
     """Some tools on Windows put backslashes between the steps of a name."""
     name = stored_name.decode("utf-8", "replace")
     if "\\" in name:
         name, flags = name.replace("\\", "/"), flags | BACKSLASHES
-    return Entry(name, header, *numbers, flags)
+    return ZipEntry(name, header, *numbers, flags)
 
 
 def _widen(extra: bytes, *numbers: int) -> list[int]:
@@ -76,7 +79,7 @@ def _widen(extra: bytes, *numbers: int) -> list[int]:
     return list(numbers)
 
 
-def directory(source: Source) -> tuple[list[Entry], int]:
+def directory(source: Source) -> Directory:
     """The central directory's entries, and the offset at which the archive ends."""
     for reach in (END.size, END.size + 0xFFFF):
         start = max(0, source.size - reach - LOCATOR64.size)
@@ -110,7 +113,7 @@ def directory(source: Source) -> tuple[list[Entry], int]:
     return entries, start + at + END.size + comment
 
 
-def why_sealed(entry: Entry) -> str | None:
+def why_sealed(entry: ZipEntry) -> str | None:
     """Why a member can't be unpacked here, though nothing may be wrong with it."""
     if entry.flags & ENCRYPTED:
         return "encrypted"
@@ -124,7 +127,7 @@ def why_sealed(entry: Entry) -> str | None:
     return f"compressed with {method.name}, which needs {installation.missing_extra('zip')}"
 
 
-def packed_bytes(source: Source, entry: Entry) -> Source:
+def packed_bytes(source: Source, entry: ZipEntry) -> Source:
     header = source.read(entry.header, LOCAL.size)
     if len(header) < LOCAL.size or not header.startswith(LOCAL_MAGIC):
         raise BadZip(
@@ -140,7 +143,7 @@ def packed_bytes(source: Source, entry: Entry) -> Source:
     return source.slice(start, entry.packed_size)
 
 
-def check_headers(source: Source, entries: list[Entry]) -> None:
+def check_headers(source: Source, entries: list[ZipEntry]) -> None:
     """Raises what `packed_bytes` would for any entry. Headers that lie close share a read."""
     data, base = b"", 0
     step = NEARBY if source.size <= len(entries) * NEARBY // 4 else LOCAL.size
@@ -156,7 +159,7 @@ def check_headers(source: Source, entries: list[Entry]) -> None:
         packed_bytes(source, entry)
 
 
-def _unpacked(packed: Source, entry: Entry) -> Iterator[bytes]:
+def _unpacked(packed: Source, entry: ZipEntry) -> Iterator[bytes]:
     size = 0
     try:
         for chunk in compression.ZIP_METHODS[entry.method].unpack(packed):
@@ -164,13 +167,13 @@ def _unpacked(packed: Source, entry: Entry) -> Iterator[bytes]:
             if size > entry.size:
                 break
             yield chunk
-    except compression.Broken as error:
+    except compression.BrokenStream as error:
         raise BadZip(f"a member can't be inflated ({error})", entry.name) from None
     if size != entry.size:
         raise BadZip("a member inflates to another size than the directory says", entry.name)
 
 
-def _open(source: Source, entry: Entry) -> Source:
+def _open(source: Source, entry: ZipEntry) -> Source:
     packed = packed_bytes(source, entry)
     if entry.method == STORED:
         return packed
@@ -178,7 +181,7 @@ def _open(source: Source, entry: Entry) -> Source:
     return spool(_unpacked(packed, entry))
 
 
-def member(source: Source, entry: Entry) -> Member:
+def member(source: Source, entry: ZipEntry) -> Member:
     quirk = None
     if entry.flags & BACKSLASHES:
         quirk = "have backslashes in their names"
@@ -210,7 +213,7 @@ def _descriptor_offsets(source: Source, start: int) -> Iterator[int]:
         start, step = start + step, min(4 * step, CHUNK)
 
 
-def survivors(source: Source, expected_size: Callable[[str], int | None]) -> Iterator[Entry]:
+def survivors(source: Source, expected_size: Callable[[str], int | None]) -> Iterator[ZipEntry]:
     """The whole members from the start of the file on, found by their own headers.
 
     torch writes a member's size after its data. Where the caller knows it, the data isn't read.
@@ -240,3 +243,8 @@ def survivors(source: Source, expected_size: Callable[[str], int | None]) -> Ite
                 return
         yield _entry(labels[:name_size], position, (method, packed, size, crc), flags)
         position = end
+
+
+def starts_with_member(head: bytes, marks: tuple[bytes, ...]) -> bool:
+    """Whether a file's first bytes are those of a zip, and hold one of the marks."""
+    return head.startswith(LOCAL_MAGIC) and any(mark in head for mark in marks)

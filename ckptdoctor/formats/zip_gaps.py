@@ -3,10 +3,10 @@
 import struct
 from collections.abc import Iterable, Iterator
 
-from ckptdoctor.formats import extras, impostors
+from ckptdoctor.formats import extras, not_checkpoints
 from ckptdoctor.formats import zip_archive as layout
 from ckptdoctor.formats.extras import Extra
-from ckptdoctor.formats.zip_archive import Entry, Member
+from ckptdoctor.formats.zip_archive import Member, ZipEntry
 from ckptdoctor.model.source import Source
 from ckptdoctor.runtime.stamp import COMMENT_PREFIX
 
@@ -15,7 +15,7 @@ LONGEST_BOOKKEEPING = 256  # bytes of a member such as `version`, with its heade
 COMMENT = "zip-comment"
 
 
-def _end_of(source: Source, entry: Entry) -> int:
+def _end_of(source: Source, entry: ZipEntry) -> int:
     header = source.read(entry.header, layout.LOCAL.size).ljust(layout.LOCAL.size, b"\0")
     _, name_size, extra_size = layout.LOCAL_ENDS.unpack(header)
     end: int = entry.header + layout.LOCAL.size + name_size + extra_size + entry.packed_size
@@ -50,13 +50,13 @@ def _after_members(source: Source, position: int) -> Iterator[Extra]:
         yield from extras.of_bytes(source.slice(position + len(last) + length), "after the zip")
         return
     rest = source.slice(position)
-    left = rest.read(0, min(impostors.zeros_start(rest), LONGEST_BOOKKEEPING + 1))
+    left = rest.read(0, min(not_checkpoints.zeros_start(rest), LONGEST_BOOKKEEPING + 1))
     is_cut_record = b"PK".startswith(left[:2]) and len(left) <= LONGEST_BOOKKEEPING
     if not is_cut_record:
         yield from extras.of_bytes(rest, "after the last member")
 
 
-def unclaimed(source: Source, entries: Iterable[Entry], is_cut: bool = False) -> Iterator[Extra]:
+def unclaimed(source: Source, entries: Iterable[ZipEntry], is_cut: bool = False) -> Iterator[Extra]:
     """Such as a second save, or a member that a later one of its name has replaced.
 
     `is_cut` says that the file ends inside a storage, which is then reported as lost.

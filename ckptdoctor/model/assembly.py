@@ -2,8 +2,10 @@
 
 import bisect
 import itertools
+import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import Memory, Source
@@ -114,3 +116,17 @@ class Deferred(Source):
 
     def fetch(self, offset: int, size: int) -> bytes:
         return self.make()[offset : offset + size]
+
+
+class Streamed(NamedTuple):
+    """Content that can be had only from its start to its end."""
+
+    size: int  # an estimate
+    chunks: Callable[[], Iterator[bytes]]
+
+
+Content = Source | Streamed
+
+
+def json_file(value: object) -> Source:
+    return Memory(json.dumps(value, indent=2).encode() + b"\n")

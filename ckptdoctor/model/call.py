@@ -1,39 +1,47 @@
 """The call that will load the file."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from ckptdoctor.model import plugins
+from ckptdoctor.model.facts import Facts
 
 TORCH_LOAD = "torch.load"
 JIT_LOAD = "torch.jit.load"
 EXPORT_LOAD = "torch.export.load"
 DISTRIBUTED_LOAD = "torch.distributed.checkpoint.load"
 PICKLE_LOAD = "pickle.load"
-JOBLIB_LOAD = "joblib.load"
-PANDAS_LOAD = "pandas.read_pickle"
-DILL_LOAD = "dill.load"
 NUMPY_LOAD = "numpy.load"
 SAFETENSORS_LOAD = "safetensors.torch.load_file"
 SAFETENSORS_NUMPY_LOAD = "safetensors.numpy.load_file"
 # Where neither the user, nor the file's name, nor its content says which loader is meant.
 OWN_LOADER = "the library that wrote it"
-PICKLE_LOADERS = (PICKLE_LOAD, JOBLIB_LOAD, PANDAS_LOAD, DILL_LOAD, "cloudpickle.load")
 SAFETENSORS_LOADERS = (SAFETENSORS_LOAD, SAFETENSORS_NUMPY_LOAD)
-LOADERS = (
-    TORCH_LOAD,
-    JIT_LOAD,
-    EXPORT_LOAD,
-    DISTRIBUTED_LOAD,
-    *PICKLE_LOADERS,
-    NUMPY_LOAD,
-    *SAFETENSORS_LOADERS,
-)
 TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin")
-# joblib goes by the content, and pandas by the suffix.
-JOBLIB_COMPRESSIONS = ("zlib", "gzip", "bzip2", "xz", "lzma")
-PANDAS_COMPRESSIONS = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zip": "zip"}
 
 
 @dataclass(frozen=True)
-class Call:
+class Loader:
+    """A function that `--loader` can name. The format or library that it belongs to declares it."""
+
+    name: str
+    reads_pickles: bool = False
+    suffix: str | None = None  # a plain pickle of this suffix is meant for it
+    # Whether it takes off a kind of compression by itself, from a file of some suffix.
+    unpacks: Callable[[str, str], bool] = lambda wrapper, suffix: False
+    is_meant_by: Callable[[Facts], bool] = lambda facts: False  # a plain pickle's content
+    takes_a_path: bool = True  # and needs nothing else
+    flags_without_it: tuple[str, ...] = ()  # of `convert`, for a reader that lacks its library
+
+
+@functools.cache
+def loaders() -> dict[str, Loader]:
+    return {loader.name: loader for loader in plugins.declared(Loader)}
+
+
+@dataclass(frozen=True)
+class LoadCall:
     loader: str
     suffix: str = ""  # of the file's name, which some loaders look at
     map_location: str | None = None
@@ -45,11 +53,11 @@ class Call:
 
     def unpacks(self, wrapper: str) -> bool:
         """Whether the loader takes off a kind of compression by itself."""
-        if self.loader == PANDAS_LOAD:
-            return PANDAS_COMPRESSIONS.get(self.suffix) == wrapper
-        return self.loader == JOBLIB_LOAD and wrapper in JOBLIB_COMPRESSIONS
+        loader = loaders().get(self.loader)
+        return loader is not None and loader.unpacks(wrapper, self.suffix)
 
     @property
     def reads_plain_pickles(self) -> bool:
-        is_trusting = self.loader == NUMPY_LOAD and self.weights_only is False
-        return is_trusting or self.loader in PICKLE_LOADERS
+        if self.loader == NUMPY_LOAD:
+            return self.weights_only is False
+        return self.loader in loaders() and loaders()[self.loader].reads_pickles

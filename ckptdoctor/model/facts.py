@@ -4,14 +4,23 @@ Two Facts are equal when they would get the same verdict everywhere, so counts, 
 summaries take no part in comparisons. That lets similar files share one survey of releases.
 """
 
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from ckptdoctor.model.footprint import Footprint
+Shape = TypeVar("Shape")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    objects: int = 0  # bytes of Python objects, with those that the unpickler keeps until it ends
+    memoized: int = 0  # entries in the unpickler's memo
 
 
 class Format(str, Enum):
+    """The formats that the core's rules speak of. Another format has a name of its own."""
+
     ZIP = "zip"
     LEGACY = "legacy"
     TAR = "tar"
@@ -23,6 +32,9 @@ class Format(str, Enum):
     FOLDER = "folder"  # files that belong together; the record says how
     OTHER = "other"  # a healthy file of a format that is only named
     NONE = "none"  # not a checkpoint at all
+
+    def __str__(self) -> str:
+        return self.value
 
 
 class Global(NamedTuple):
@@ -69,15 +81,6 @@ class ModuleShape(NamedTuple):
     settings: frozenset[tuple[str, str]]
 
 
-class CodeShape(NamedTuple):
-    """Code objects that dill or cloudpickle stored in one way."""
-
-    by_dill: bool
-    arguments: int  # of `CodeType`, which differ between Pythons
-    traits: frozenset[str]  # see formats/bytecode.py
-    instructions: frozenset[tuple[int, int]]  # opcodes, and the cache entries that follow them
-
-
 @dataclass(frozen=True)
 class PickleFacts:
     protocol: int
@@ -89,8 +92,10 @@ class PickleFacts:
     modules: tuple[tuple[ModuleShape, Use], ...] = ()
     size: int = field(default=0, compare=False)
     footprint: Footprint = field(default=Footprint(), compare=False)
-    estimators: tuple[tuple[ModuleShape, Use], ...] = ()  # objects of scikit-learn's classes
-    code: tuple[tuple[CodeShape, Use], ...] = ()
+    shapes: tuple[tuple[Hashable, Use], ...] = ()  # what libraries say of their objects
+
+    def shapes_of(self, kind: type[Shape]) -> list[tuple[Shape, Use]]:
+        return [(shape, use) for shape, use in self.shapes if isinstance(shape, kind)]
 
 
 @dataclass(frozen=True)
@@ -138,6 +143,14 @@ class Record:
         """The call that such a file is meant for, where the format alone doesn't say."""
         return None
 
+    def title(self) -> str | None:
+        """What a report calls such a file, where the format alone doesn't say."""
+        return None
+
+    def is_partly_unread(self) -> bool:
+        """Whether a load would run something that was not looked into."""
+        return False
+
 
 @dataclass(frozen=True)
 class ZipRecord(Record):
@@ -152,36 +165,6 @@ class ZipRecord(Record):
     root: str = field(default="", compare=False)
 
 
-class OperatorCall(NamedTuple):
-    namespace: str
-    name: str
-    arguments: int
-    keywords: frozenset[str]
-
-
-@dataclass(frozen=True)
-class ScriptRecord(ZipRecord):
-    constructs: frozenset[str] = frozenset()
-    operators: frozenset[OperatorCall] = frozenset()
-    custom_classes: frozenset[str] = frozenset()
-    unparsed: str | None = None  # a code member that could not be analysed
-
-
-@dataclass(frozen=True)
-class SafetensorsRecord(Record):
-    dtypes: tuple[str, ...]  # as the header spells them
-    metadata: tuple[tuple[str, str], ...] = field(default=(), compare=False)
-
-
-@dataclass(frozen=True)
-class ImpostorRecord(Record):
-    """Something that stands where a checkpoint should be."""
-
-    kind: str  # lfs, annex, dvc, html, api, empty, zeros, bundle, text or unknown
-    detail: str | None = None
-    expected_size: int | None = None
-
-
 @dataclass(frozen=True)
 class OtherRecord(Record):
     name: str
@@ -190,15 +173,26 @@ class OtherRecord(Record):
     def native_loader(self) -> str:
         return self.loader
 
+    def title(self) -> str:
+        return self.name
+
+
+class Part(NamedTuple):
+    """A file in another or in a folder, which the loader of the whole hands to a further one."""
+
+    member: str | None
+    facts: "Facts"
+    is_storage: bool = False  # `pickle.dump` stores each of torch's storages as a whole file
+
 
 @dataclass(frozen=True)
 class Facts:
-    format: Format
+    format: str
     size: int = field(compare=False)
     record: Record | None = None
     pickle: PickleFacts | None = None
     devices: tuple[tuple[str, Use], ...] = ()
-    nested: tuple["Facts", ...] = ()  # the distinct torch files stored inside the pickle
+    parts: tuple[Part, ...] = ()
     wrappers: tuple[Wrapper, ...] = ()  # outermost first; the rest describes what is inside
     damage: tuple[Damage, ...] = ()
     prefixes: tuple[tuple[str, str], ...] = ()  # key path of a state_dict, and its keys' prefix
@@ -206,3 +200,13 @@ class Facts:
     tensors: TensorSummary = field(default=TensorSummary(), compare=False)
     trailing_bytes: int = 0
     is_sampled: bool = False  # only its ends were read, as reading between them is slow
+
+    @property
+    def nested(self) -> tuple["Facts", ...]:
+        """The distinct torch files that are stored inside the pickle."""
+        return tuple(part.facts for part in self.parts if part.is_storage)
+
+    def with_parts(self) -> Iterator["Facts"]:
+        yield self
+        for part in self.parts:
+            yield from part.facts.with_parts()

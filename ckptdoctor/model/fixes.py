@@ -16,6 +16,35 @@ class Container(str, Enum):
     SAFETENSORS = "safetensors"
 
 
+class Form(Enum):
+    """A way to store a value that has an equal one. The text is its name in the measured tables."""
+
+    DEVICE_TENSOR_FROM_CPU = "device tensor from cpu"
+    DEVICE_TENSOR_FROM_NUMPY = "device tensor from numpy"
+    FOREIGN_PATH = "foreign path"
+    MODULE_SOURCE = "module source"
+    NESTED_STORAGE = "nested storage"
+    NUMPY_BUFFER = "numpy buffer"
+    NUMPY_GENERATOR = "numpy generator"
+    QUANTIZED_FLAT = "quantized flat"
+    QUANTIZED_PER_CHANNEL_TENSORS = "quantized per channel, tensors"
+    QUANTIZED_PER_TENSOR = "quantized per tensor"
+    SIZE_BY_NEW = "size by new"
+    SPARSE_COO_WITH_FLAG = "sparse coo with flag"
+    SPARSE_CSR = "sparse csr"
+    SPARSE_CSR_FUNCTION = "sparse csr function"
+    STORAGE_OF_CUDA_TYPE = "storage of cuda type"
+    STORAGE_UNTYPED = "storage Untyped"
+    SUBCLASS_ATTRIBUTES = "subclass attributes"
+    SUBCLASS_V1 = "subclass v1"
+    SUBCLASS_WITHOUT_STATE = "subclass without state"
+    TENSOR_WITH_NEGATIVE_BIT = "tensor with negative bit"
+    TORCH_FUNCTION = "torch function"
+    TORCH_VERSION = "torch version"
+    UNORDERED_LAYERS = "unordered layers"
+    WRAPPED_HOOK = "wrapped hook"
+
+
 @dataclass(frozen=True)
 class Fix:
     """An edit, as data."""
@@ -56,7 +85,7 @@ class Rename(Fix):
 class Rewrite(Fix):
     """Store every value of one form in another that gives the same value."""
 
-    form: str
+    form: Form
 
 
 @dataclass(frozen=True)
@@ -80,5 +109,10 @@ class SwapBytes(Fix):
 
 
 @dataclass(frozen=True)
+class AddSafetensors(Fix):
+    """Put a copy of a folder's weights beside them, in safetensors."""
+
+
+@dataclass(frozen=True)
 class LibraryFix(Fix):
-    """An edit of another library's file or folder, which has no pickle to rewrite."""
+    """An edit of a library's own files. The library defines the subclass, and applies it."""

@@ -1,31 +1,24 @@
 """The size and health of each entry in a cache."""
 
-import functools
 import os
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ckptdoctor.caches import hub, places
-from ckptdoctor.caches.places import Cache
 from ckptdoctor.conversion import quarantine
 from ckptdoctor.diagnosis import discovery, examination
-from ckptdoctor.diagnosis.entries import NOT_READ, Entry, Kind, PassedOver
+from ckptdoctor.diagnosis.entries import Entry, PassedOver
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.libraries.common import caches as known_caches
+from ckptdoctor.libraries.common.caches import Download, EntryKind, Location
 from ckptdoctor.model import naming, tree, wording
-from ckptdoctor.model.call import JOBLIB_LOAD
 from ckptdoctor.model.errors import Unreadable, UsageError
 from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
-from ckptdoctor.model.library_records import Fault, Flaw, ModelRecord
+from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
 from ckptdoctor.rules.checks.damage import CHECKSUM
-from ckptdoctor.rules.checks.library_folders import LEFTOVER, LINK_BROKEN, of_flaw
-
-# Source: HASH_REGEX in torch/hub.py, which takes the first match. Shorter ones are no hashes.
-HASH_IN_NAME = re.compile(r"-([0-9a-f]*)\.")
-SHORTEST_HASH = 8
+from ckptdoctor.rules.checks.library_files import LEFTOVER, LINK_BROKEN, of_flaw
 
 
 @dataclass(frozen=True)
@@ -40,13 +33,12 @@ class Health:
 
     @property
     def verdict(self) -> Verdict | None:
-        is_judged = self.entry.kind not in NOT_READ
-        return verdict_of(self.findings) if is_judged else None
+        return None if self.entry.kind.why_not_read else verdict_of(self.findings)
 
 
 @dataclass(frozen=True)
 class CacheHealth:
-    cache: Cache
+    cache: Location
     entries: tuple[Health, ...]
     size: int  # of everything in it but the quarantine
     quarantined: int
@@ -59,19 +51,24 @@ def _plainly(folder: str) -> str:
     return os.path.normpath(folder) if has_same_meaning else os.path.realpath(folder)
 
 
-def caches(folders: list[str], must_exist: bool = True) -> list[Cache]:
+def caches(folders: list[str], must_exist: bool = True) -> list[Location]:
     for folder in folders:
         if not os.path.isdir(folder) and (must_exist or not any(quarantine.items(folder))):
             raise UsageError(f"{folder} is no folder")
     given = dict.fromkeys(map(_plainly, folders))
-    return [Cache("folder", folder) for folder in given] or places.on_this_machine()
+    return [Location("folder", folder) for folder in given] or known_caches.on_this_machine()
+
+
+def library_record(file: FileReport) -> LibraryRecord | None:
+    record = file.facts and file.facts.record
+    return record if isinstance(record, LibraryRecord) else None
 
 
 def _path_of(file: FileReport, member: str | None) -> str:
     """In a checkpoint, a member is a part of the archive; in an index, a file beside it."""
     if member and os.path.isdir(file.path):
         return os.path.normpath(os.path.join(file.path, member))
-    if member and file.facts and isinstance(file.facts.record, ModelRecord):
+    if member and (record := library_record(file)) and record.names_files_beside_it:
         return os.path.normpath(os.path.join(os.path.dirname(file.path), member))
     return os.path.normpath(file.path)
 
@@ -92,8 +89,8 @@ def _once(files: list[FileReport]) -> Iterator[FileReport]:
     wanted: dict[str, set[str]] = {}
     links = set()
     for file in files:
-        record, kept = file.facts and file.facts.record, []
-        for member, _ in record.weights if isinstance(record, ModelRecord) else ():
+        record, kept = library_record(file), []
+        for member in record.weights_read() if record else ():
             wanted[_path_of(file, member)] = {f.code for f in file.findings if f.member == member}
         for finding in file.findings:
             place = place_of(file, finding)
@@ -113,24 +110,16 @@ def _once(files: list[FileReport]) -> Iterator[FileReport]:
 class Examiner:
     def __init__(self, judge: Judge, is_deep: bool) -> None:
         self.judge, self.is_deep = judge, is_deep
-
-    @functools.cached_property
-    def _joblib(self) -> Judge:
-        return Judge(replace(self.judge.options, loader=JOBLIB_LOAD))
-
-    @functools.cached_property
-    def _torch_hub(self) -> Judge:
-        options = self.judge.options
-        weights_only = bool(options.weights_only)  # as `load_state_dict_from_url` has it
-        return Judge(replace(options, weights_only=weights_only, is_by_torch_hub=True))
+        self.judges: dict[EntryKind, Judge] = {}
 
     def judge_for(self, entry: Entry) -> Judge:
-        if entry.kind is Kind.RESULTS:
-            return self._joblib
-        is_fetched = os.path.dirname(tree.place_of(entry.path)).endswith(discovery.TORCH_DOWNLOADS)
-        return self._torch_hub if is_fetched and not self.judge.options.loader else self.judge
+        if entry.kind not in self.judges:
+            options = self.judge.options
+            changes = entry.kind.call_options(options.loader, options.weights_only)
+            self.judges[entry.kind] = Judge(replace(options, **changes)) if changes else self.judge
+        return self.judges[entry.kind]
 
-    def _repository(self, path: str) -> FileReport:
+    def _repository(self, path: str, kind: EntryKind) -> FileReport:
         """Each changed blob gets a finding of its own."""
         report = examination.examine(path, self.judge, Depth())
         try:
@@ -139,25 +128,24 @@ class Examiner:
                     f"{os.path.basename(member)} differs from the hash that it was published with",
                     member=member,
                 )
-                for member in (hub.changed(path) if self.is_deep else ())
+                for member in (kind.changed_members(path) if self.is_deep else ())
             ]
         except Unreadable as error:
             return examination.unreadable(path, error)
         return replace(report, findings=(*changed, *report.findings))
 
-    def _download(self, entry: Entry) -> FileReport:
+    def _download(self, entry: Entry, kind: Download) -> FileReport:
         """The hash in a name is only a convention, so a difference proves no damage."""
         judge = self.judge_for(entry)
         report = examination.examine(entry.path, judge, Depth(deep=self.is_deep))
-        named = HASH_IN_NAME.search(os.path.basename(entry.path))
-        is_hash = named and SHORTEST_HASH <= len(named[1]) <= 64 and not named[1].isdecimal()
-        if not (self.is_deep and named and is_hash and report.facts) or report.facts.damage:
+        named = kind.hash_in_name(os.path.basename(entry.path))
+        if not (self.is_deep and named and report.facts) or report.facts.damage:
             return report
-        hashed = examination.examine(entry.path, judge, Depth(sha256=named[1]))
+        hashed = examination.examine(entry.path, judge, Depth(sha256=named))
         if all(finding.code != CHECKSUM.code for finding in hashed.findings):
             return report
         doubt = CHECKSUM.doubt(
-            f"its SHA-256 doesn't start with {named[1]}, which its name has",
+            f"its SHA-256 doesn't start with {named}, which its name has",
             notes=("the name may hold another hash; a load with check_hash=True would refuse it",),
         )
         if report.facts.format is Format.ZIP:
@@ -166,15 +154,15 @@ class Examiner:
 
     def _file(self, entry: Entry, part: Entry) -> FileReport | None:
         path = os.path.normpath(part.path)
-        if part.kind is Kind.LEFTOVER:
+        if part.kind is known_caches.LEFTOVER:
             return _leftover(path)
-        if not part.has_verdict:
+        if not part.kind.has_verdict:
             return None
-        if part.kind is Kind.HUB:
-            return self._repository(path)
-        if entry.kind is Kind.DOWNLOAD:
-            return self._download(entry._replace(path=path))
-        is_hashed = entry.kind is Kind.HUB and os.path.islink(path)  # which covers every byte
+        if part.kind.has_published_hashes:
+            return self._repository(path, part.kind)
+        if isinstance(entry.kind, Download):
+            return self._download(entry._replace(path=path), entry.kind)
+        is_hashed = entry.kind.has_published_hashes and os.path.islink(path)  # in every byte
         depth = Depth(deep=self.is_deep and not is_hashed)
         return examination.examine(path, self.judge_for(entry), depth)
 
@@ -187,7 +175,7 @@ class Examiner:
 
     def cache(
         self,
-        cache: Cache,
+        cache: Location,
         known: Collection[Health] = (),
         examine: Callable[[Entry, list[Entry]], Health] | None = None,
     ) -> CacheHealth:

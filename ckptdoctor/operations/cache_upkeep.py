@@ -7,24 +7,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ckptdoctor.caches import activity
-from ckptdoctor.caches.places import Cache
 from ckptdoctor.conversion import moving, quarantine
 from ckptdoctor.conversion.watching import Watch
 from ckptdoctor.diagnosis import discovery
-from ckptdoctor.diagnosis.entries import Entry, Kind
+from ckptdoctor.diagnosis.entries import Entry
 from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.libraries.common.caches import (
+    INTERRUPTED,
+    Location,
+    all_caches,
+)
 from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import CkptDoctorError, Refusal
 from ckptdoctor.model.findings import Finding, Severity
-from ckptdoctor.model.library_records import Edit, LibraryEdit
-from ckptdoctor.operations import cache_damage
+from ckptdoctor.operations import cache_damage, files_in_use
 from ckptdoctor.operations.cache_health import CacheHealth, Examiner, Health, place_of
 
 CONVERTED, SET_ASIDE, LEFT = "converted", "set aside", "left"
 RESTORED, DELETED = "restored", "deleted"
-# The library gives a file its name only when it is whole.
-RENAMED_WHEN_WHOLE = (Kind.BUILT, Kind.RESULTS, Kind.HUB, Kind.DOWNLOAD)
 # A healthy file gets these where the loader was only guessed from its name.
 OF_A_GUESSED_LOADER = ("wrong-loader", "wrapped")
 
@@ -37,11 +37,11 @@ class Action(NamedTuple):
 
 
 def _busy(path: str, idle_seconds: float, trusts_names: bool = False) -> str | None:
-    if activity.locked(path):
+    if files_in_use.locked(path):
         return "a running job holds its lock"
     for file in tree.files_under(path) if os.path.isdir(path) else [path]:
         is_final = trusts_names and not naming.TEMPORARY.fullmatch(os.path.basename(file))
-        if reason := activity.of_file(file, 0 if is_final else idle_seconds):
+        if reason := files_in_use.of_file(file, 0 if is_final else idle_seconds):
             return reason
     return None
 
@@ -49,7 +49,7 @@ def _busy(path: str, idle_seconds: float, trusts_names: bool = False) -> str | N
 @dataclass(frozen=True)
 class Fixer:
     examiner: Examiner
-    cache: Cache
+    cache: Location
     idle_seconds: float
     dry_run: bool
     watches: dict[str, Watch] = field(default_factory=dict)  # by entry: as it was examined
@@ -62,19 +62,19 @@ class Fixer:
 
     def _claim(self, path: str, entry: Entry, is_leftover: bool = False) -> None:
         """The files of a dataset are written together, so one writer holds them all."""
-        scope = entry.path if entry.kind in (Kind.BUILT, Kind.SAVED) and not is_leftover else path
-        trusts_names = entry.kind in RENAMED_WHEN_WHOLE and not is_leftover
+        scope = entry.path if entry.kind.is_written_as_one and not is_leftover else path
+        trusts_names = entry.kind.is_named_when_whole and not is_leftover
         if reason := _busy(scope, self.idle_seconds, trusts_names):
             raise Refusal(reason)
 
     def _set_aside(self, path: str, entry: Entry, finding: Finding) -> Iterator[Action]:
         is_leftover = finding.severity is not Severity.ERROR
-        is_linked = entry.kind is Kind.HUB and not is_leftover
-        paths = cache_damage.with_blob(path, entry.path) if is_linked else [path]
+        paths = [path] if is_leftover else entry.kind.files_behind(entry.path, path)
         for each in paths:
             self._claim(each, entry, is_leftover)
-        if cache_damage.is_saved_data(path):
-            raise Refusal("a state.json names whole data in it")
+        for cache in all_caches():
+            if reason := cache.why_needed(path):
+                raise Refusal(reason)
         if os.path.lexists(path) and self.watches[entry.path].has_changed(path):
             raise Refusal("it changed after it was examined")
         for each in filter(os.path.lexists, paths):
@@ -103,23 +103,13 @@ class Fixer:
         from ckptdoctor.conversion.job import Job
 
         self._claim(path, entry)
-        manner = outcome.Manner(dry_run=self.dry_run)
-        approval = Approval(self.examiner.judge_for(entry), Requests(), manner)
+        write_options = outcome.WriteOptions(dry_run=self.dry_run)
+        approval = Approval(self.examiner.judge_for(entry), Requests(), write_options)
         subject = subjects.group([Entry(path, os.path.basename(path))])[0]
         done, *_ = Job(subject, None, approval, keeper=functools.partial(self._keep, entry)).run()
         if done.status != outcome.CONVERTED:
             raise Refusal(done.reason or "no conversion cures it")
         return Action(CONVERTED, path, "; ".join(change.what for change in done.changes))
-
-    def _converted_part(self, entry: Entry, file: FileReport, errors: list[Finding]) -> str:
-        if entry.kind is Kind.DOWNLOAD:
-            raise Refusal("a download may be checked against its hash; `convert -o` makes a copy")
-        if entry.kind is not Kind.HUB or not os.path.isdir(file.path):
-            return file.path
-        # A load by name asks the hub which files there are, and would not see an added one.
-        if any(LibraryEdit(Edit.ADD_SAFETENSORS) in finding.fixes for finding in errors):
-            raise Refusal("the hub cache takes no new files; `convert -o` makes a copy")
-        return place_of(file, errors[0])
 
     def _cure(self, entry: Entry, file: FileReport, errors: list[Finding]) -> Action:
         """For what is whole, and yet doesn't load here."""
@@ -128,7 +118,7 @@ class Fixer:
         is_guessed = self.examiner.judge_for(entry).options.loader is None
         if is_guessed and any(finding.code in OF_A_GUESSED_LOADER for finding in errors):
             raise Refusal("its own program may read it as it is; --loader names the call")
-        return self._convert(self._converted_part(entry, file, errors), entry)
+        return self._convert(entry.kind.part_to_convert(file.path, errors), entry)
 
     def _file(self, entry: Entry, file: FileReport) -> list[Action]:
         actions: list[Action] = []
@@ -166,7 +156,7 @@ class Fixer:
     def _recover(self) -> None:
         entries = discovery.under(self.cache.path).entries
         for entry in entries:
-            if entry.kind is Kind.INTERRUPTED:
+            if entry.kind is INTERRUPTED:
                 moving.recover(entry.path)
 
     def run(self) -> tuple[list[Action], CacheHealth]:
@@ -190,7 +180,7 @@ class Fixer:
         return list(actions), after
 
 
-def _locked(cache: Cache, dry_run: bool) -> contextlib.AbstractContextManager[None]:
+def _locked(cache: Location, dry_run: bool) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext() if dry_run else quarantine.locked(cache.path)
 
 
@@ -207,7 +197,7 @@ def _restore(item: quarantine.Item, idle_seconds: float, dry_run: bool) -> Actio
     return Action(RESTORED, item.path, note, size)
 
 
-def restore(cache: Cache, idle_seconds: float, dry_run: bool) -> list[Action]:
+def restore(cache: Location, idle_seconds: float, dry_run: bool) -> list[Action]:
     with _locked(cache, dry_run):
         items = [item for item in quarantine.items(cache.path) if not item.is_displaced]
         if not dry_run:
@@ -224,7 +214,7 @@ def _recover_around(items: list[quarantine.Item]) -> None:
             folder = os.path.dirname(folder)
 
 
-def purge(cache: Cache, dry_run: bool) -> list[Action]:
+def purge(cache: Location, dry_run: bool) -> list[Action]:
     actions = []
     with _locked(cache, dry_run):
         for item in quarantine.items(cache.path):

@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.caches import folders
 from ckptdoctor.conversion.edits.tensors import from_device, resolved_bits
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.diagnosis import discovery, inputs
-from ckptdoctor.formats import elements
+from ckptdoctor.formats import elements, layouts
 from ckptdoctor.formats.graph import Graph, Reading, Tensor
 from ckptdoctor.formats.zip_archive import BadZip
 from ckptdoctor.model import wording
@@ -55,7 +54,7 @@ class _Side:
             key = walk.spell(steps)
             if (tensor := self.graph.tensor(node)) and "_flat_weights[" not in key:
                 self.nodes[key], self.tensors[key] = node, tensor
-        self.bench = Workbench(self.graph)
+        self.bench = GraphEditor(self.graph)
         self.resolve = resolved_bits(self.bench)
 
     def contents(self, key: str) -> Iterator[bytes]:
@@ -146,7 +145,7 @@ def _checkpoint_at(path: str) -> str:
         return path
     entries = discovery.find([path]).judged
     wholes = {entry.whole for entry in entries}
-    found = [e.path for e in entries if e.path not in wholes and folders.holds_tensors(e.path)]
+    found = [e.path for e in entries if e.path not in wholes and layouts.holds_tensors(e.path)]
     if len(found) > 1:
         raise UsageError(f"{path} holds several checkpoints; name one of {wording.some(found)}")
     return found[0] if found else path

@@ -9,7 +9,7 @@ from ckptdoctor.conversion.approval import Approval
 from ckptdoctor.conversion.changes import Pairs, Requests
 from ckptdoctor.conversion.indexes import FLAT
 from ckptdoctor.conversion.job import Job
-from ckptdoctor.conversion.outcome import REFUSED, Manner, Outcome
+from ckptdoctor.conversion.outcome import REFUSED, Outcome, WriteOptions
 from ckptdoctor.conversion.publishing import Progress
 from ckptdoctor.conversion.watching import identity
 from ckptdoctor.diagnosis.judge import Judge
@@ -35,17 +35,19 @@ class Conversion:
         destination: Destination,
         judge: Judge,
         requests: Requests,
-        manner: Manner,
+        write_options: WriteOptions,
     ) -> None:
-        if manner.verify and not any(target.environment.installation for target in judge.targets):
+        if write_options.verify and not any(
+            target.environment.installation for target in judge.targets
+        ):
             raise UsageError("--verify needs a real interpreter; name one with --python")
         suffix = os.path.splitext(destination.output or "")[1]
         if requests.format == "safetensors" and suffix in TORCH_SUFFIXES:
             raise UsageError(f"a safetensors file named {suffix} would go to the wrong loader")
-        if suffix == FLAT and not manner.repair_only:
+        if suffix == FLAT and not write_options.repair_only:
             requests = replace(requests, format=requests.format or "safetensors")
         named = [tree.without_end_separator(p) if os.path.isdir(p) else p for p in paths]
-        found = routing.find_recovered(named, manner.dry_run)
+        found = routing.find_recovered(named, write_options.dry_run)
         self.passed_over = found.not_judged
         if output := destination.output or destination.out_dir:
             self.passed_over += routing.left_behind(found, named, output)
@@ -56,7 +58,7 @@ class Conversion:
                 f"{subjects[0].path} holds no tensors or pickled values, "
                 "so the flags that edit those don't apply to it"
             )
-        self.approval = Approval(judge, requests, manner)
+        self.approval = Approval(judge, requests, write_options)
 
     def outcomes(self, progress: Progress | None = None) -> Iterator[Outcome]:
         for subject, output in self.routes:
@@ -102,9 +104,9 @@ def convert(
     """Converts files so that they load. A file that can't be made to has the status `refused`."""
     keys = several(select), several(drop), several(strip_prefix), _items(rename_key)
     requests = Requests(plain, state_dict, salvage, *keys, _items(rename), _items(cast), format)
-    manner = Manner(False, backup, force, dry_run, verify, drop_extras)
+    write_options = WriteOptions(False, backup, force, dry_run, verify, drop_extras)
     destination, judge = _destination(output, out_dir, in_place), Judge(options_of(judging))
-    return list(Conversion(several(paths), destination, judge, requests, manner).outcomes())
+    return list(Conversion(several(paths), destination, judge, requests, write_options).outcomes())
 
 
 def repair(
@@ -123,6 +125,6 @@ def repair(
 ) -> list[Outcome]:
     """Takes off wrappers and mends archives, with no change of version."""
     requests = Requests(salvage=salvage)
-    manner = Manner(True, backup, force, dry_run, verify, drop_extras)
+    write_options = WriteOptions(True, backup, force, dry_run, verify, drop_extras)
     destination, judge = _destination(output, out_dir, in_place), Judge(options_of(judging))
-    return list(Conversion(several(paths), destination, judge, requests, manner).outcomes())
+    return list(Conversion(several(paths), destination, judge, requests, write_options).outcomes())

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from packaging.utils import canonicalize_name
+
 from ckptdoctor.environments.environment import (
     MARKER_VALUES,
     Environment,
     Installation,
     Target,
-    canonical,
 )
-from ckptdoctor.environments.tables import numbers
+from ckptdoctor.knowledge.versions import numbers, spelled
 from ckptdoctor.model.findings import Finding
-from ckptdoctor.rules import pairs, releases
+from ckptdoctor.rules import conflicts
 from ckptdoctor.rules.checks.containers import newest_version
 from ckptdoctor.rules.checks.protocols import highest_protocol
 
@@ -33,24 +34,24 @@ def _requirements(installation: Installation) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for distribution in metadata.distributions(path=list(installation.path)):
         fields = distribution.metadata
-        name = canonical(fields["Name"]) if fields and "Name" in fields else ""
-        if name in pairs.LIBRARIES and "Version" in fields:
+        name = canonicalize_name(fields["Name"]) if fields and "Name" in fields else ""
+        if name in conflicts.LIBRARIES and "Version" in fields:
             found.setdefault(name, distribution.requires or [])
     return found
 
 
 def _faults(environment: Environment, versions: dict[str, str]) -> Iterator[Finding]:
     if environment.installation is None:  # only what the target pins, not what fills its gaps
-        yield from pairs.known_bad(environment.libraries(), environment.os)
+        yield from conflicts.known_bad(environment.libraries(), environment.os)
         return
-    yield from pairs.known_bad(versions, environment.os)
+    yield from conflicts.known_bad(versions, environment.os)
     python = environment.python.version
     markers = MARKER_VALUES[environment.os] | {
-        "python_version": releases.spelled(numbers(python)[:2]),
+        "python_version": spelled(numbers(python)[:2]),
         "python_full_version": python,
         "extra": "",
     }
-    yield from pairs.unmet(_requirements(environment.installation), versions, markers)
+    yield from conflicts.unmet(_requirements(environment.installation), versions, markers)
 
 
 def describe(target: Target) -> Description:

@@ -2,7 +2,7 @@
 
 import re
 
-from ckptdoctor.rules import table
+from ckptdoctor.rules import registry
 from ckptdoctor.rules.rule import Rule
 
 LONGEST_TEXT = 200_000  # the end of a longer log is where its error is
@@ -10,12 +10,12 @@ LONGEST_LINE = 2_000
 
 
 def all_rules() -> list[Rule]:
-    return sorted(table.rules().values(), key=lambda rule: (rule.stage, rule.code))
+    return sorted(registry.rules().values(), key=lambda rule: (rule.stage, rule.code))
 
 
 def causes(text: str) -> list[Rule]:
     """The rules whose symptoms are in the text, those that match most of it first."""
-    if rule := table.rules().get(text.strip()):
+    if rule := registry.rules().get(text.strip()):
         return [rule]
     text = "\n".join(line[:LONGEST_LINE] for line in text[-LONGEST_TEXT:].splitlines())
 

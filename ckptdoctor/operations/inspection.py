@@ -6,8 +6,8 @@ from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ckptdoctor.diagnosis import discovery, many
-from ckptdoctor.diagnosis.baseline import Baseline, Change, Compared
+from ckptdoctor.diagnosis import discovery, scheduling
+from ckptdoctor.diagnosis.baseline import Baseline, Compared, Transition
 from ckptdoctor.diagnosis.entries import PassedOver
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
@@ -45,7 +45,7 @@ class Report:
     def newly_broken(self) -> tuple[FileReport, ...]:
         """The files that the target doesn't load, though the baseline may have."""
         return tuple(
-            f for f in self.files if isinstance(f, Compared) and f.change is Change.NEWLY_BROKEN
+            f for f in self.files if isinstance(f, Compared) and f.change is Transition.NEWLY_BROKEN
         )
 
 
@@ -71,7 +71,7 @@ class Inspection:
     def reports(
         self, jobs: int | None, executor: "Executor | None"
     ) -> Generator[FileReport, None, None]:
-        reports = many.reports(self.paths, self.judge, self.depth, jobs, executor)
+        reports = scheduling.reports(self.paths, self.judge, self.depth, jobs, executor)
         with contextlib.closing(reports):
             for report in map(self.baseline.compare, reports) if self.baseline else reports:
                 self.summary.add(report)

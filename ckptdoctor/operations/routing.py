@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.caches import model_files, shard_sets
 from ckptdoctor.conversion import indexes, moving, subjects
 from ckptdoctor.conversion.subjects import Subject
 from ckptdoctor.conversion.watching import identity
 from ckptdoctor.diagnosis import discovery, file_names
-from ckptdoctor.diagnosis.entries import Entry, Found, Kind, PassedOver
+from ckptdoctor.diagnosis.entries import Entry, Found, PassedOver
+from ckptdoctor.formats import shard_sets
+from ckptdoctor.libraries.common.caches import (
+    INTERRUPTED,
+)
 from ckptdoctor.model import tree
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.remote import urls
@@ -43,7 +46,7 @@ def find_recovered(paths: Sequence[str], is_dry: bool) -> Found:
             moving.recover(folder)
     while True:
         found = discovery.find(paths)
-        interrupted = [entry.path for entry in found.entries if entry.kind is Kind.INTERRUPTED]
+        interrupted = [entry.path for entry in found.entries if entry.kind is INTERRUPTED]
         if is_dry or not [folder for folder in interrupted if moving.recover(folder)]:
             return found
 
@@ -80,7 +83,9 @@ def _check_name_of_index(path: str, usual: str, output: str) -> None:
     if shard_sets.is_list_index(path):
         fits = name == usual
     else:
-        fits = model_files.is_index(name) and (indexes.FLAT in name) == (indexes.FLAT in usual)
+        fits = shard_sets.is_weights_index(name) and (indexes.FLAT in name) == (
+            indexes.FLAT in usual
+        )
     if not fits:
         raise UsageError(
             f"the shards of {path} are not joined, so its output needs a name like {usual}; "

@@ -6,30 +6,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.caches import shard_sets
 from ckptdoctor.conversion import accounting, contents, moving, splitting
 from ckptdoctor.conversion.draft import Draft, Listing
 from ckptdoctor.conversion.publishing import Publication
 from ckptdoctor.conversion.splitting import Part
 from ckptdoctor.conversion.watching import Watch, identity
 from ckptdoctor.diagnosis import inputs
-from ckptdoctor.formats import writers
+from ckptdoctor.formats import safetensors, shard_sets
 from ckptdoctor.formats.graph import Graph, Reading
+from ckptdoctor.formats.safetensors import SafetensorsRecord
 from ckptdoctor.formats.zip_archive import BadZip
-from ckptdoctor.model import tree, wording
+from ckptdoctor.model import assembly, tree, wording
 from ckptdoctor.model.errors import LimitExceeded, Refusal, UsageError
-from ckptdoctor.model.facts import Facts, Format, SafetensorsRecord, ZipRecord
+from ckptdoctor.model.facts import Facts, Format, ZipRecord
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import List, Node, fields, pairs
-from ckptdoctor.pickles.window import Broken
+from ckptdoctor.pickles.window import BrokenPickle
 from ckptdoctor.runtime import shard_index
 
 SPLITTABLE = (Format.ZIP, Format.LEGACY, Format.TAR, Format.PICKLE, Format.SAFETENSORS)
 
 
-class Shard(NamedTuple):
+class WrittenShard(NamedTuple):
     path: str
     items: int
     peak: int  # bytes of memory that loading it is estimated to take
@@ -39,7 +39,7 @@ class Shard(NamedTuple):
 class Split:
     kind: str  # `list` or `state_dict`
     index: str
-    shards: tuple[Shard, ...]
+    shards: tuple[WrittenShard, ...]
     left_out: tuple[str, ...] = ()  # what the file holds, and the shards don't
     is_written: bool = True  # False: the folder had this very set already
 
@@ -109,13 +109,13 @@ class _Splitter:
         if not isinstance(record := self.facts.record, SafetensorsRecord):
             return splitting.file_of(self.graph, self.whole, part, _container(self.facts))
         entries = ((key, self.graph.tensor(value)) for key, value in splitting.entries_of(part))
-        return writers.safetensors_file([(k, t) for k, t in entries if t], record.metadata)
+        return safetensors.write([(k, t) for k, t in entries if t], record.metadata)
 
-    def _put(self, name: str, part: Part) -> tuple[Shard, int]:
+    def _put(self, name: str, part: Part) -> tuple[WrittenShard, int]:
         content = self._file_of(part)
         if self.draft.put(name, content):
             self.draft.check_written(name, content)
-        return Shard(self.draft.output_of(name), part.count, part.peak), content.size
+        return WrittenShard(self.draft.output_of(name), part.count, part.peak), content.size
 
     def _retire(self, names: Iterator[str]) -> None:
         """Takes away the shards of an earlier set that the new one has no use for."""
@@ -137,7 +137,7 @@ class _Splitter:
             digest.update(chunk)
         return digest.hexdigest()[:8]
 
-    def of_list(self) -> tuple[str, list[Shard]]:
+    def of_list(self) -> tuple[str, list[WrittenShard]]:
         index = self.draft.place_of(shard_index.NAME)
         if os.path.lexists(index) and not shard_sets.is_list_index(index):
             raise Refusal(f"{self.draft.output_of(shard_index.NAME)} is no index of shards")
@@ -153,7 +153,7 @@ class _Splitter:
         self.draft.put(shard_index.NAME, Memory(shard_index.encode(shard_index.Index(True, rows))))
         return shard_index.NAME, shards
 
-    def of_state_dict(self, file_name: str) -> tuple[str, list[Shard]]:
+    def of_state_dict(self, file_name: str) -> tuple[str, list[WrittenShard]]:
         """The shards are named as transformers names them."""
         parts = list(splitting.of_entries(self.graph, pairs(self.whole) or [], self.budget))
         is_safetensors = self.facts.format is Format.SAFETENSORS
@@ -163,7 +163,7 @@ class _Splitter:
         index = f"{stem}{suffix}.index.json"
         homes = {k: name for p, name in zip(parts, names, strict=True) for k in p.nodes[::2]}
         described = {"metadata": {"total_size": total}, "weight_map": homes}
-        if self.draft.put(index, contents.of_json(described)):
+        if self.draft.put(index, assembly.json_file(described)):
             contents.check_space(self.draft.place_of(index), total)
         shards = [self._put(name, part)[0] for name, part in zip(names, parts, strict=True)]
         numbered = filter(None, map(shard_sets.NUMBERED.fullmatch, self._existing()))
@@ -208,7 +208,7 @@ def shard(
                         "state_dict",
                         splitter.of_state_dict(os.path.basename(path)),
                     )
-            except Broken as error:  # in a part that the first reading only skimmed
+            except BrokenPickle as error:  # in a part that the first reading only skimmed
                 raise Refusal(f"{path} is damaged: {error.what}") from None
             except (BadZip, LimitExceeded) as error:
                 raise Refusal(str(error)) from None

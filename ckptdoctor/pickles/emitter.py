@@ -17,7 +17,7 @@ from ckptdoctor.pickles.nodes import (
     ABSENT,
     GETATTR,
     Blob,
-    Call,
+    CallNode,
     Dict,
     List,
     Name,
@@ -176,7 +176,7 @@ class Emitter:
                 self._get(key)
                 return
             self._put(key)
-            if type(node) is Call:
+            if type(node) is CallNode:
                 yield from self._batches(node.appends or [], b"e")
                 yield from self._batches(node.items or [], b"u")
                 if node.state is not ABSENT:
@@ -213,7 +213,7 @@ class Emitter:
             self.out += b"(" * (len(node) > 3)
             yield from node
             self.out += _TUPLE_OPCODES[len(node)] if len(node) <= 3 else b"t"
-        elif type(node) is Call:
+        elif type(node) is CallNode:
             yield from self._call(node)
         elif type(node) is Persistent:
             yield node.identity
@@ -232,7 +232,7 @@ class Emitter:
         else:
             yield from self._string("py2", Memory(node.encode("latin-1")))
 
-    def _call(self, node: Call) -> Task:
+    def _call(self, node: CallNode) -> Task:
         has_keywords = node.keywords is not None and getattr(node.keywords, "items", True)
         if node.how == "instance":
             self.out += b"("
@@ -275,7 +275,7 @@ class Emitter:
         elif owner:  # as Python's own pickler stores a nested class
             self.rename, rename = (lambda name: name), self.rename
             yield from self._call(
-                Call(Name(GETATTR), (Name(Global(path.module, owner)), attribute))
+                CallNode(Name(GETATTR), (Name(Global(path.module, owner)), attribute))
             )
             self.rename = rename
         else:

@@ -8,17 +8,10 @@ from collections.abc import Callable, Iterator
 from ckptdoctor.model import limits
 from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles import opcodes
-from ckptdoctor.pickles.nodes import (
-    Call,
-    Dict,
-    List,
-    Node,
-    Persistent,
-    Pickle,
-)
+from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, Persistent, Pickle
 from ckptdoctor.pickles.rare_opcodes import COUNTED, RareOpcodes
 from ckptdoctor.pickles.skimming import MOST_FAILED_SKIMS as MOST_FAILED_SKIMS
-from ckptdoctor.pickles.window import Broken
+from ckptdoctor.pickles.window import BrokenPickle
 
 _u4 = struct.Struct("<I").unpack_from
 _i4 = struct.Struct("<i").unpack_from
@@ -128,7 +121,7 @@ class Machine(RareOpcodes):
                 elif opcode == 0x52 or opcode == 0x81:  # REDUCE, NEWOBJ
                     item = stack.pop()
                     how = "call" if opcode == 0x52 else "new"
-                    stack[-1] = item = Call(stack[-1], item, how, base + at - 1)
+                    stack[-1] = item = CallNode(stack[-1], item, how, base + at - 1)
                     calls.append(item)
                 elif opcode == 0x85:  # TUPLE1
                     stack[-1] = (stack[-1],)
@@ -195,7 +188,9 @@ class Machine(RareOpcodes):
             if base + at > window.source.size:
                 raise window.cut() from None
             what = "finds too few values on the stack" if type(error) is IndexError else error
-            raise Broken(f"{opcodes.NAMES.get(opcode, 'byte')} {what}", base + at - 1) from None
+            raise BrokenPickle(
+                f"{opcodes.NAMES.get(opcode, 'byte')} {what}", base + at - 1
+            ) from None
 
     def finish(self, root: Node, size: int, leftovers: bool) -> Pickle:
         pickle = self.pickle

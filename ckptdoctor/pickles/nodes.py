@@ -59,7 +59,7 @@ class Set:
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Call:
+class CallNode:
     """`callee(*arguments)`, or `callee.__new__(callee, *arguments)`, and what is then put in it."""
 
     callee: Node
@@ -103,7 +103,7 @@ class Pickle:
     protocol: int = 0
     opcodes: dict[int, int] = field(default_factory=dict)  # byte: first offset
     names: dict[Global, Name] = field(default_factory=dict)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[CallNode] = field(default_factory=list)
     repeats: dict[int, int] = field(default_factory=dict)  # id of a call: its like inside Spans
     persistents: list[Persistent] = field(default_factory=list)
     py2_strings: list[tuple[Py2String | Blob, int]] = field(default_factory=list)  # maybe not ASCII
@@ -116,8 +116,8 @@ def name(path: str) -> Name:
     return Name(Global.parse(path))
 
 
-def call(path: str, *arguments: Node) -> Call:
-    return Call(name(path), arguments)
+def call(path: str, *arguments: Node) -> CallNode:
+    return CallNode(name(path), arguments)
 
 
 def named(node: Node) -> Global | None:
@@ -129,7 +129,7 @@ def named(node: Node) -> Global | None:
             case ("module", Name(path=path), *_):
                 return path
     suffix = ""
-    while type(node) is Call and type(node.callee) is Name and node.callee.path == GETATTR:
+    while type(node) is CallNode and type(node.callee) is Name and node.callee.path == GETATTR:
         match node.arguments:  # below protocol 4, that is how a nested class is stored
             case (owner, str(attribute)):
                 node, suffix = owner, f".{attribute}{suffix}"
@@ -143,10 +143,10 @@ RECONSTRUCTOR = Global("copyreg", "_reconstructor")
 
 
 def callee_of(node: Node) -> Global | None:
-    return named(node.callee) if type(node) is Call else None
+    return named(node.callee) if type(node) is CallNode else None
 
 
-def class_of(node: Call) -> Global | None:
+def class_of(node: CallNode) -> Global | None:
     """Like `callee_of`, but sees through the helper that protocols 0 and 1 make objects with."""
     callee = named(node.callee)
     if callee == RECONSTRUCTOR and type(node.arguments) is tuple and node.arguments:
@@ -164,7 +164,7 @@ def elements(items: Iterable[Node]) -> Iterator[Node]:
 
 def sequence(node: Node) -> list[Node] | None:
     """The elements of a tuple, a list or a `torch.Size`."""
-    if type(node) is Call and callee_of(node) == ("torch", "Size"):
+    if type(node) is CallNode and callee_of(node) == ("torch", "Size"):
         match node.arguments:
             case (inner,):
                 node = inner
@@ -175,7 +175,7 @@ def sequence(node: Node) -> list[Node] | None:
 
 def pairs(node: Node) -> list[tuple[Node, Node]] | None:
     """The entries of a dict or of an object that is filled like one."""
-    if type(node) is Dict or (type(node) is Call and node.items is not None):
+    if type(node) is Dict or (type(node) is CallNode and node.items is not None):
         items = node.items or []
         return list(zip(items[::2], items[1::2], strict=True))
     if callee_of(node) != ("collections", "OrderedDict"):

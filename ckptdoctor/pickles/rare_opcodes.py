@@ -7,7 +7,7 @@ from ckptdoctor.pickles import opcodes
 from ckptdoctor.pickles.nodes import (
     ABSENT,
     Blob,
-    Call,
+    CallNode,
     Dict,
     List,
     Name,
@@ -17,7 +17,7 @@ from ckptdoctor.pickles.nodes import (
     Set,
 )
 from ckptdoctor.pickles.skimming import Skimmer
-from ckptdoctor.pickles.window import Broken
+from ckptdoctor.pickles.window import BrokenPickle
 
 LONGEST_KEPT = 4096  # longer strings stay in the file
 # Strings with a length: its width in bytes, and what they are.
@@ -33,9 +33,9 @@ class RareOpcodes(Skimmer):
     def set_items(target: Node, items: list[Node]) -> None:
         if len(items) % 2:
             raise ValueError("has a key without a value")
-        if type(target) is Call and target.items is None:
+        if type(target) is CallNode and target.items is None:
             target.items = items
-        elif type(target) is Dict or type(target) is Call:
+        elif type(target) is Dict or type(target) is CallNode:
             target.items.extend(items)  # type: ignore[union-attr]
         else:
             raise ValueError("fills something that is no dict")
@@ -44,16 +44,16 @@ class RareOpcodes(Skimmer):
     def append(target: Node, items: list[Node]) -> None:
         if type(target) is List:
             target.items += items
-        elif type(target) is Call:
+        elif type(target) is CallNode:
             target.appends = target.appends or []
             target.appends += items
         else:
             raise ValueError("appends to something that is no list")
 
     def build(self, target: Node, state: Node) -> None:
-        if type(target) is Call and target.state is ABSENT:
+        if type(target) is CallNode and target.state is ABSENT:
             target.state = state
-        elif type(target) in (Call, Name, Persistent):
+        elif type(target) in (CallNode, Name, Persistent):
             self.pickle.irregular = "it sets the state of something twice, or of an import"
         else:
             raise ValueError("sets the state of a plain value")
@@ -65,7 +65,7 @@ class RareOpcodes(Skimmer):
             self.pickle.names[path] = Name(path, None if stored == path else stored, offset)
         return self.pickle.names[path]
 
-    def make(self, call: Call) -> Call:
+    def make(self, call: CallNode) -> CallNode:
         self.pickle.calls.append(call)
         return call
 
@@ -80,7 +80,9 @@ class RareOpcodes(Skimmer):
         size, start = int.from_bytes(self.window.take(offset, width), "little"), offset + width
         if start + size > self.window.source.size:
             missing = start + size - self.window.source.size
-            raise Broken("the pickle ends inside a string", offset - 1, cut=True, missing=missing)
+            raise BrokenPickle(
+                "the pickle ends inside a string", offset - 1, cut=True, missing=missing
+            )
         if kind == "bytearray" or (size > LONGEST_KEPT and kind != "int"):
             stack.append(Blob(kind, self.window.source.slice(start, size)))
             if kind == "py2":
@@ -108,7 +110,7 @@ class RareOpcodes(Skimmer):
             stack.append(
                 name
                 if letter == "c"
-                else self.make(Call(name, stack.pop(), "instance", offset - 1))
+                else self.make(CallNode(name, stack.pop(), "instance", offset - 1))
             )
         elif letter == "p":
             self.memo[int(line)] = stack[-1]
@@ -140,7 +142,7 @@ class RareOpcodes(Skimmer):
         elif name == "FROZENSET":
             stack.append(Set(items, frozen=True))
         elif name == "OBJ":
-            stack.append(self.make(Call(items[0], tuple(items[1:]), "instance", offset)))
+            stack.append(self.make(CallNode(items[0], tuple(items[1:]), "instance", offset)))
         elif name == "ADDITEMS":
             if type(stack[-1]) is not Set:
                 raise ValueError("adds to something that is no set")
@@ -165,7 +167,7 @@ class RareOpcodes(Skimmer):
             end = offset + 8 + int.from_bytes(self.window.take(offset, 8), "little")
             if end > self.window.source.size and self.skims:  # a Span may end inside a frame
                 missing = end - self.window.source.size
-                raise Broken(
+                raise BrokenPickle(
                     "the pickle ends inside a frame", offset - 1, cut=True, missing=missing
                 )
             return offset + 8
@@ -181,17 +183,19 @@ class RareOpcodes(Skimmer):
         elif name == "STACK_GLOBAL":
             attribute, module = stack.pop(), stack.pop()
             if not (isinstance(module, str) and isinstance(attribute, str)):
-                raise Broken("the pickle computes a name to import", offset - 1, opaque=True)
+                raise BrokenPickle("the pickle computes a name to import", offset - 1, opaque=True)
             stack.append(self.import_name(str(module), str(attribute), offset - 1))
         elif name == "NEWOBJ_EX":
             keywords, arguments = stack.pop(), stack.pop()
-            stack[-1] = self.make(Call(stack[-1], arguments, "new", offset - 1, keywords=keywords))
+            stack[-1] = self.make(
+                CallNode(stack[-1], arguments, "new", offset - 1, keywords=keywords)
+            )
         elif name == "EMPTY_SET":
             stack.append(Set([]))
         elif name == "POP":
             dropped = stack.pop()
             self.discard(offset - 1)
-            arguments = dropped.arguments if type(dropped) is Call else None
+            arguments = dropped.arguments if type(dropped) is CallNode else None
             if stack and type(arguments) is tuple and arguments and arguments[0] is stack[-1]:
                 self.pickle.irregular = "it sets an object's state through a function of its own"
         elif name == "DUP":
@@ -202,7 +206,9 @@ class RareOpcodes(Skimmer):
         elif name == "NEXT_BUFFER":
             raise ValueError("asks for a buffer that was passed outside the pickle")
         elif name is not None:
-            raise Broken("the pickle imports by copyreg extension code", offset - 1, opaque=True)
+            raise BrokenPickle(
+                "the pickle imports by copyreg extension code", offset - 1, opaque=True
+            )
         else:
             raise ValueError(f"0x{opcode:02x} is no opcode")
         return offset

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles import records
-from ckptdoctor.pickles.nodes import Call, List, Node, Pickle, Span, named
-from ckptdoctor.pickles.window import Broken, Window
+from ckptdoctor.pickles.nodes import CallNode, List, Node, Pickle, Span, named
+from ckptdoctor.pickles.window import BrokenPickle, Window
 
 BATCH = 1000  # items that a pickler appends at once
 WORTH_SKIMMING = 1 << 18  # bytes left in the pickle; compiling a template takes milliseconds
@@ -24,7 +24,7 @@ def _unfold(run_items: RunItems, source: Source, memo: Memo, span: Span) -> list
     return items
 
 
-def _is_data(call: Call) -> bool:
+def _is_data(call: CallNode) -> bool:
     """Whether calls like this one can differ in their strings and numbers and mean the same."""
     callee = named(call.callee)
     if callee is None or callee.package == "torch" or type(call.arguments) is not tuple:
@@ -41,7 +41,7 @@ class Skimmer:
         self.skims, self.run_items = skims, run_items
         self.unseen_slots = 0  # memo slots inside Spans
         self.spans: list[tuple[Span, int, Memo]] = []  # with end slot and references
-        self.templates: list[tuple[records.Template, list[Call], Memo]] = []
+        self.templates: list[tuple[records.Template, list[CallNode], Memo]] = []
         self.failed_skims = 0
         self.batch_size = 0
         self.unfold_numbers = functools.partial(_unfold, run_items, source, Memo())
@@ -98,7 +98,7 @@ class Skimmer:
                 references = {slot: self.recall(slot) for slot in template.references}
                 try:
                     example = self.run_items(template.example, references, next_slot)[0]
-                except Broken:
+                except BrokenPickle:
                     continue
                 if all(map(_is_data, example.calls)) and not example.irregular:
                     self.templates.append((template, example.calls, references))

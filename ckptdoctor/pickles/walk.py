@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ckptdoctor.pickles.nodes import (
     ABSENT,
-    Call,
+    CallNode,
     Dict,
     List,
     Name,
@@ -20,7 +20,7 @@ from ckptdoctor.pickles.nodes import (
 # A linked list of steps, so that a deep graph costs no long strings until one is asked for.
 Path = tuple["Path", str] | None
 REGISTRIES = ("_parameters", "_buffers", "_modules")
-_BRANCHES = (tuple, List, Dict, Set, Call, Persistent, Name)
+_BRANCHES = (tuple, List, Dict, Set, CallNode, Persistent, Name)
 
 
 def spell(path: Path) -> str:
@@ -38,7 +38,7 @@ def covers(outer: str, inner: str) -> bool:
 
 def is_like_tuple(node: Node) -> bool:
     """Whether an object is made of its arguments alone, as a named tuple is."""
-    if type(node) is not Call or node.how != "new" or type(node.arguments) is not tuple:
+    if type(node) is not CallNode or node.how != "new" or type(node.arguments) is not tuple:
         return False
     if not node.arguments or node.items is not None or node.appends is not None:
         return False
@@ -79,7 +79,7 @@ def children(node: Node, unfold: bool = False) -> Iterator[tuple[str, Node]]:
     for key, value in entries or ():
         yield "", key
         yield "" if isinstance(key, str) and key in REGISTRIES else step_for(key), value
-    if type(node) is Call:
+    if type(node) is CallNode:
         yield "", node.callee
         if is_like_tuple(node):
             yield from _indexed(node.arguments, unfold)

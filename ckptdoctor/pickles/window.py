@@ -9,7 +9,7 @@ FIRST_SIZE = 1 << 12
 FULL_SIZE = 1 << 20
 
 
-class Broken(Exception):
+class BrokenPickle(Exception):
     """The bytes are no whole pickle or, if `opaque`, one that only running could explain."""
 
     def __init__(
@@ -36,8 +36,8 @@ class Window:
         self.source = source
         self.data, self.base, self.last = b"", 0, -1
 
-    def cut(self) -> Broken:
-        return Broken("the pickle ends before its STOP opcode", self.source.size, cut=True)
+    def cut(self) -> BrokenPickle:
+        return BrokenPickle("the pickle ends before its STOP opcode", self.source.size, cut=True)
 
     def move(self, offset: int, at_least: int = 0) -> None:
         if offset >= self.source.size:

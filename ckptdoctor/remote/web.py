@@ -30,14 +30,14 @@ _STATUSES = {
 }
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: int
     headers: Any
     body: bytes
     is_whole: bool  # False: there is more than was wanted
 
 
-async def _exchange(system: Any, url: str, extra: dict[str, str], most: int) -> Answer:
+async def _exchange(system: Any, url: str, extra: dict[str, str], most: int) -> Response:
     import yarl
 
     options = dict(system.kwargs)
@@ -48,10 +48,10 @@ async def _exchange(system: Any, url: str, extra: dict[str, str], most: int) -> 
         body = bytearray()
         while len(body) <= most and (more := await response.content.read(most + 1 - len(body))):
             body += more
-        return Answer(response.status, response.headers, bytes(body), len(body) <= most)
+        return Response(response.status, response.headers, bytes(body), len(body) <= most)
 
 
-def _get(url: str, headers: dict[str, str], most: int) -> Answer:
+def _get(url: str, headers: dict[str, str], most: int) -> Response:
     """Tries again after a dropped connection or a passing error of the server."""
     import aiohttp
     from fsspec.asyn import sync
@@ -59,8 +59,8 @@ def _get(url: str, headers: dict[str, str], most: int) -> Answer:
     system = clients.filesystem("https")
     drops = aiohttp.ClientPayloadError, aiohttp.ServerDisconnectedError, aiohttp.ClientOSError
 
-    def ask() -> Answer:
-        return cast(Answer, sync(system.loop, _exchange, system, url, headers, most))
+    def ask() -> Response:
+        return cast(Response, sync(system.loop, _exchange, system, url, headers, most))
 
     for pause in PAUSES:
         asked = None
@@ -73,13 +73,13 @@ def _get(url: str, headers: dict[str, str], most: int) -> Answer:
     return ask()
 
 
-def _check_status(answer: Answer) -> None:
+def _check_status(answer: Response) -> None:
     if answer.status not in (200, 206):
         cause = _STATUSES.get(answer.status, "the server gave no file")
         raise Failure(f"{cause} (HTTP {answer.status})")
 
 
-def _check_is_no_page(answer: Answer) -> None:
+def _check_is_no_page(answer: Response) -> None:
     """Some servers call every file HTML, so the content must agree."""
     text = answer.body[:EDGE].decode("utf-8-sig", "replace").lstrip()
     if "html" in answer.headers.get("Content-Type", "").lower() and text.startswith("<"):
@@ -91,7 +91,7 @@ def _check_is_no_page(answer: Answer) -> None:
         )
 
 
-def _size(answer: Answer, start: int, end: int) -> int:
+def _size(answer: Response, start: int, end: int) -> int:
     """The size of the file, from an answer that holds the range or its first part."""
     if answer.status == 200:
         if start or not answer.is_whole:
@@ -108,7 +108,7 @@ def _size(answer: Answer, start: int, end: int) -> int:
     return int(found[3])
 
 
-def _range(url: str, start: int, end: int) -> Answer:
+def _range(url: str, start: int, end: int) -> Response:
     return _get(url, {"Range": f"bytes={start}-{end - 1}"}, end - start)
 
 

@@ -39,7 +39,7 @@ def _of_facts(facts: Facts) -> dict[str, Any]:
     pickle, tensors = facts.pickle, facts.tensors
     devices = (tag for each in (facts, *facts.nested) for tag, _ in each.devices)
     return {
-        "format": facts.format.value,
+        "format": str(facts.format),
         "size": facts.size,
         "wrappers": [wrapper.kind for wrapper in facts.wrappers],
         "archive_version": facts.record.version if isinstance(facts.record, ZipRecord) else None,

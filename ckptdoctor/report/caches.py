@@ -13,6 +13,7 @@ from ckptdoctor.report import as_json, passed_over
 from ckptdoctor.report.commands import Invocation
 from ckptdoctor.report.terminal import STYLES, Terminal
 from ckptdoctor.report.text import as_argument
+from ckptdoctor.rules import registry
 
 # These speak of the environment, so one mention serves all entries.
 SAID_ONCE = ("reader-unknown", "extra-missing", "torch-missing")
@@ -21,7 +22,7 @@ PLANNED = {"converted": "convert", RESTORED: "restore", DELETED: "delete", LEFT:
 
 def _row(out: Terminal, health: Health, top: str) -> None:
     verdict, name = health.verdict, os.path.relpath(health.entry.path, top)
-    state = (str(verdict or health.entry.kind.value).ljust(11), STYLES[verdict] if verdict else "")
+    state = (str(verdict or health.entry.kind.label).ljust(11), STYLES[verdict] if verdict else "")
     codes = dict.fromkeys(f.code for f in health.findings if f.severity is not Severity.NOTE)
     said = f"  {', '.join(codes)}" if codes and verdict else ""
     out.line(wording.size(health.size).rjust(11), "  ", state, " ", name, (said, "dim"))
@@ -39,7 +40,8 @@ def show(out: Terminal, found: Sequence[CacheHealth]) -> None:
         out.line()
         for file in (file for health in cache.entries for file in health.files):
             for finding in file.findings:
-                is_minor = finding.severity is Severity.NOTE and finding.code != "map-incomplete"
+                matters = registry.rule_of(finding.code).matters_in_a_cache
+                is_minor = finding.severity is Severity.NOTE and not matters
                 if not is_minor and finding.message not in said:
                     said |= {finding.message} if finding.code in SAID_ONCE else set()
                     out.finding(finding, file.path, file.loader, finding.advice)
@@ -97,7 +99,7 @@ def _of_cache(cache: CacheHealth) -> dict[str, Any]:
     entries = [
         {
             "path": health.entry.path,
-            "kind": health.entry.kind.value,
+            "kind": health.entry.kind.label,
             "size": health.size,
             "verdict": health.verdict and health.verdict.value,
             "files": [file.path for file in health.files],

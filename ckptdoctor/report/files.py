@@ -2,37 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 
-from ckptdoctor.diagnosis.baseline import Change, Compared
+from ckptdoctor.diagnosis.baseline import Compared, Transition
 from ckptdoctor.diagnosis.result import FileReport, Survey
+from ckptdoctor.formats import registry
 from ckptdoctor.model import wording
-from ckptdoctor.model.facts import Facts, Format, OtherRecord, ZipRecord
-from ckptdoctor.model.file_records import JoblibRecord
+from ckptdoctor.model.facts import Facts, Format, ZipRecord
 from ckptdoctor.model.findings import Severity, Verdict
-from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.report.commands import Invocation, help_for
 from ckptdoctor.report.terminal import STYLES, Part, Terminal
 
-FORMAT_NAMES = {
-    Format.ZIP: "torch zip",
-    Format.LEGACY: "torch legacy format",
-    Format.TAR: "torch tar format",
-    Format.PICKLE: "plain pickle",
-    Format.TORCHSCRIPT: "TorchScript",
-    Format.NONE: "no checkpoint",
-}
 MARKS = {Verdict.LOADS: "+", Verdict.UNKNOWN: "?", Verdict.UNUSABLE: "!", Verdict.FAILS: "."}
 CHANGES = {
-    Change.NEWLY_BROKEN: " (newly broken)",
-    Change.ALREADY_BROKEN: " (broken in the baseline too)",
-    Change.FIXED: " (broken in the baseline only)",
+    Transition.NEWLY_BROKEN: " (newly broken)",
+    Transition.ALREADY_BROKEN: " (broken in the baseline too)",
+    Transition.FIXED: " (broken in the baseline only)",
 }
 
 
 def _format(facts: Facts) -> str:
-    label = facts.record.label if isinstance(facts.record, LibraryRecord) else None
-    label = "joblib pickle" if isinstance(facts.record, JoblibRecord) else label
-    label = facts.record.name if isinstance(facts.record, OtherRecord) else label
-    parts = [label or FORMAT_NAMES.get(facts.format, facts.format.value)]
+    known = registry.formats().get(facts.format)
+    title = (
+        known.title if known else "no checkpoint" if facts.format is Format.NONE else facts.format
+    )
+    parts = [(facts.record and facts.record.title()) or str(title)]
     parts += [f"in {wrapper.kind}" for wrapper in reversed(facts.wrappers)]
     if isinstance(facts.record, ZipRecord) and facts.record.version:
         parts.append(f"archive version {facts.record.version}")

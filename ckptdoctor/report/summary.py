@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 
-from ckptdoctor.diagnosis.baseline import Change
+from ckptdoctor.diagnosis.baseline import Transition
 from ckptdoctor.diagnosis.summary import Cause, Releases, Summary
 from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Verdict
 from ckptdoctor.report.commands import Invocation
 from ckptdoctor.report.terminal import STYLES, Terminal
-from ckptdoctor.rules import table
+from ckptdoctor.rules import registry
 
 HEADINGS = {
     None: "By cause:",
-    Change.NEWLY_BROKEN: "Newly broken:",
-    Change.UNKNOWN: "Can't tell:",
-    Change.ALREADY_BROKEN: "Broken in the baseline too:",
-    Change.FIXED: "Ignored:",
-    Change.NONE: "Ignored:",
+    Transition.NEWLY_BROKEN: "Newly broken:",
+    Transition.UNKNOWN: "Can't tell:",
+    Transition.ALREADY_BROKEN: "Broken in the baseline too:",
+    Transition.FIXED: "Ignored:",
+    Transition.NONE: "Ignored:",
 }
 
 
@@ -25,7 +25,7 @@ def _show_causes(out: Terminal, causes: Sequence[Cause]) -> None:
     wide, long = max(map(len, counts)), max(len(cause.code) for cause in causes)
     for cause, count in zip(causes, counts, strict=True):
         code = cause.code.ljust(long), STYLES[cause.effect]
-        out.line(f"  {count:>{wide}}  ", code, f"  {table.rules()[cause.code].summary}")
+        out.line(f"  {count:>{wide}}  ", code, f"  {registry.rule_of(cause.code).summary}")
         more = ", ..." if cause.files > len(cause.examples) else ""
         out.line((" " * (wide + 4) + ", ".join(cause.examples) + more, "dim"))
 
@@ -68,7 +68,7 @@ def show(
         out.line(("Baseline: ", "dim"), label)
     tally = ", ".join(f"{n:,} {verdict}" for verdict in Verdict if (n := summary.verdicts[verdict]))
     if summary.changes:
-        told = (Change.NEWLY_BROKEN, Change.ALREADY_BROKEN, Change.FIXED)
+        told = (Transition.NEWLY_BROKEN, Transition.ALREADY_BROKEN, Transition.FIXED)
         changes = (f"{summary.changes[c]:,} {c.value.replace('-', ' ')}" for c in told)
         tally += f"; {', '.join(changes)}"
     more = f" More: {invocation.line('explain', causes[0].code)}" if causes else ""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ckptdoctor.diagnosis.baseline import Change, Compared
+from ckptdoctor.diagnosis.baseline import Compared, Transition
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.diagnosis.summary import Cause, Summary
 from ckptdoctor.model.findings import Verdict, verdict_of
@@ -29,7 +29,7 @@ def _of_cause(cause: Cause) -> dict[str, Any]:
 
 
 def of_summary(summary: Summary) -> dict[str, Any]:
-    changes = {change.value: summary.changes[change] for change in Change}
+    changes = {change.value: summary.changes[change] for change in Transition}
     return {
         "files": summary.files,
         "verdicts": {verdict.value: summary.verdicts[verdict] for verdict in Verdict},

@@ -4,15 +4,17 @@ import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.symbols import Symbol
-from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, Call
+from ckptdoctor.knowledge.profile import Profile
+from ckptdoctor.model import plugins
+from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
 from ckptdoctor.model.facts import Facts, Format, Global, PickleFacts, Use
 from ckptdoctor.model.fixes import Container
+from ckptdoctor.model.plugins import Library
 from ckptdoctor.pickles import opcodes
-from ckptdoctor.rules import library_names
 
 LONGEST_ERROR = 160  # of a longer one, the first sentence is quoted
 PICKLED = (Format.ZIP, Format.LEGACY, Format.TAR, Format.PICKLE)
@@ -29,7 +31,7 @@ def error_of(outcome: str | None) -> str | None:
 class Case:
     facts: Facts
     environment: Environment
-    call: Call
+    call: LoadCall
     resolve: Callable[[Global], Symbol]
 
     @property
@@ -41,6 +43,13 @@ class Case:
         """The pickle, if the call would give it to a Python unpickler."""
         unpickles = self.call.loader == TORCH_LOAD or self.call.reads_plain_pickles
         return self.facts.pickle if unpickles and self.facts.format in PICKLED else None
+
+    @functools.cached_property
+    def libraries(self) -> tuple[Library, ...]:
+        """Those whose rules apply: by the file's record, by what it imports, or by the call."""
+        names = self.facts.pickle.names if self.facts.pickle else ()
+        modules = frozenset((self.call.loader, *(name.module for name, _ in names)))
+        return _libraries(plugins.owner_of(type(self.facts.record).__module__), modules)
 
     @functools.cached_property
     def forms(self) -> dict[str, Use]:
@@ -77,7 +86,11 @@ class Case:
         return name
 
     def symbol(self, name: Global) -> Symbol:
-        return library_names.look_up(self, self.as_imported(name))
+        name = self.as_imported(name)
+        for lookup in _lookups(self.libraries):
+            if symbol := lookup.find(self, name):
+                return symbol
+        return self.resolve(name)
 
     @property
     def containers(self) -> frozenset[Container]:
@@ -95,3 +108,21 @@ class Case:
         if self.call.suffix == ".safetensors" and measured.get("safetensors by suffix") == "ok":
             return frozenset({Container.SAFETENSORS})
         return frozenset(c for c in needs if all(measured.get(key) == "ok" for key in needs[c]))
+
+
+class NameLookup(NamedTuple):
+    """As a decorator in a library's rules: it settles the names for which it gives a symbol."""
+
+    find: Callable[[Case, Global], Symbol | None]
+
+
+@functools.lru_cache(1024)
+def _libraries(owner: Library | None, modules: frozenset[str]) -> tuple[Library, ...]:
+    named = {library for module in modules for library in plugins.named_by(module)}
+    return tuple(each for each in plugins.declared(Library) if each is owner or each in named)
+
+
+@functools.cache
+def _lookups(libraries: tuple[Library, ...]) -> list[NameLookup]:
+    modules = [library.submodule("rules") for library in libraries]
+    return [lookup for module in modules for lookup in plugins.values_in(module, NameLookup)]

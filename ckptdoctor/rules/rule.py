@@ -1,9 +1,9 @@
-"""What a rule is, and how rules and checks enter the table."""
+"""What a rule is, and what a check is."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ckptdoctor.model.facts import PickleFacts, Record
 from ckptdoctor.model.findings import Finding, Severity, Verdict
@@ -22,8 +22,6 @@ class Stage(IntEnum):
 
 
 RULES: dict[str, "Rule"] = {}
-Check = Callable[[Case], Iterable[Finding]]
-CHECKS: list[Check] = []
 Kind = TypeVar("Kind", bound=Record)
 
 
@@ -39,6 +37,7 @@ class Rule:
     cure: str
     symptoms: tuple[str, ...] = ()  # regular expressions for the errors that it causes
     is_note: bool = False
+    matters_in_a_cache: bool = False  # `cache` shows no other notes
     blames_file: bool = True  # False: the error only looks like a fault of a file or cache
 
     def __post_init__(self) -> None:
@@ -60,21 +59,37 @@ class Rule:
         return Finding(self.code, Severity.WARNING, message, Verdict.UNKNOWN, **parts)
 
 
-def check(function: Check) -> Check:
+class Check(NamedTuple):
+    """The decorators below make these, and `registry` finds them in their modules."""
+
+    run: Callable[[Case], Iterable[Finding]]
+
+
+def check(function: Callable[[Case], Iterable[Finding]]) -> Check:
     """A check of every file."""
-    CHECKS.append(function)
-    return function
+    return Check(function)
 
 
 def check_record(kind: type[Kind]) -> Callable[[Callable[[Case, Kind], Iterable[Finding]]], Check]:
     """A check of the files that have one kind of record."""
 
-    def register(function: Callable[[Case, Kind], Iterable[Finding]]) -> Check:
-        return check(lambda c: function(c, r) if isinstance(r := c.facts.record, kind) else ())
+    def decorate(function: Callable[[Case, Kind], Iterable[Finding]]) -> Check:
+        def run(case: Case) -> Iterable[Finding]:
+            record = case.facts.record
+            return function(case, record) if isinstance(record, kind) else ()
 
-    return register
+        return Check(run)
+
+    return decorate
 
 
 def check_pickle(function: Callable[[Case, PickleFacts], Iterable[Finding]]) -> Check:
     """A check of the files whose pickle the call would unpickle."""
-    return check(lambda case: function(case, case.unpickled) if case.unpickled else ())
+    return Check(lambda case: function(case, case.unpickled) if case.unpickled else ())
+
+
+def unrelated_error(
+    code: str, effect: Verdict, texts: tuple[str, str, str], *symptoms: str
+) -> Rule:
+    """A rule for an error that looks like a damaged file or cache, and is none."""
+    return Rule(code, Stage.USE, effect, *texts, symptoms, blames_file=False)

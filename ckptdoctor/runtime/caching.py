@@ -8,10 +8,10 @@ from typing import Any, Callable, Optional, TypeVar
 
 from ckptdoctor.runtime import doctor, fixing, saving
 from ckptdoctor.runtime.atomic import PathArgument
-from ckptdoctor.runtime.drafts import Draft
 from ckptdoctor.runtime.errors import CheckpointError, printable, warn
 from ckptdoctor.runtime.loading import TORCH_LOAD, Load, portable
 from ckptdoctor.runtime.locks import locked
+from ckptdoctor.runtime.staged_save import StagedSave
 
 Value = TypeVar("Value")
 
@@ -52,7 +52,7 @@ def _renew(load: Load, path: str, error: Exception, build: Callable[[], Any]) ->
         answer = load.examination.ask()
     if answer is not None and answer.errors:
         cause = printable(answer.errors[0]["message"])
-    with Draft(path) as draft:
+    with StagedSave(path) as draft:
         converted = False
         if answer is not None and answer.is_bad:
             with contextlib.suppress(Exception):  # then it is rebuilt

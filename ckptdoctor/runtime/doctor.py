@@ -29,7 +29,7 @@ def _is_command(line: str) -> bool:
     return re.search(r"ckptdoctor(\.exe)?['\"]? ", line, re.IGNORECASE) is not None
 
 
-class Answer:
+class ToolReport:
     """The tool's report on one file."""
 
     def __init__(self, report: Dict[str, Any]) -> None:
@@ -41,10 +41,10 @@ class Answer:
         self.is_bad = self.verdict in ("fails", "unusable")
         self.has_more = any(finding["code"] == "trailing-bytes" for finding in self.findings)
 
-    def after_loading(self) -> "Answer":
+    def after_loading(self) -> "ToolReport":
         """Without the reasons not to load, which a load that has worked has refuted."""
         kept = [finding for finding in self.errors if finding.get("effect") == "unusable"]
-        return Answer({"verdict": "unusable" if kept else "loads", "findings": kept})
+        return ToolReport({"verdict": "unusable" if kept else "loads", "findings": kept})
 
     def offers_command(self) -> bool:
         """Whether the help for an error has a command, which repeats the question's flags."""
@@ -141,7 +141,7 @@ def own_code() -> List[str]:
     return flags
 
 
-def ask(command: str, flags: Sequence[str], path: str) -> Answer:
+def ask(command: str, flags: Sequence[str], path: str) -> ToolReport:
     """Runs `inspect` or `convert` on one file. Paths among the flags must be absolute."""
     try:
         tool, pythonpath = _tool()
@@ -159,7 +159,7 @@ def ask(command: str, flags: Sequence[str], path: str) -> Answer:
     except (OSError, ValueError, MemoryError, subprocess.TimeoutExpired) as error:
         raise NoAnswer(f"ckptdoctor did not run: {printable(error) or 'out of memory'}") from None
     try:
-        return Answer(json.loads(done.stdout.decode("utf-8"))["files"][0])
+        return ToolReport(json.loads(done.stdout.decode("utf-8"))["files"][0])
     except (ValueError, LookupError, TypeError):
         said = done.stderr.decode("utf-8", "replace").strip().splitlines()
         raise NoAnswer(printable(said[-1]) if said else f"exit code {done.returncode}") from None

@@ -8,8 +8,8 @@ from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from ckptdoctor.runtime import calls, doctor, fixing, short_commands
 from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
+from ckptdoctor.runtime.load_source import LoadSource
 from ckptdoctor.runtime.memory import free_memory
-from ckptdoctor.runtime.origins import Origin
 
 # Any other argument goes to the unpickler, and changes what the file's bytes mean.
 _UNDERSTOOD = {
@@ -22,7 +22,7 @@ import sys, torch
 torch.jit.load(sys.argv[1], map_location="cpu")
 """
 
-_answers: Dict[Tuple[str, ...], doctor.Answer] = {}
+_answers: Dict[Tuple[str, ...], doctor.ToolReport] = {}
 
 
 def _is_about_mmap(error: Optional[Exception]) -> bool:
@@ -32,18 +32,18 @@ def _is_about_mmap(error: Optional[Exception]) -> bool:
 class Examination:
     """Of one call: a loader's name, what it reads, and its other arguments by name."""
 
-    def __init__(self, loader: str, origin: Origin, arguments: Dict[str, Any]) -> None:
+    def __init__(self, loader: str, origin: LoadSource, arguments: Dict[str, Any]) -> None:
         self.loader, self.origin, self.arguments = loader, origin, arguments
         self.not_fixed = ""
 
     def flags(self) -> List[str]:
         return calls.flags(self.loader, self.arguments)
 
-    def ask(self, *flags: str) -> doctor.Answer:
+    def ask(self, *flags: str) -> doctor.ToolReport:
         with self.origin.on_disk() as path:
             return short_commands.inspect([*self.flags(), *flags], path)
 
-    def suspicion(self) -> Optional[doctor.Answer]:
+    def suspicion(self) -> Optional[doctor.ToolReport]:
         """The answer, if it is bad, on a file that hasn't failed. A file is asked about once."""
         if not self.origin.can_be_examined():
             return None
@@ -54,13 +54,13 @@ class Examination:
             _answers[key] = answer
         return answer if answer.is_bad else None
 
-    def findings(self, answer: doctor.Answer) -> str:
+    def findings(self, answer: doctor.ToolReport) -> str:
         if self.origin.lasting_path() is not None:
             return answer.describe() + self.not_fixed
         advice = "\n  help: write these bytes to a file, and `ckptdoctor inspect` gives the command"
         return answer.describe(commands=False) + advice + self.not_fixed
 
-    def mmap_advice(self, answer: doctor.Answer) -> str:
+    def mmap_advice(self, answer: doctor.ToolReport) -> str:
         lines = ["mmap=True needs a zip archive, and this file is in torch's legacy format"]
         path = self.origin.lasting_path()
         if path is not None and all(finding.get("fixable") for finding in answer.errors):

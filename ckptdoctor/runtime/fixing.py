@@ -12,7 +12,7 @@ from ckptdoctor import __version__
 from ckptdoctor.runtime import doctor
 from ckptdoctor.runtime.errors import CheckpointError, printable
 from ckptdoctor.runtime.locks import locked
-from ckptdoctor.runtime.places import CACHE_VARIABLE, own_cache
+from ckptdoctor.runtime.own_cache import CACHE_VARIABLE, own_cache
 
 _EDGE = 1 << 16
 

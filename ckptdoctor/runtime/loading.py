@@ -5,12 +5,12 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any, Callable, Dict, Iterable, Optional, Tuple
 
-from ckptdoctor.runtime import guarding, homes
+from ckptdoctor.runtime import guarding, state_dict_sources
 from ckptdoctor.runtime.errors import CheckpointError, harmless, warn
-from ckptdoctor.runtime.origins import Origin
+from ckptdoctor.runtime.load_source import LoadSource
 
 if TYPE_CHECKING:
-    from ckptdoctor.runtime.doctor import Answer
+    from ckptdoctor.runtime.doctor import ToolReport
     from ckptdoctor.runtime.examining import Examination
 
 TORCH_LOAD, JIT_LOAD = "torch.load", "torch.jit.load"
@@ -34,7 +34,10 @@ def holds_model(value: object, depth: int = 2) -> bool:
         entries = dict.values(value)
     else:
         entries = list.__iter__(value) if isinstance(value, list) else tuple.__iter__(value)
-    return any(holds_model(e, depth - 1) for e in itertools.islice(entries, homes.MOST_SECTIONS))
+    return any(
+        holds_model(e, depth - 1)
+        for e in itertools.islice(entries, state_dict_sources.MOST_SECTIONS)
+    )
 
 
 class Load:
@@ -50,7 +53,7 @@ class Load:
     ) -> None:
         self.loader, self.function, self.args, self.kwargs = loader, function, args, kwargs
         self.arguments = dict(zip(_POSITIONAL[loader], args), **kwargs)
-        self.origin = Origin(f)
+        self.origin = LoadSource(f)
         self._examination: Optional[Examination] = None
 
     @property
@@ -70,7 +73,7 @@ class Load:
         finally:
             _thread.loading = outer
 
-    def flaws(self, value: object, known: "Optional[Answer]" = None) -> "Optional[Answer]":
+    def flaws(self, value: object, known: "Optional[ToolReport]" = None) -> "Optional[ToolReport]":
         """Why a whole model that has loaded won't work, if there is a reason."""
         with harmless(f"check {self.origin.name}"):
             if known is not None or holds_model(value):
@@ -86,7 +89,7 @@ class Load:
         with harmless("note the keys of a checkpoint"):
             path = self.origin.lasting_path()
             if path is not None:
-                homes.remember(value, path, self.arguments)
+                state_dict_sources.remember(value, path, self.arguments)
         return value
 
     def checked(self, fix: bool) -> Any:

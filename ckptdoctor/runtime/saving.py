@@ -10,10 +10,10 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 from ckptdoctor.runtime import disk_space, doctor, file_identity, guarding, stamp, torch_writer
 from ckptdoctor.runtime.costs import Scale
-from ckptdoctor.runtime.drafts import Draft
 from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
+from ckptdoctor.runtime.load_source import as_path, path_behind
 from ckptdoctor.runtime.memory import free_memory, spell_size
-from ckptdoctor.runtime.origins import as_path, path_behind
+from ckptdoctor.runtime.staged_save import StagedSave
 from ckptdoctor.runtime.torch_writer import writes_zip
 
 _WORTH_A_LOOK = 1 << 24  # bytes that a save must need before the free memory is looked up
@@ -64,7 +64,7 @@ class Save:
         finally:
             _thread.saving = outer
 
-    def convert(self, draft: Draft, name: str, target: str) -> None:
+    def convert(self, draft: StagedSave, name: str, target: str) -> None:
         flags: List[str] = [*doctor.own_code(), *self.reader, "--loader", "torch.load"]
         flags += ["--target", os.path.abspath(target) if os.path.isfile(target) else target]
         output, path = os.path.join(draft.folder, "converted"), str(draft.temporary)
@@ -89,7 +89,7 @@ class Save:
             reason += f"\n  note: the value is kept, as torch wrote it, in {printable(kept)}"
         raise CheckpointError(f"{name} can't be made to load in {printable(target)}{reason}")
 
-    def write(self, draft: Draft, name: str) -> Any:
+    def write(self, draft: StagedSave, name: str) -> Any:
         packages = _weigh(self.obj, name, self.kwargs)
         result = self.call(draft.for_torch())
         draft.stream.flush()
@@ -116,9 +116,11 @@ class Save:
             draft = None
             if near is not None:
                 with contextlib.suppress(OSError):
-                    draft = stack.enter_context(Draft(near))
+                    draft = stack.enter_context(StagedSave(near))
             if draft is None:
-                draft = stack.enter_context(Draft(os.path.join(tempfile.gettempdir(), "archive")))
+                draft = stack.enter_context(
+                    StagedSave(os.path.join(tempfile.gettempdir(), "archive"))
+                )
             result = self.write(draft, name)
             with open(draft.temporary, "rb") as written:
                 shutil.copyfileobj(written, open_output())
@@ -134,7 +136,7 @@ class Save:
         with contextlib.ExitStack() as stack:
             return self.through_scratch(lambda: stack.enter_context(open(path, "wb")), name, None)
 
-    def atomically(self, draft: Draft, name: str) -> Any:
+    def atomically(self, draft: StagedSave, name: str) -> Any:
         outcome = "the previous file is unchanged" if draft.durable else "no file was left"
         with _explained(f"{name} was not saved, and {outcome}"):
             result = self.write(draft, name)
@@ -147,7 +149,7 @@ class Save:
         previous, free = disk_space.taken(path), disk_space.free(path)
         return 0 < free < previous and free < self.size() <= free + previous
 
-    def has_filled_the_disk_but_fits(self, draft: Draft, error: Exception) -> bool:
+    def has_filled_the_disk_but_fits(self, draft: StagedSave, error: Exception) -> bool:
         if not (disk_space.says_full(error) or disk_space.cannot_grow(draft.temporary)):
             return False
         # What was written is the measure, because the disk's free space knows of no quota.
@@ -163,7 +165,7 @@ class Save:
             return self.in_place(f, path, _NO_ROOM)
         with contextlib.ExitStack() as stack:
             try:
-                draft = stack.enter_context(Draft(path, unnoticed=True))
+                draft = stack.enter_context(StagedSave(path, unnoticed=True))
             except OSError as error:
                 previous = disk_space.taken(path)
                 if previous and disk_space.says_full(error):
@@ -186,7 +188,7 @@ class Save:
             return self.guarded_to_path(f, path)
         with contextlib.ExitStack() as stack:
             try:
-                draft = stack.enter_context(Draft(path))
+                draft = stack.enter_context(StagedSave(path))
             except OSError as error:
                 raise _about(path, error) from None
             return self.atomically(draft, printable(path))
@@ -240,7 +242,7 @@ def guarded(original: Callable[..., Any], obj: object, f: Any, *args: Any, **kwa
     return Save(original, obj, args, kwargs, guarding.target(), by_name=False).run(f)
 
 
-def write(draft: Draft, obj: object) -> None:
+def write(draft: StagedSave, obj: object) -> None:
     import torch
 
     Save(torch.save, obj).write(draft, printable(draft.path))

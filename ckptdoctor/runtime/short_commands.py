@@ -52,11 +52,13 @@ def narrowed(flags: Sequence[str], imports: Collection[str], packages: Set[str])
     return kept
 
 
-def _gist(answer: doctor.Answer) -> List[Tuple[str, str]]:
+def _gist(answer: doctor.ToolReport) -> List[Tuple[str, str]]:
     return [(finding["code"], finding["message"]) for finding in answer.findings]
 
 
-def shortest(flags: List[str], path: str, answer: doctor.Answer) -> Tuple[List[str], doctor.Answer]:
+def shortest(
+    flags: List[str], path: str, answer: doctor.ToolReport
+) -> Tuple[List[str], doctor.ToolReport]:
     """Fewer flags that give the same findings as `answer`, and the answer to them."""
     own = set(map(_package, answer.imports))
     # The file's classes can have their bases in any other package that the program has imported.
@@ -71,7 +73,7 @@ def shortest(flags: List[str], path: str, answer: doctor.Answer) -> Tuple[List[s
     return flags, answer
 
 
-def inspect(flags: List[str], path: str) -> doctor.Answer:
+def inspect(flags: List[str], path: str) -> doctor.ToolReport:
     """The tool's answer, with short commands in it."""
     answer = doctor.ask("inspect", flags, path)
     return shortest(flags, path, answer)[1] if answer.offers_command() else answer

@@ -13,7 +13,7 @@ import struct
 import sys
 from typing import Dict, Iterable
 
-from ckptdoctor.runtime.drafts import Draft
+from ckptdoctor.runtime.staged_save import StagedSave
 
 KEY = "ckptdoctor.versions"
 COMMENT_PREFIX = KEY.encode() + b" "
@@ -40,7 +40,7 @@ def versions(packages: Iterable[str]) -> Dict[str, str]:
     return found
 
 
-def add(draft: Draft, found: Dict[str, str]) -> None:
+def add(draft: StagedSave, found: Dict[str, str]) -> None:
     """Stamps a file that this process has just written."""
     text = json.dumps(found)
     stamped = os.path.join(draft.folder, "stamped")

@@ -6,10 +6,10 @@ import re
 import sys
 from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
 
-from ckptdoctor.runtime import homes, key_matching
+from ckptdoctor.runtime import key_matching, state_dict_sources
 from ckptdoctor.runtime.errors import annotate, harmless, printable, warn
-from ckptdoctor.runtime.homes import MOST_SECTIONS, Home
 from ckptdoctor.runtime.loading import TORCH_LOAD
+from ckptdoctor.runtime.state_dict_sources import MOST_SECTIONS, StateDictSource
 
 MOST_FLAGS = 200  # a longer command is no longer one to read before it is pasted
 _PLAIN_PATH = re.compile(r"[\w.-]+")
@@ -39,7 +39,9 @@ def _some(keys: Sequence[str]) -> str:
     return ", ".join(keys[:4]) + (f" and {len(keys) - 4:,} more" if len(keys) > 4 else "")
 
 
-def _command(match: key_matching.Match, keys: List[str], home: Optional[Home]) -> List[str]:
+def _command(
+    match: key_matching.Match, keys: List[str], home: Optional[StateDictSource]
+) -> List[str]:
     from ckptdoctor.runtime import calls, doctor, short_commands
 
     section = home.section if home else ""
@@ -68,7 +70,7 @@ def _command(match: key_matching.Match, keys: List[str], home: Optional[Home]) -
 
 def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str]) -> str:
     given, model = _shapes(state), _shapes(_slots(module))
-    home = homes.of(state)
+    home = state_dict_sources.of(state)
     where = f" at {home.section[:-1]}" if home and home.section else ""
     source = f"the state_dict{where} in {home.path}" if home else "the state_dict"
     lines = [f"{source} doesn't fit this {type(module).__name__}"]

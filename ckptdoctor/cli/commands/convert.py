@@ -57,7 +57,7 @@ def command(
 ) -> None:
     """Make files load in an environment, with every value the same. Also named downgrade."""
     from ckptdoctor.conversion.changes import Requests
-    from ckptdoctor.conversion.outcome import Manner
+    from ckptdoctor.conversion.outcome import WriteOptions
     from ckptdoctor.operations.routing import Destination
 
     requests = Requests(
@@ -72,5 +72,5 @@ def command(
         _pairs("--cast", cast),
         wanted_format,
     )
-    manner = Manner(False, not no_backup, force, dry_run, verify, drop_extras)
-    writing.carry_out(run, paths, Destination(output, out_dir, in_place), requests, manner)
+    write_options = WriteOptions(False, not no_backup, force, dry_run, verify, drop_extras)
+    writing.carry_out(run, paths, Destination(output, out_dir, in_place), requests, write_options)

@@ -18,9 +18,9 @@ def command(
 ) -> None:
     """Take off wrappers and mend archives, with no change of version."""
     from ckptdoctor.conversion.changes import Requests
-    from ckptdoctor.conversion.outcome import Manner
+    from ckptdoctor.conversion.outcome import WriteOptions
     from ckptdoctor.operations.routing import Destination
 
-    manner = Manner(True, not no_backup, force, dry_run, verify, drop_extras)
+    write_options = WriteOptions(True, not no_backup, force, dry_run, verify, drop_extras)
     destination = Destination(output, out_dir, in_place)
-    writing.carry_out(run, paths, destination, Requests(salvage=salvage), manner)
+    writing.carry_out(run, paths, destination, Requests(salvage=salvage), write_options)

@@ -4,13 +4,23 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import elements, nested
 from ckptdoctor.formats.graph import Tensor, integers, row_major
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.dtypes import Dtype
 from ckptdoctor.model.source import Source
-from ckptdoctor.pickles.nodes import ABSENT, Blob, Call, Node, call, callee_of, fields, name, named
+from ckptdoctor.pickles.nodes import (
+    ABSENT,
+    Blob,
+    CallNode,
+    Node,
+    call,
+    callee_of,
+    fields,
+    name,
+    named,
+)
 
 PICKLE_HELPERS = "numpy.random._pickle"
 
@@ -56,23 +66,23 @@ def array_of(node: Node) -> Array | None:
         case _:
             return None
     match dtype, integers(shape):
-        case Call(arguments=(str(code), *_), state=(_, str(order), *_)), tuple(lengths):
+        case CallNode(arguments=(str(code), *_), state=(_, str(order), *_)), tuple(lengths):
             return Array(str(code), order == ">", lengths, bool(is_fortran), data)
     return None
 
 
-def from_buffer(bench: Workbench, node: Node) -> Node:
+def from_buffer(editor: GraphEditor, node: Node) -> Node:
     if numpy_function(node) != "_frombuffer":
         return node
     array = array_of(node)
     if array is None or (content := nested.bytes_of(array.data)) is None:
-        raise bench.refusal(node, "this numpy array has no older form")
+        raise editor.refusal(node, "this numpy array has no older form")
     state = 1, array.shape, node.arguments[1], array.is_fortran, Blob("bytes", content)
     made = call("numpy.core.multiarray._reconstruct", name("numpy.ndarray"), (0,), b"b")
     return replace(made, state=state)
 
 
-def generator_state(node: Call) -> Node:
+def generator_state(node: CallNode) -> Node:
     """The dict that a generator, a bit generator or a RandomState is restored from."""
     state = node.state
     if state is ABSENT and type(node.arguments) is tuple and node.arguments:
@@ -80,7 +90,7 @@ def generator_state(node: Call) -> Node:
     return state[0] if type(state) is tuple and len(state) == 2 else state
 
 
-def oldest_generator(bench: Workbench, node: Node) -> Node:
+def oldest_generator(editor: GraphEditor, node: Node) -> Node:
     callee = callee_of(node)
     if callee is None or callee.module != PICKLE_HELPERS or type(node.arguments) is not tuple:
         return node
@@ -88,16 +98,16 @@ def oldest_generator(bench: Workbench, node: Node) -> Node:
     parts = fields(state)
     inner, kind = fields(parts.get("state")), parts.get("bit_generator")
     if not isinstance(kind, str):
-        raise bench.refusal(node, "this random generator has no older form")
+        raise editor.refusal(node, "this random generator has no older form")
     if callee.name == "__randomstate_ctor" and kind == "MT19937":
         numbers = (inner.get("key"), inner.get("pos"), parts.get("has_gauss"), parts.get("gauss"))
-        bench.note(node, "the RandomState gives the same numbers; its state is stored as a tuple")
+        editor.note(node, "the RandomState gives the same numbers; its state is stored as a tuple")
         return replace(call("numpy.random.__RandomState_ctor"), state=(kind, *numbers))
     if node.arguments == (kind,) and node.state is state:
         return node
     source = node.arguments[0] if node.arguments else None
-    if type(source) is Call and id(source) in bench.graph.pickle.shared:
-        raise bench.refusal(node, "the older form of a generator can't share its bit generator")
-    if type(source) is Call or type(node.state) is tuple:
-        bench.note(node, "the generator gives the same numbers; spawn() loses its seed sequence")
-    return Call(node.callee, (kind,), state=state)
+    if type(source) is CallNode and id(source) in editor.graph.pickle.shared:
+        raise editor.refusal(node, "the older form of a generator can't share its bit generator")
+    if type(source) is CallNode or type(node.state) is tuple:
+        editor.note(node, "the generator gives the same numbers; spawn() loses its seed sequence")
+    return CallNode(node.callee, (kind,), state=state)

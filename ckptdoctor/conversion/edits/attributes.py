@@ -4,12 +4,12 @@ import ast
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ckptdoctor.conversion.workbench import Edit, Workbench
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.model.facts import Global
 from ckptdoctor.model.fixes import SetAttribute
 from ckptdoctor.pickles.nodes import (
-    Call,
+    CallNode,
     Dict,
     List,
     Node,
@@ -52,13 +52,13 @@ def _value(literal: str) -> Node:
     return ast.literal_eval(literal)
 
 
-def adding(bench: Workbench, fixes: Iterable[SetAttribute]) -> Edit:
+def adding(editor: GraphEditor, fixes: Iterable[SetAttribute]) -> Edit:
     by_class: dict[Global | None, list[SetAttribute]] = {}
     for fix in fixes:
         by_class.setdefault(fix.cls, []).append(fix)
 
     def edit(node: Node) -> Node:
-        wanted = by_class.get(class_of(node)) if type(node) is Call else None
+        wanted = by_class.get(class_of(node)) if type(node) is CallNode else None
         has = wanted and module_attributes(node)
         if not wanted or not has:
             return node
@@ -75,8 +75,8 @@ def adding(bench: Workbench, fixes: Iterable[SetAttribute]) -> Edit:
     return edit
 
 
-def ordering_layers(bench: Workbench, node: Node) -> Node:
-    has = module_attributes(node) if type(node) is Call else None
+def ordering_layers(editor: GraphEditor, node: Node) -> Node:
+    has = module_attributes(node) if type(node) is CallNode else None
     if not has or type(layers := has["_modules"]) is not Dict:
         return node
     ordered = replace(call("collections.OrderedDict"), items=layers.items)

@@ -2,14 +2,14 @@
 
 from ckptdoctor.conversion.changes import Change
 from ckptdoctor.conversion.edits.keys import with_entries
-from ckptdoctor.conversion.workbench import Edit, Workbench
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.pickles import walk
-from ckptdoctor.pickles.nodes import Call, Node, pairs
+from ckptdoctor.pickles.nodes import CallNode, Node, pairs
 
 
-def dropping_lost(bench: Workbench) -> Edit:
-    graph = bench.graph
+def dropping_lost(editor: GraphEditor) -> Edit:
+    graph = editor.graph
 
     def is_lost(node: Node) -> bool:
         if reference := graph.references.get(id(node)):
@@ -18,11 +18,11 @@ def dropping_lost(bench: Workbench) -> Edit:
 
     found = walk.walk(graph.pickle.root, enter=lambda node: not is_lost(node))
     lost = [walk.spell(path) for path, node in found if is_lost(node)]
-    bench.listed += [Change("lost, and left out", key) for key in lost]
+    editor.listed += [Change("lost, and left out", key) for key in lost]
 
     def edit(node: Node) -> Node:
-        if lost and type(node) is Call and module_attributes(node):
-            raise bench.refusal(node, "a model can't work without its weights; add --state-dict")
+        if lost and type(node) is CallNode and module_attributes(node):
+            raise editor.refusal(node, "a model can't work without its weights; add --state-dict")
         entries = pairs(node) or []
         if any(is_lost(value) for _, value in entries):
             return with_entries(node, (entry for entry in entries if not is_lost(entry[1])))

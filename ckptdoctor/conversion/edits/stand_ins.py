@@ -2,14 +2,14 @@
 
 from pathlib import PurePosixPath, PureWindowsPath
 
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.pickles.nodes import Node, call, callee_of, fields, name, named
 
 
-def version_as_text(bench: Workbench, node: Node) -> Node:
+def version_as_text(editor: GraphEditor, node: Node) -> Node:
     match callee_of(node), getattr(node, "arguments", None):
         case ("torch.torch_version", "TorchVersion"), (str(text),):
-            bench.note(node, "a TorchVersion becomes a str")
+            editor.note(node, "a TorchVersion becomes a str")
             return text
     return node
 
@@ -25,15 +25,15 @@ def path_text(node: Node) -> str | None:
     return flavour(*map(str, node.arguments)).as_posix()
 
 
-def native_path(bench: Workbench, node: Node) -> Node:
+def native_path(editor: GraphEditor, node: Node) -> Node:
     callee = callee_of(node)
     if callee and callee.name in ("WindowsPath", "PosixPath") and (text := path_text(node)):
-        bench.note(node, f"a {callee.name} becomes a Path of the system that loads it")
+        editor.note(node, f"a {callee.name} becomes a Path of the system that loads it")
         return call("pathlib.Path", text)
     return node
 
 
-def function_by_its_public_name(bench: Workbench, node: Node) -> Node:
+def function_by_its_public_name(editor: GraphEditor, node: Node) -> Node:
     """`torch.tanh` is pickled as a member of a private class, whose name has changed."""
     path = named(node)
     if path and path.module == "torch._C" and path.name.startswith("_VariableFunctions"):
@@ -42,11 +42,11 @@ def function_by_its_public_name(bench: Workbench, node: Node) -> Node:
     return node
 
 
-def hook_without_wrapper(bench: Workbench, node: Node) -> Node:
+def hook_without_wrapper(editor: GraphEditor, node: Node) -> Node:
     """The wrapper only calls the hook, unless it also hands it the module."""
     is_wrapper = callee_of(node) == ("torch.nn.modules.module", "_WrappedHook")
     state = fields(node.state) if is_wrapper else {}
     if "hook" not in state or state.get("with_module") is not False:
         return node
-    bench.note(node, "the hook is stored without its wrapper")
+    editor.note(node, "the hook is stored without its wrapper")
     return state["hook"]

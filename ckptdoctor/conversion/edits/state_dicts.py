@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.conversion.workbench import Edit, Workbench
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, inner_call, torch_function
 from ckptdoctor.model import limits, wording
 from ckptdoctor.model.facts import Global
-from ckptdoctor.pickles.nodes import Call, Node, Set, call, class_of, fields, pairs, sequence
+from ckptdoctor.pickles.nodes import CallNode, Node, Set, call, class_of, fields, pairs, sequence
 
 Entries = list[tuple[str, Node]]
 # The attributes that every module has, besides those whose names contain `hook`.
@@ -34,24 +34,24 @@ def detached(node: Node) -> Node:
 
 
 def _members(node: Node) -> list[Node]:
-    if type(node) is Call and type(node.arguments) is tuple and node.arguments:
+    if type(node) is CallNode and type(node.arguments) is tuple and node.arguments:
         return sequence(node.arguments[0]) or []
     return node.items if type(node) is Set else []
 
 
 def _parts(
-    bench: Workbench, node: Node, scripted: dict[str, list[str]]
+    editor: GraphEditor, node: Node, scripted: dict[str, list[str]]
 ) -> tuple[Entries, Entries] | None:
     """A module's own weights and its submodules."""
-    cls = class_of(node) if type(node) is Call else None
+    cls = class_of(node) if type(node) is CallNode else None
     if cls and cls.package == "__torch__":
         if str(cls) not in scripted or not (state := fields(node.state)):
-            raise bench.refusal(node, f"{cls} packs its weights in a form of its own")
+            raise editor.refusal(node, f"{cls} packs its weights in a form of its own")
         weights = [(key, state.get(key)) for key in scripted[str(cls)]]
-        inner = ((key, value) for key, value in state.items() if type(value) is Call)
+        inner = ((key, value) for key, value in state.items() if type(value) is CallNode)
         return weights, [(k, v) for k, v in inner if str(class_of(v)).startswith("__torch__")]
     if cls and cls.package == "torch" and "quantized" in cls.module:
-        raise bench.refusal(node, f"{cls} makes its state_dict with code of its own")
+        raise editor.refusal(node, f"{cls} makes its state_dict with code of its own")
     attributes = module_attributes(node) if cls else None
     if attributes is None:
         return None
@@ -67,34 +67,34 @@ def _parts(
     return weights, list(fields(attributes["_modules"]).items())
 
 
-def _note_omissions(bench: Workbench, module: Node, noted: set[Global]) -> None:
+def _note_omissions(editor: GraphEditor, module: Node, noted: set[Global]) -> None:
     """Lists the code that may add to a real state_dict, which is not run. It does so once a class.
 
     None of torch's own classes defines `get_extra_state`.
     """
-    cls = class_of(module) if type(module) is Call else None
+    cls = class_of(module) if type(module) is CallNode else None
     if cls is None or not module_attributes(module):
         return
     attributes = fields(module.state)
     if pairs(attributes.get("_state_dict_hooks")) or pairs(attributes.get("_state_dict_pre_hooks")):
-        bench.note(module, "its state_dict hooks are not run, and may add or rename keys")
+        editor.note(module, "its state_dict hooks are not run, and may add or rename keys")
     if cls.package == "torch" or cls in noted:
         return
     noted.add(cls)
     own = [name for name in attributes if name not in MODULE_ATTRIBUTES and "hook" not in name]
     what = f"if {cls} defines get_extra_state(), its _extra_state is left out"
-    bench.note(module, f"{what}, along with {wording.some(own)}" if own else what)
+    editor.note(module, f"{what}, along with {wording.some(own)}" if own else what)
 
 
 def _weights(
-    bench: Workbench, model: Node, scripted: dict[str, list[str]]
+    editor: GraphEditor, model: Node, scripted: dict[str, list[str]]
 ) -> Iterator[tuple[str, Node]]:
     pending, count = [("", model, 0)], 0
     noted: set[Global] = set()
     while pending:
         prefix, module, depth = pending.pop()
-        weights, children = _parts(bench, module, scripted) or ([], [])
-        _note_omissions(bench, module, noted)
+        weights, children = _parts(editor, module, scripted) or ([], [])
+        _note_omissions(editor, module, noted)
         count += 1 + len(weights)
         limits.STATE_DICT.check(count)
         limits.KEY_DEPTH.check(depth)
@@ -102,12 +102,12 @@ def _weights(
         pending += [(f"{prefix}{key}.", child, depth + 1) for key, child in reversed(children)]
 
 
-def replacing_modules(bench: Workbench, scripted: dict[str, list[str]] | None) -> Edit:
+def replacing_modules(editor: GraphEditor, scripted: dict[str, list[str]] | None) -> Edit:
     def edit(node: Node) -> Node:
-        if _parts(bench, node, scripted or {}) is None:
+        if _parts(editor, node, scripted or {}) is None:
             return node
-        items = [part for entry in _weights(bench, node, scripted or {}) for part in entry]
-        bench.note(
+        items = [part for entry in _weights(editor, node, scripted or {}) for part in entry]
+        editor.note(
             node, f"the {class_of(node)} becomes its state_dict, of {len(items) // 2:,} tensors"
         )
         return replace(call("collections.OrderedDict"), items=items)

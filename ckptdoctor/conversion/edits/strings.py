@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import value_forms
-from ckptdoctor.pickles.nodes import Blob, Call, Node, Py2String, pairs
+from ckptdoctor.pickles.nodes import Blob, CallNode, Node, Py2String, pairs
 
 
 def _is_python2(node: Node) -> bool:
@@ -22,7 +22,7 @@ def _swapped(parts: Node, old: Node) -> Node:
 
 
 def decode(node: Node) -> Node:
-    if type(node) is Call and _is_python2(data := value_forms.binary_string(node)):
+    if type(node) is CallNode and _is_python2(data := value_forms.binary_string(node)):
         if type(node.state) is tuple and node.state[-1] is data:
             return replace(node, state=(*node.state[:-1], _as_bytes(data)))
         return replace(node, arguments=_swapped(node.arguments, data))
@@ -33,12 +33,12 @@ def decode(node: Node) -> Node:
     return Blob("text", node.content) if type(node) is Blob else node.encode("latin-1").decode()
 
 
-def decoding(bench: Workbench, node: Node) -> Node:
+def decoding(editor: GraphEditor, node: Node) -> Node:
     """Like `decode`, and lists the dicts whose key paths change because a key isn't ASCII."""
     keys = [key for key, _ in pairs(node) or () if isinstance(key, str)]
     if any(type(key) is Py2String and not key.isascii() for key in keys):
         decoded = [decode(key) for key in keys]
         if len(set(decoded)) < len(decoded):
-            raise bench.refusal(node, "a Python 2 string and a unicode key would become one key")
-        bench.note(node, "its keys that aren't ASCII become text, or bytes where they are data")
+            raise editor.refusal(node, "a Python 2 string and a unicode key would become one key")
+        editor.note(node, "its keys that aren't ASCII become text, or bytes where they are data")
     return decode(node)

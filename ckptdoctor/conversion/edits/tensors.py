@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ckptdoctor.conversion.edits import arrays
-from ckptdoctor.conversion.workbench import Edit, Workbench
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
 from ckptdoctor.formats import elements
 from ckptdoctor.formats.graph import (
     DENSE,
@@ -17,13 +17,13 @@ from ckptdoctor.formats.graph import (
     torch_function,
 )
 from ckptdoctor.model import dtypes
-from ckptdoctor.pickles.nodes import Call, Dict, List, Node, call, name, named
+from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, call, name, named
 
 
-def sparse_without_flag(bench: Workbench, node: Node) -> Node:
+def sparse_without_flag(editor: GraphEditor, node: Node) -> Node:
     match torch_function(node), getattr(node, "arguments", None):
         case "_rebuild_sparse_tensor", (
-            Call(arguments=("torch.sparse_coo",)) as layout,
+            CallNode(arguments=("torch.sparse_coo",)) as layout,
             (*data, _),
         ):
             if len(data) == 3:
@@ -31,9 +31,9 @@ def sparse_without_flag(bench: Workbench, node: Node) -> Node:
     return node
 
 
-def _csr_through(function: str, bench: Workbench, node: Node) -> Node:
+def _csr_through(function: str, editor: GraphEditor, node: Node) -> Node:
     if torch_function(node) in SPARSE and torch_function(node) != function:
-        tensor = bench.graph.tensor(node)
+        tensor = editor.graph.tensor(node)
         if tensor and tensor.layout == "sparse_csr":
             return replace(node, callee=name(f"torch._utils.{function}"))
     return node
@@ -43,14 +43,14 @@ csr_by_its_own_function = functools.partial(_csr_through, SPARSE[1])
 csr_like_other_layouts = functools.partial(_csr_through, SPARSE[0])
 
 
-def subclass_with_state(bench: Workbench, node: Node) -> Node:
+def subclass_with_state(editor: GraphEditor, node: Node) -> Node:
     match getattr(node, "arguments", None):
         case (function, kind, arguments, None) if torch_function(node) in TYPED:
             return replace(node, arguments=(function, kind, arguments, Dict([])))
     return node
 
 
-def subclass_first_form(bench: Workbench, node: Node) -> Node:
+def subclass_first_form(editor: GraphEditor, node: Node) -> Node:
     if torch_function(node) != TYPED[1]:
         return node
     match node.arguments:
@@ -59,28 +59,28 @@ def subclass_first_form(bench: Workbench, node: Node) -> Node:
             "Tensor",
         ):
             return call(f"torch.tensor.{TYPED[0]}", function, kind, arguments, state or Dict([]))
-    raise bench.refusal(node, "the target can't keep this tensor's attributes; --plain drops them")
+    raise editor.refusal(node, "the target can't keep this tensor's attributes; --plain drops them")
 
 
-def subclass_second_form(bench: Workbench, node: Node) -> Node:
+def subclass_second_form(editor: GraphEditor, node: Node) -> Node:
     is_first = torch_function(node) == TYPED[0]
     return replace(node, callee=name(f"torch._tensor.{TYPED[1]}")) if is_first else node
 
 
-def size_by_call(bench: Workbench, node: Node) -> Node:
+def size_by_call(editor: GraphEditor, node: Node) -> Node:
     return (
         replace(node, how="call") if torch_function(node) == "Size" and node.how == "new" else node
     )
 
 
-def quantized_flat(bench: Workbench, node: Node) -> Node:
+def quantized_flat(editor: GraphEditor, node: Node) -> Node:
     match torch_function(node), getattr(node, "arguments", None):
         case "_rebuild_qtensor", (*view, (_, scale, zero_point), needs_grad, hooks):
             return replace(node, arguments=(*view, scale, zero_point, needs_grad, hooks))
     return node
 
 
-def quantized_with_scheme(bench: Workbench, node: Node) -> Node:
+def quantized_with_scheme(editor: GraphEditor, node: Node) -> Node:
     match torch_function(node), getattr(node, "arguments", None):
         case "_rebuild_qtensor", (*view, float(scale), int(zero_point), needs_grad, hooks):
             scheme = name("torch.per_tensor_affine"), scale, zero_point
@@ -88,18 +88,18 @@ def quantized_with_scheme(bench: Workbench, node: Node) -> Node:
     return node
 
 
-def quantized_with_lists(bench: Workbench, node: Node) -> Node:
+def quantized_with_lists(editor: GraphEditor, node: Node) -> Node:
     match torch_function(node), getattr(node, "arguments", None):
         case "_rebuild_qtensor", (
             *view,
-            (scheme, Call() as scales, zeros, axis),
+            (scheme, CallNode() as scales, zeros, axis),
             needs_grad,
             hooks,
         ):
             lists = []
-            for tensor in map(bench.graph.tensor, (scales, zeros)):
+            for tensor in map(editor.graph.tensor, (scales, zeros)):
                 if tensor is None or tensor.dtype not in elements.LETTERS:
-                    raise bench.refusal(node, "the scales of this quantized tensor can't be read")
+                    raise editor.refusal(node, "the scales of this quantized tensor can't be read")
                 lists.append(
                     List(list(elements.decode(elements.in_order(tensor).read(), tensor.dtype)))
                 )
@@ -107,26 +107,26 @@ def quantized_with_lists(bench: Workbench, node: Node) -> Node:
     return node
 
 
-def from_device(bench: Workbench, node: Node) -> Node:
+def from_device(editor: GraphEditor, node: Node) -> Node:
     """XLA and the like store a copy on the CPU, in a dtype that holds every value."""
     if torch_function(node) not in (*FROM_NUMPY, FROM_CPU):
         return node
-    wanted = bench.graph.tensor(node)
+    wanted = editor.graph.tensor(node)
     array = wanted and arrays.array_of(wanted.parts[0])
-    stored = array.as_tensor() if array else wanted and bench.graph.tensor(wanted.parts[0])
+    stored = array.as_tensor() if array else wanted and editor.graph.tensor(wanted.parts[0])
     content = (
         array.content()
         if array
         else stored and stored.storage and elements.content_of(stored.storage)
     )
     if not (wanted and stored and content):
-        raise bench.refusal(node, "this tensor's copy on the CPU can't be read")
+        raise editor.refusal(node, "this tensor's copy on the CPU can't be read")
     dtype = dtypes.named(wanted.dtype)
     if stored.dtype != wanted.dtype:
         content = elements.cast(content, dtypes.named(stored.dtype), dtype)
-    bench.note(node, f"a tensor on {wanted.device} moves to the CPU")
-    storage = bench.storage(content, dtype)
-    return bench.dense(stored._replace(dtype=wanted.dtype), storage, node.arguments[3] is True)
+    editor.note(node, f"a tensor on {wanted.device} moves to the CPU")
+    storage = editor.storage(content, dtype)
+    return editor.dense(stored._replace(dtype=wanted.dtype), storage, node.arguments[3] is True)
 
 
 def _sign_bytes(tensor: Tensor) -> set[int] | None:
@@ -137,26 +137,26 @@ def _sign_bytes(tensor: Tensor) -> set[int] | None:
     return signs ^ ({size - 1} if is_complex and "conj" in tensor.bits else set())
 
 
-def resolved_bits(bench: Workbench) -> Edit:
+def resolved_bits(editor: GraphEditor) -> Edit:
     """A lazily conjugated or negated tensor gets a storage that holds its values."""
     readings: dict[int, set[tuple[str, ...]]] = defaultdict(set)
-    for tensor in filter(None, map(bench.graph.tensor, bench.graph.pickle.calls)):
+    for tensor in filter(None, map(editor.graph.tensor, editor.graph.pickle.calls)):
         readings[id(tensor.storage)].add(tensor.bits)
     flipped: dict[int, Node] = {}
 
     def edit(node: Node) -> Node:
         if torch_function(node) != DENSE[1] or len(node.arguments) != 7:
             return node
-        tensor = bench.graph.tensor(node)
+        tensor = editor.graph.tensor(node)
         if tensor is None or tensor.storage is None or not tensor.bits:
             return replace(node, arguments=node.arguments[:6])
         storage, signs = tensor.storage, _sign_bytes(tensor)
         if signs is None or len(readings[id(storage)]) > 1:
-            raise bench.refusal(node, "a conjugated view shares its memory, which needs torch 2")
+            raise editor.refusal(node, "a conjugated view shares its memory, which needs torch 2")
         if id(storage) not in flipped:
             content = elements.content_of(storage)
             content = elements.with_signs_flipped(content, storage.dtype.size, sorted(signs))
-            flipped[id(storage)] = bench.storage(content, storage.dtype, storage.device)
-        return bench.dense(tensor, flipped[id(storage)], node.arguments[4] is True)
+            flipped[id(storage)] = editor.storage(content, storage.dtype, storage.device)
+        return editor.dense(tensor, flipped[id(storage)], node.arguments[4] is True)
 
     return edit

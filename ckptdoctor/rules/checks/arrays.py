@@ -4,20 +4,17 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.environments.profile import Profile
-from ckptdoctor.environments.tables import numbers
+from ckptdoctor.formats.npy import ArrayShape, NumpyRecord
+from ckptdoctor.formats.safetensors import SafetensorsRecord
+from ckptdoctor.knowledge import intervals
+from ckptdoctor.knowledge.profile import Profile
+from ckptdoctor.knowledge.versions import Version, numbers, spelled
 from ckptdoctor.model import dtypes, wording
-from ckptdoctor.model.call import (
-    NUMPY_LOAD,
-    PICKLE_LOAD,
-    SAFETENSORS_NUMPY_LOAD,
-    Call,
-)
-from ckptdoctor.model.facts import Harm, SafetensorsRecord
-from ckptdoctor.model.file_records import ArrayShape, NumpyRecord
+from ckptdoctor.model.call import NUMPY_LOAD, PICKLE_LOAD, SAFETENSORS_NUMPY_LOAD, LoadCall
+from ckptdoctor.model.facts import Harm
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Container
-from ckptdoctor.rules import parts, releases
+from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import WRONG_LOADER
 from ckptdoctor.rules.checks.damage import CORRUPT, OPAQUE, TRUNCATED
@@ -62,16 +59,6 @@ SAFETENSORS_DTYPE = Rule(
     "Use a newer safetensors, or `convert --cast` to a wider dtype.",
     (r"InvalidHeaderDeserialization|unknown variant `\w+`, expected one of `BOOL`",),
 )
-ARROW_CUT = Rule(
-    "arrow-cut",
-    Stage.FILE,
-    Verdict.FAILS,
-    "an Arrow file of a dataset is cut short",
-    "A copy, a full disk or a killed job left it so. A cut inside a message raises; one between "
-    "two loses rows without an error. `inspect` and `cache` report both as `truncated`.",
-    "`cache --fix` sets that one file aside, and leaves the rest of the cache.",
-    (r"Expected to (be able to )?read \d+ (metadata bytes|bytes for message body)",),
-)
 
 # Source: numpy/lib/format.py and npyio.py, in each of these releases and the one before.
 REFUSES_PICKLES, READS_VERSION_3, LIMITS_HEADER = (1, 16, 3), (1, 17), (1, 23, 5)
@@ -107,7 +94,7 @@ def _of_array(case: Case, numpy: Profile, array: ArrayShape) -> Iterator[Finding
     is_trusted = case.call.weights_only is False
     trust = ("pass allow_pickle=True if you trust the file; --no-weights-only judges that call",)
     if array.version > 2 and not _is_from(numpy, READS_VERSION_3):
-        advice = (f"use numpy {releases.spelled(READS_VERSION_3)} or newer",)
+        advice = (f"use numpy {spelled(READS_VERSION_3)} or newer",)
         yield ARRAY_UNSUPPORTED.finding(f"{numpy} doesn't read format version 3", advice=advice)
     if array.axes > (most := 64 if numpy.minor >= (2,) else 32):
         yield ARRAY_UNSUPPORTED.finding(f"it has {array.axes} axes, and {numpy} takes {most}")
@@ -115,12 +102,11 @@ def _of_array(case: Case, numpy: Profile, array: ArrayShape) -> Iterator[Finding
         message = f"its header has {array.header_length:,} characters, which {numpy} distrusts"
         yield ALLOW_PICKLE.finding(message, advice=("pass a larger max_header_size", *trust))
     yield from _of_dtypes(case, numpy, array)
-    if array.pickle:
+    if "O" in array.codes:
         if case.call.weights_only or (not is_trusted and _is_from(numpy, REFUSES_PICKLES)):
             error = "ValueError: Object arrays cannot be loaded when allow_pickle=False"
             message = "it is an array of objects, and so a pickle"
             yield ALLOW_PICKLE.finding(message, error_text=error, advice=trust)
-        yield from parts.findings_of(case, None, array.pickle, Call(PICKLE_LOAD))
 
 
 def _of_members(case: Case, numpy: Profile, record: NumpyRecord) -> Iterator[Finding]:
@@ -129,6 +115,8 @@ def _of_members(case: Case, numpy: Profile, record: NumpyRecord) -> Iterator[Fin
         yield _HARMS.get(damage.harm, CORRUPT).finding(message, member=damage.member)
     for member, array in record.arrays:
         yield from (replace(finding, member=member) for finding in _of_array(case, numpy, array))
+    for part in case.facts.parts:
+        yield from parts.judge_inside(case, part, LoadCall(PICKLE_LOAD))
 
 
 @check_record(NumpyRecord)
@@ -144,19 +132,21 @@ def numpy_file(case: Case, record: NumpyRecord) -> Iterator[Finding]:
             yield finding
 
 
+def _dtypes_table() -> intervals.Table:
+    return intervals.shipped("safetensors", "dtypes")
+
+
 @functools.cache
-def _is_read(version: releases.Version, stored: str) -> bool | None:
+def _is_read(version: Version, stored: str) -> bool | None:
     # The two 6-bit floats came together, and one was measured.
     key = "F6_E2M3" if stored == "F6_E3M2" else stored
-    known = releases.table("safetensors")
+    known = _dtypes_table()
     first, last = (known.section(column, "dtypes") for column in (0, len(known.releases) - 1))
     if version > numbers(known.releases[-1]):
         return last.get(key) == "ok" or None
     if key not in first or (version < numbers(known.releases[0]) and first[key] != "ok"):
         return False
-    return {"ok": True, "fails": False}.get(
-        releases.measured("safetensors", version, "dtypes", key) or ""
-    )
+    return {"ok": True, "fails": False}.get(known.value_at(version, "dtypes", key) or "")
 
 
 def _cast(lacking: list[str]) -> tuple[str, ...]:
@@ -170,14 +160,15 @@ def _cast(lacking: list[str]) -> tuple[str, ...]:
 
 def _of_library(case: Case, record: SafetensorsRecord) -> Iterator[Finding]:
     later = [stored for stored in record.dtypes if stored not in FIRST_DTYPES]
-    version = releases.version_in(case.environment, "safetensors") if later else None
+    version = case.environment.version_of("safetensors") if later else None
     read = {stored: _is_read(version, stored) if version else None for stored in later}
     if lacking := [stored for stored in later if read[stored] is False]:
-        readers = releases.spans(
-            "safetensors", "dtypes", lambda rows: all(rows.get(each) == "ok" for each in lacking)
+        table = _dtypes_table()
+        readers = intervals.spell_runs(
+            table.releases, lambda n: all(table.get(n, "dtypes", each) == "ok" for each in lacking)
         )
         yield SAFETENSORS_DTYPE.finding(
-            f"safetensors {releases.spelled(version or ())} doesn't know {wording.some(lacking)}",
+            f"safetensors {spelled(version or ())} doesn't know {wording.some(lacking)}",
             advice=(f"use safetensors {readers}",) if readers else (),
             flags=_cast(lacking),
         )

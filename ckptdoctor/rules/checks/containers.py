@@ -3,8 +3,10 @@
 import functools
 from collections.abc import Iterator
 
-from ckptdoctor.environments import profile
-from ckptdoctor.environments.profile import Profile
+from ckptdoctor.formats import registry
+from ckptdoctor.formats.registry import FileFormat
+from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.call import (
     JIT_LOAD,
     OWN_LOADER,
@@ -108,17 +110,8 @@ RELEASE_ASSUMED = Rule(
     "Pass `--python`, so that the release is measured on the spot.",
 )
 
-# By format: what it is called, and the loader that it is meant for.
-NATIVE = {
-    Format.ZIP: ("an archive from torch.save", TORCH_LOAD),
-    Format.LEGACY: ("a file from torch.save", TORCH_LOAD),
-    Format.TAR: ("a tar file from torch.save", TORCH_LOAD),
-    Format.PICKLE: ("a plain pickle", PICKLE_LOAD),
-    Format.TORCHSCRIPT: ("a TorchScript archive", JIT_LOAD),
-    Format.SAFETENSORS: ("a safetensors file", SAFETENSORS_LOAD),
-}
 TORCH_LOADERS = (TORCH_LOAD, JIT_LOAD, SAFETENSORS_LOAD)
-_MISLOADED = {
+_MISLOADED: dict[tuple[str, str], str] = {
     (Format.PICKLE, TORCH_LOAD): "Invalid magic number; corrupt file?",
     (Format.ZIP, JIT_LOAD): "PytorchStreamReader failed locating file constants.pkl",
 }
@@ -135,12 +128,16 @@ def newest_version(torch: Profile, is_script: bool) -> int:
     return max(versions, default=EARLIEST_SCRIPT_VERSION if is_script else 0)
 
 
-def _suits(case: Case, native: str) -> bool:
-    loader, torch = case.call.loader, case.torch
+def _format_of(case: Case) -> FileFormat | None:
+    """None for one that has checks of its own for the call."""
+    known = registry.formats().get(case.facts.format)
+    return known if known and known.phrase else None
+
+
+def _suits(case: Case, known: FileFormat) -> bool:
+    loader, torch, native = case.call.loader, case.torch, known.loaders[0]
     if loader != TORCH_LOAD or torch is None:
-        if native == SAFETENSORS_LOAD:
-            return loader in SAFETENSORS_LOADERS
-        return loader == native or (native == PICKLE_LOAD and case.call.reads_plain_pickles)
+        return loader in known.loaders or (native == PICKLE_LOAD and case.call.reads_plain_pickles)
     by_suffix = torch.loading("containers", "safetensors by suffix") == "ok"
     if by_suffix and case.call.suffix == ".safetensors":
         return native == SAFETENSORS_LOAD
@@ -152,17 +149,18 @@ def _suits(case: Case, native: str) -> bool:
 @check
 def loader(case: Case) -> Iterator[Finding]:
     facts, called = case.facts, case.call.loader
-    if facts.format not in NATIVE or called == OWN_LOADER:
+    known = _format_of(case)
+    if known is None or called == OWN_LOADER:
         return
     if case.torch is None and called in TORCH_LOADERS:
         yield TORCH_MISSING.finding(f"{called} needs torch, and {case.environment.python} has none")
-    what, native = NATIVE[facts.format]
+    what, native = known.phrase, known.loaders[0]
     if facts.format is Format.PICKLE and facts.pickle:
         if facts.devices or "foreign reference" in dict(facts.pickle.forms):
             message = "this pickle refers to data that is not in the file"
             yield LOOSE_PICKLE.finding(message, advice=(LOOSE_PICKLE.cure,))
             return
-    if not _suits(case, native) and not facts.damage:
+    if not _suits(case, known) and not facts.damage:
         can_change = native != JIT_LOAD and (called == TORCH_LOAD or case.call.reads_plain_pickles)
         flags: tuple[str, ...] = ("--state-dict",) if native == JIT_LOAD else ()
         flags += ("--format", "safetensors") if called in SAFETENSORS_LOADERS else ()
@@ -248,7 +246,7 @@ def assumed(case: Case) -> Iterator[Finding]:
     environment, pickle = case.environment, case.facts.pickle
     has_numpy = pickle and any(name.package == "numpy" for name, _ in pickle.names)
     for release in (environment.torch, environment.python, has_numpy and environment.numpy):
-        if release and release.is_assumed and case.facts.format in NATIVE:
+        if release and release.is_assumed and _format_of(case):
             is_older = release.column == 0 and release.package != "python"
             yield RELEASE_ASSUMED.finding(
                 f"{release} was not measured; it is judged like {release.measured}",

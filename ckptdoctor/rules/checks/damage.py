@@ -162,7 +162,7 @@ _HARMS = {
     Harm.LIMIT: (LIMIT, "the file is past a limit"),
     Harm.OPAQUE: (OPAQUE, "the pickle can't be read without running it"),
 }
-_ERRORS = {
+_ERRORS: dict[tuple[Harm, str], str] = {
     (Harm.TRUNCATED, Format.ZIP): NO_DIRECTORY,
     (Harm.TRUNCATED, Format.TORCHSCRIPT): NO_DIRECTORY,
     (Harm.SAVE_DIED, Format.ZIP): "PytorchStreamReader failed locating file data.pkl",
@@ -174,7 +174,7 @@ FARTHEST_ZIP_END = 0xFFFF
 _SIGNS_OF_TWO_SAVES = ("the list of storages differs", "elements is announced as")
 
 
-def _advice(damage: Damage, kind: Format) -> str:
+def _advice(damage: Damage, kind: str) -> str:
     """The part of a rule's cure that fits this damage. It leaves the commands to the report."""
     if damage.harm is Harm.CORRUPT and kind is Format.SAFETENSORS:
         return (

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.environments.profile import Profile
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model import wording
 from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD
 from ckptdoctor.model.facts import Format, Use
 from ckptdoctor.model.findings import Finding, Verdict
-from ckptdoctor.model.fixes import Fix, Retag, Rewrite
+from ckptdoctor.model.fixes import Fix, Form, Retag, Rewrite
 from ckptdoctor.rules.case import Case, error_of
 from ckptdoctor.rules.rule import Rule, Stage, check
 
@@ -35,7 +35,7 @@ DEVICE_UNKNOWN = Rule(
     'Pass `map_location="cpu"`, or declare the device in `--target`.',
 )
 # Rebuilt by functions that name the device themselves, so `map_location` doesn't reach them.
-_OWN_DEVICE = ("device tensor from numpy", "device tensor from cpu")
+_OWN_DEVICE = (Form.DEVICE_TENSOR_FROM_NUMPY, Form.DEVICE_TENSOR_FROM_CPU)
 
 
 def _judge(
@@ -68,7 +68,7 @@ def devices(case: Case) -> Iterator[Finding]:
     torch, call, facts = case.torch, case.call, case.facts
     if torch is None:
         return
-    own = tuple(Rewrite(form) for form in _OWN_DEVICE if form in case.forms)
+    own = tuple(Rewrite(form) for form in _OWN_DEVICE if form.value in case.forms)
     mapped = call.map_location if call.loader in (TORCH_LOAD, JIT_LOAD) else None
     if mapped and facts.devices:
         yield from _judge(case, torch, mapped, Use(), ())

@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ckptdoctor.environments import profile
-from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.symbols import Status, Symbol
+from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Global, ModuleShape, PickleFacts, Use
 from ckptdoctor.model.findings import Finding, Verdict
-from ckptdoctor.model.fixes import Fix, Rewrite, SetAttribute
-from ckptdoctor.rules import moves
+from ckptdoctor.model.fixes import Fix, Form, Rewrite, SetAttribute
+from ckptdoctor.rules import moved_names
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
 
@@ -197,7 +197,9 @@ def modules(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         short = symbol.torch_base or ""
         if symbol.is_measured and _sections(case.torch).get(short) != str(shape.cls):
             # It lies elsewhere in torch, like a quantized one, or is a private alias.
-            short = moves.NEW_NAMES[shape.cls].name if shape.cls in moves.NEW_NAMES else ""
+            short = (
+                moved_names.NEW_NAMES[shape.cls].name if shape.cls in moved_names.NEW_NAMES else ""
+            )
             unmeasured |= {} if short else {shape.cls: None}
         rows = {**_rows(case.torch, "Module"), **_rows(case.torch, short)}
         found = (
@@ -207,7 +209,7 @@ def modules(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         if case.environment.python.minor < (3, 6) and ("_modules", "dict") in shape.settings:
             if short in CONTAINERS:
                 message = f"{case.environment.python} doesn't keep the order of a {short}'s layers"
-                fixes = (Rewrite("unordered layers"),)
+                fixes = (Rewrite(Form.UNORDERED_LAYERS),)
                 found += (MODULE_ORDER.finding(message, offset=use.offset, fixes=fixes),)
         for finding in found:
             findings.setdefault(finding.message, finding)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from ckptdoctor.environments import profile
 from ckptdoctor.environments.resolver import in_profile
 from ckptdoctor.environments.symbols import Status, Symbol
+from ckptdoctor.knowledge import profile
 from ckptdoctor.model import wording
 from ckptdoctor.model.facts import CallShape, Global, PickleFacts, Use
 from ckptdoctor.model.findings import Finding, Verdict
-from ckptdoctor.model.fixes import Fix, Rewrite
-from ckptdoctor.rules import moves
+from ckptdoctor.model.fixes import Fix, Form, Rewrite
+from ckptdoctor.rules import moved_names
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
 
@@ -64,11 +64,11 @@ OUTSIDE_CODE = Rule(
 
 # By callable and the number of arguments in the file: the form to rewrite.
 _RESHAPED = {
-    ("_rebuild_tensor_v2", 7): "tensor with negative bit",
-    ("_rebuild_qtensor", 7): "quantized per tensor",
-    ("_rebuild_qtensor", 8): "quantized flat",
-    ("__generator_ctor", 2): "numpy generator",
-    ("__randomstate_ctor", 2): "numpy generator",
+    ("_rebuild_tensor_v2", 7): Form.TENSOR_WITH_NEGATIVE_BIT,
+    ("_rebuild_qtensor", 7): Form.QUANTIZED_PER_TENSOR,
+    ("_rebuild_qtensor", 8): Form.QUANTIZED_FLAT,
+    ("__generator_ctor", 2): Form.NUMPY_GENERATOR,
+    ("__randomstate_ctor", 2): Form.NUMPY_GENERATOR,
 }
 Found = list[tuple[Global, Use]]
 
@@ -91,8 +91,8 @@ def _advice(case: Case, symbol: Symbol, name: Global) -> tuple[str, ...]:
 
 def _missing(case: Case, pickle: PickleFacts, symbol: Symbol, found: Found) -> Finding:
     name, use = found[0]
-    cures = [moves.cure_for_missing(case, each) for each, _ in found]
-    dtype = moves.dtype_of(name)
+    cures = [moved_names.cure_for_missing(case, each) for each, _ in found]
+    dtype = moved_names.dtype_of(name)
     flags: tuple[str, ...] = ()
     if symbol.status is Status.NO_MODULE:
         message = f"there is no module {symbol.missing_module} in {symbol.where}"
@@ -101,7 +101,7 @@ def _missing(case: Case, pickle: PickleFacts, symbol: Symbol, found: Found) -> F
         message = f"{symbol.where} has no {f'dtype {dtype}' if dtype else name}"
         error = f"AttributeError: Can't get attribute '{name.name}' on <module '{name.module}'>"
     if dtype or name.name in ("_rebuild_tensor_v3", "UntypedStorage"):
-        flags = moves.cast_flags(case)
+        flags = moved_names.cast_flags(case)
     elif any(shape.cls in dict(found) for shape, _ in pickle.modules):
         flags = ("--state-dict",)
     elif name.name.endswith(("_with_state", "_from_type", "_from_type_v2")):
@@ -148,7 +148,7 @@ def names(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
 def _reshaped(case: Case, callee: Global, count: int) -> tuple[Fix, ...]:
     form = _RESHAPED.get((callee.name, count))
     is_per_channel = any(each.startswith("quantized per channel") for each in case.forms)
-    return (Rewrite(form),) if form and not (is_per_channel and "quantized" in form) else ()
+    return (Rewrite(form),) if form and not (is_per_channel and "quantized" in form.value) else ()
 
 
 def _miscalled(case: Case, shape: CallShape, use: Use) -> Finding | None:
@@ -181,6 +181,6 @@ def paths(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
                 f"a {foreign} can't be made on {case.environment.os}",
                 offset=use.offset,
                 error_text=f"cannot instantiate '{foreign}' on your system",
-                fixes=(Rewrite("foreign path"),),
+                fixes=(Rewrite(Form.FOREIGN_PATH),),
             )
             return

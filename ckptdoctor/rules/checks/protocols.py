@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ckptdoctor.environments.profile import Profile
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.call import TORCH_LOAD
 from ckptdoctor.model.facts import PickleFacts
 from ckptdoctor.model.findings import Finding, Verdict

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.environments import profile
-from ckptdoctor.environments.profile import Profile
-from ckptdoctor.environments.tables import numbers
+from ckptdoctor.formats.distributed import METADATA, DistributedRecord
+from ckptdoctor.formats.exported import ExportRecord
+from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge.profile import Profile
+from ckptdoctor.knowledge.versions import Version, numbers, spelled
 from ckptdoctor.model import wording
-from ckptdoctor.model.call import DISTRIBUTED_LOAD, EXPORT_LOAD, PICKLE_LOAD, TORCH_LOAD, Call
-from ckptdoctor.model.facts import Facts, Format, Use
-from ckptdoctor.model.file_records import DistributedRecord, ExportRecord
+from ckptdoctor.model.call import DISTRIBUTED_LOAD, EXPORT_LOAD, PICKLE_LOAD, TORCH_LOAD, LoadCall
+from ckptdoctor.model.facts import Facts, Format, Part, Use
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import ChangeContainer
-from ckptdoctor.rules import parts, releases
+from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import OTHER_FORMAT, TORCH_MISSING, WRONG_LOADER
 from ckptdoctor.rules.checks.loaders import LOADER_MISSING, with_effect
@@ -48,7 +49,7 @@ SHARD_TRANSFORM = Rule(
 
 # Source: `SCHEMA_VERSION` in torch/_export/serde/schema.py. The source of 2.2 and 2.11 was not
 # read, so 2.2 has no row, and 2.11 has the lower schema of its neighbours.
-SCHEMAS: dict[releases.Version, releases.Version] = {
+SCHEMAS: dict[Version, Version] = {
     (2, 1): (1,), (2, 3): (5, 1), (2, 4): (5, 3), (2, 5): (7, 3), (2, 6): (8, 2), (2, 7): (8, 7),
     (2, 8): (8, 8), (2, 9): (8, 14), (2, 10): (8, 15), (2, 11): (8, 15), (2, 12): (8, 20),
     (2, 13): (8, 20), (2, 14): (8, 20),
@@ -82,13 +83,13 @@ def _loader(case: Case, native: str, function: str, what: str) -> Finding | None
 
 
 def _schema(torch: Profile, record: ExportRecord, saved_by: str) -> tuple[Verdict, str]:
-    own, stored = SCHEMAS.get(numbers(torch.version)[:2]), releases.spelled(record.schema)
+    own, stored = SCHEMAS.get(numbers(torch.version)[:2]), spelled(record.schema)
     if torch.minor < LAYOUTS[record.layout or "flat"]:
         return Verdict.FAILS, f"{torch} doesn't read this layout of the archive"
     is_own = numbers(saved_by)[:2] == numbers(torch.version)[:2]
     if own is None:
         return Verdict.LOADS if is_own else Verdict.UNKNOWN, f"the schema of {torch} is not known"
-    said = f"the program has schema {stored}, and {torch} has {releases.spelled(own)}"
+    said = f"the program has schema {stored}, and {torch} has {spelled(own)}"
     if record.archive_version != "0":
         return Verdict.FAILS, f"{torch} doesn't read archive version {record.archive_version}"
     if own[:1] != record.schema[:1]:
@@ -113,10 +114,10 @@ def _of_operators(torch: Profile, record: ExportRecord) -> Iterator[Finding]:
 
 
 def _of_parts(case: Case, record: ExportRecord) -> Iterator[Finding]:
-    for member, part in record.parts:
-        yield from parts.findings_of(case, member, part, parts.trusting_load(case))
+    for part in case.facts.parts:
+        yield from parts.judge_inside(case, part, parts.trusting_load(case))
     raw = Facts(Format.EXPORT, 0, devices=tuple((tag, Use()) for tag in sorted(record.devices)))
-    yield from parts.findings_of(case, None, raw, Call(EXPORT_LOAD))
+    yield from parts.judge_inside(case, Part(None, raw), LoadCall(EXPORT_LOAD))
 
 
 @check_record(ExportRecord)
@@ -146,12 +147,12 @@ def _of_shards(case: Case, torch: Profile, record: DistributedRecord) -> Iterato
         message = f"the data went through {wording.some(record.transforms)}, {end}"
         effect = Verdict.FAILS if is_older else Verdict.UNKNOWN
         yield with_effect(SHARD_TRANSFORM.finding(message), effect)
-    if record.metadata:
-        yield from parts.findings_of(case, ".metadata", record.metadata, Call(PICKLE_LOAD))
-    elif not case.facts.damage:
+    if not case.facts.parts and not case.facts.damage:
         yield OTHER_FORMAT.finding("each rank saved its own metadata, which is not checked")
-    for member, part in record.parts:
-        yield from parts.findings_of(case, member, part, parts.trusting_load(case, "cpu"))
+    for part in case.facts.parts:
+        is_metadata = part.member == METADATA
+        call = LoadCall(PICKLE_LOAD) if is_metadata else parts.trusting_load(case, "cpu")
+        yield from parts.judge_inside(case, part, call)
 
 
 @check_record(DistributedRecord)
@@ -160,5 +161,5 @@ def distributed(case: Case, record: DistributedRecord) -> Iterator[Finding]:
         yield finding
     elif case.torch:
         for finding in parts.distinct(_of_shards(case, case.torch, record)):
-            is_curable = finding.member == ".metadata" and finding.effect is Verdict.FAILS
+            is_curable = finding.member == METADATA and finding.effect is Verdict.FAILS
             yield replace(finding, flags=ONE_FILE) if is_curable else finding

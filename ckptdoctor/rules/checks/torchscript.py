@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Iterator
 
-from ckptdoctor.environments import profile
-from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.symbols import Arity
+from ckptdoctor.formats.torchscript import OperatorCall, ScriptRecord
+from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model import wording
 from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD
-from ckptdoctor.model.facts import OperatorCall, ScriptRecord
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case, error_of
 from ckptdoctor.rules.rule import Rule, Stage, check_record

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Iterator
 
-from ckptdoctor.environments import profile
-from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.symbols import Status
+from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.call import TORCH_LOAD
 from ckptdoctor.model.facts import Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Verdict
-from ckptdoctor.model.fixes import ChangeContainer, Container, Fix, Rewrite
+from ckptdoctor.model.fixes import ChangeContainer, Container, Fix, Form, Rewrite
 from ckptdoctor.rules.case import Case, error_of
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
 
@@ -76,7 +76,7 @@ def _outcome(torch: Profile, container: str, form: str) -> str | None:
 def _fixes(case: Case, torch: Profile, container: str, form: str) -> tuple[Fix, ...]:
     has_function = torch.has("torch._utils", "_rebuild_sparse_csr_tensor")
     if form in _REWRITTEN or (form == "sparse csr" and has_function):
-        return (Rewrite(form),)
+        return (Rewrite(Form(form)),)
     can_change = container == "legacy" and case.call.loader == TORCH_LOAD
     if can_change and _outcome(torch, "zip", form) == "ok":
         return (ChangeContainer(case.containers - {Container.LEGACY}),)
@@ -149,6 +149,6 @@ def generators(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
                 offset=use.offset,
                 error_text=error_of(outcome),
                 advice=(f"use numpy {readers}",),
-                fixes=(Rewrite("numpy generator"),),
+                fixes=(Rewrite(Form.NUMPY_GENERATOR),),
             )
             return

@@ -3,15 +3,15 @@
 import keyword
 from collections.abc import Iterator, Mapping
 
-from ckptdoctor.environments import profile
-from ckptdoctor.environments.profile import Profile
 from ckptdoctor.environments.symbols import Status
+from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model import dtypes, wording
 from ckptdoctor.model.call import TORCH_LOAD
 from ckptdoctor.model.facts import CallShape, Format, Global, PickleFacts, Use
 from ckptdoctor.model.findings import Finding, Verdict
-from ckptdoctor.model.fixes import ChangeContainer, DecodeStrings, Fix, PlainOpcodes, Rewrite
-from ckptdoctor.rules import moves
+from ckptdoctor.model.fixes import ChangeContainer, DecodeStrings, Fix, Form, PlainOpcodes, Rewrite
+from ckptdoctor.rules import moved_names
 from ckptdoctor.rules.case import Case, error_of
 from ckptdoctor.rules.checks.trust import dangerous_names
 from ckptdoctor.rules.rule import Rule, Stage, check, check_pickle
@@ -54,12 +54,12 @@ _DTYPE_CLASSES = {"U": "Str", "S": "Bytes", "O": "Object", "V": "Void", "M": "Da
 _DTYPE_CLASSES["m"] = "TimeDelta64"
 # Forms with an equal one that needs no refused name.
 _AVOIDABLE = {
-    "torch.torch_version.TorchVersion": "torch version",
-    "torch.storage._load_from_bytes": "nested storage",
-    "torch._utils._rebuild_xla_tensor": "device tensor from numpy",
-    "torch._utils._rebuild_sparse_csr_tensor": "sparse csr function",
-    "torch.tensor._rebuild_from_type": "subclass v1",
-    "torch._tensor._rebuild_from_type": "subclass v1",
+    "torch.torch_version.TorchVersion": Form.TORCH_VERSION,
+    "torch.storage._load_from_bytes": Form.NESTED_STORAGE,
+    "torch._utils._rebuild_xla_tensor": Form.DEVICE_TENSOR_FROM_NUMPY,
+    "torch._utils._rebuild_sparse_csr_tensor": Form.SPARSE_CSR_FUNCTION,
+    "torch.tensor._rebuild_from_type": Form.SUBCLASS_V1,
+    "torch._tensor._rebuild_from_type": Form.SUBCLASS_V1,
 }
 PLAIN_PACKAGES = (
     "numpy", "argparse", "pathlib", "collections", "types", "omegaconf", "easydict",
@@ -104,7 +104,7 @@ def _allowing_lines(case: Case, torch: Profile, names: list[Global]) -> tuple[st
     for name in names:
         here = name
         if name.module.startswith("numpy.core") and case.resolve(Global("numpy", "bool")).is_class:
-            here = next(moves.other_names(name), name)  # numpy 2's objects say `numpy._core`
+            here = next(moved_names.other_names(name), name)  # numpy 2's objects say `numpy._core`
         if case.resolve(here).status in (Status.NO_MODULE, Status.NO_NAME):
             return ()
         if here != name and limits["allowed under another name"] != "ok":
@@ -160,7 +160,7 @@ def _of_names(case: Case, torch: Profile, pickle: PickleFacts) -> Iterator[Findi
             rest = [name for name in rest if name != ("_codecs", "encode")]
         if "device tensor from numpy" in case.forms:
             rest = [name for name in rest if name.package not in ("numpy", "_codecs")]
-            fixes.append(Rewrite("device tensor from numpy"))
+            fixes.append(Rewrite(Form.DEVICE_TENSOR_FROM_NUMPY))
         flags = ["--state-dict"] if pickle.modules else []
         if any(name.package in PLAIN_PACKAGES for name in rest) or not pickle.modules:
             flags.append("--plain")
@@ -180,7 +180,7 @@ def _of_names(case: Case, torch: Profile, pickle: PickleFacts) -> Iterator[Findi
                 f"weights_only in {torch} refuses a {callee or 'value'} that {reason}",
                 offset=use.offset,
                 advice=_trust(case),
-                fixes=(Rewrite("size by new"),) if is_size else (),
+                fixes=(Rewrite(Form.SIZE_BY_NEW),) if is_size else (),
                 flags=() if is_size else ("--plain",),
             )
 
@@ -213,7 +213,7 @@ def restricted(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             f"weights_only in {torch} refuses classes that are stored with their source code",
             offset=use.offset,
             advice=_trust(case),
-            fixes=(Rewrite("module source"),),
+            fixes=(Rewrite(Form.MODULE_SOURCE),),
         )
     yield from _of_names(case, torch, pickle)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.pickles import walk
-from ckptdoctor.pickles.nodes import Call, Dict, List, Node, class_of, elements, pairs
+from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, class_of, elements, pairs
 
 
 class Section(Enum):
@@ -47,14 +47,14 @@ def items_of(node: Node) -> Sequence[Node]:
         return node.items
     if walk.is_like_tuple(node):
         return tuple(node.arguments)
-    if type(node) is Call:
+    if type(node) is CallNode:
         return node.appends or ()
     return ()
 
 
 def attributes_of(node: Node) -> list[tuple[Node, Node]]:
     """Returns an object's attributes. A model or a tensor doesn't work without its own."""
-    if type(node) is not Call or type(node.state) is not Dict or module_attributes(node):
+    if type(node) is not CallNode or type(node.state) is not Dict or module_attributes(node):
         return []
     cls = class_of(node)
     if cls is None or cls.package in ("torch", "__torch__"):
@@ -63,7 +63,7 @@ def attributes_of(node: Node) -> list[tuple[Node, Node]]:
 
 
 def is_container(node: Node) -> bool:
-    if type(node) is not Call:
+    if type(node) is not CallNode:
         return type(node) in (Dict, List, tuple)
     return bool(pairs(node) or items_of(node) or attributes_of(node))
 

@@ -13,11 +13,11 @@ from ckptdoctor.conversion.changes import Change, NoMatch, Requests
 from ckptdoctor.conversion.edits.keys import containers
 from ckptdoctor.conversion.edits.keys.containers import Member, Section
 from ckptdoctor.conversion.edits.keys.matching import Match, Matcher, Visit
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.model import limits
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.pickles import walk
-from ckptdoctor.pickles.nodes import Call, Dict, Node, fields, pairs
+from ckptdoctor.pickles.nodes import CallNode, Dict, Node, fields, pairs
 
 
 class Kept(NamedTuple):
@@ -50,22 +50,22 @@ def _selects_a_member(visit: Visit) -> bool:
 
 
 class KeyEditor:
-    """`root` is the edited value. The changes and the patterns that matched go to the bench."""
+    """`root` is the edited value. The changes and the patterns that matched go to the editor."""
 
-    def __init__(self, bench: Workbench, requests: Requests) -> None:
-        self.bench, self.matcher = bench, Matcher(requests)
-        self.root: Node = bench.graph.pickle.root
+    def __init__(self, editor: GraphEditor, requests: Requests) -> None:
+        self.editor, self.matcher = editor, Matcher(requests)
+        self.root: Node = editor.graph.pickle.root
         visits = self.matcher.visits(self.root)
         for visit in visits:
             for match in visit.matches.values():
-                bench.matched |= match.flags
+                editor.matched |= match.flags
         if not requests.ignore_unmatched:
-            NoMatch.check(requests, bench.matched)
+            NoMatch.check(requests, editor.matched)
         self.selecting = _with_ancestors(filter(_selects_a_member, visits), _counts_for_selection)
         self.changed = _with_ancestors(filter(self._changes_a_member, visits), self._keeps)
         self.kept: dict[Visit, list[Kept]] = {}
         if visits[0] in self.changed:
-            bench.listed += dict.fromkeys(self._decide(visits[0]))
+            editor.listed += dict.fromkeys(self._decide(visits[0]))
             self.root = self._build(self._representatives())[visits[0]]
 
     def _keeps(self, visit: Visit, match: Match | None) -> bool:
@@ -170,7 +170,7 @@ class KeyEditor:
                 pending += [visit, *missing]
                 continue
             built[visit] = tuple(containers.in_their_places(visit.node, new_members(visit)))
-            self.bench.graph.pickle.shared[id(built[visit])] = built[visit]
+            self.editor.graph.pickle.shared[id(built[visit])] = built[visit]
         for visit in mutable:
             containers.fill(built[visit], visit.node, new_members(visit))
             self._rename_modules(visit, built[visit])
@@ -179,7 +179,11 @@ class KeyEditor:
     def _module_versions(self, visit: Visit) -> Node:
         """A state_dict keeps the versions of its modules by their names, which change alike."""
         node = visit.node
-        if type(node) is not Call or type(node.state) is not Dict or "_metadata" in fields(node):
+        if (
+            type(node) is not CallNode
+            or type(node.state) is not Dict
+            or "_metadata" in fields(node)
+        ):
             return None
         is_renamed = any(map(_is_renamed, visit.matches.values()))
         for member, inner in self.kept[visit] if is_renamed else ():

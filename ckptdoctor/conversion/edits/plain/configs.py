@@ -4,7 +4,7 @@ import re
 
 from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
 from ckptdoctor.model.facts import Global
-from ckptdoctor.pickles.nodes import Blob, Call, Dict, Node, class_of, fields, pairs, sequence
+from ckptdoctor.pickles.nodes import Blob, CallNode, Dict, Node, class_of, fields, pairs, sequence
 
 # A reference to another key: the dots that make it relative, and its key path.
 REFERENCE = re.compile(r"\$\{\s*(\.*)([\w-]+(?:\.[\w-]+|\[[\w-]+\])*)\s*\}")
@@ -15,13 +15,13 @@ FIELD_TYPES = {"StringNode": str, "IntegerNode": int, "FloatNode": float, "Boole
 
 def is_config(node: Node) -> bool:
     """Whether a node is one of OmegaConf's containers or leaves."""
-    cls = class_of(node) if type(node) is Call else None
+    cls = class_of(node) if type(node) is CallNode else None
     if cls is None or cls.package != "omegaconf":
         return False
     return bool(fields(node.state).keys() & {"_content", "_val"})
 
 
-def _stored(node: Call) -> Node:
+def _stored(node: CallNode) -> Node:
     state = fields(node.state)
     value = state["_content"] if "_content" in state else state["_val"]
     if type(value) is Blob and value.kind == "text":
@@ -33,9 +33,9 @@ def _is_interpolation(value: Node) -> bool:
     return isinstance(value, str) and "${" in value
 
 
-def _containers_above(node: Call) -> list[Call]:
+def _containers_above(node: CallNode) -> list[CallNode]:
     """Returns the containers from a node's own up to the top. A Union's node only wraps a leaf."""
-    above: dict[Call, None] = {}
+    above: dict[CallNode, None] = {}
     parent: Node = fields(node.state).get("_parent")
     while is_config(parent) and parent not in above:
         above[parent] = None
@@ -58,7 +58,7 @@ class _Resolver:
     def __init__(self) -> None:
         self.followed = 0
 
-    def value(self, node: Call) -> Node:
+    def value(self, node: CallNode) -> Node:
         """Returns a leaf's value, or a container's Dict or List of nodes."""
         self.followed += 1
         if self.followed > MOST_REFERENCES:
@@ -68,7 +68,10 @@ class _Resolver:
             return self.value(stored)
         if stored == "???":
             raise NoPlainForm("this config value is ???, which as text would pass for a value")
-        if type(stored) is Call and class_of(stored) == ("omegaconf._missing", "_EscapedMissing"):
+        if type(stored) is CallNode and class_of(stored) == (
+            "omegaconf._missing",
+            "_EscapedMissing",
+        ):
             return "???"
         if not _is_interpolation(stored):
             return stored
@@ -79,7 +82,7 @@ class _Resolver:
         text = REFERENCE.sub(lambda reference: self._as_text(node, reference), stored)
         return self._in_field(node, text)
 
-    def _target(self, node: Call, reference: re.Match[str]) -> Node:
+    def _target(self, node: CallNode, reference: re.Match[str]) -> Node:
         dots, path = reference.groups()
         above = _containers_above(node)
         starts = above[len(dots) - 1 :] if dots else above[-1:]
@@ -91,14 +94,14 @@ class _Resolver:
             value = self.value(child)
         return value
 
-    def _as_text(self, node: Call, reference: re.Match[str]) -> str:
+    def _as_text(self, node: CallNode, reference: re.Match[str]) -> str:
         value = self._target(node, reference)
         is_short_integer = isinstance(value, int) and value.bit_length() < 4096
         if value is None or is_short_integer or isinstance(value, str | float):
             return str(value)
         raise NoPlainForm(f"only OmegaConf can put {reference[0]} into a text")
 
-    def _in_field(self, node: Call, value: Node) -> Node:
+    def _in_field(self, node: CallNode, value: Node) -> Node:
         cls = class_of(node)
         kind = cls.name if cls else ""
         is_container = "_content" in fields(node.state)
@@ -107,7 +110,7 @@ class _Resolver:
         raise NoPlainForm(f"only OmegaConf can convert what this {kind} refers to")
 
 
-def convert(node: Call, cls: Global) -> Form:
+def convert(node: CallNode, cls: Global) -> Form:
     value, stored = _Resolver().value(node), _stored(node)
     if _is_interpolation(stored):
         return Form(value, f"{stored[:80]} becomes the value that it stands for")

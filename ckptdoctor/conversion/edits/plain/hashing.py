@@ -4,11 +4,11 @@ from collections.abc import Hashable
 
 from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
 from ckptdoctor.conversion.edits.plain.values import is_reference, plain_form
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import nested
 from ckptdoctor.pickles.nodes import (
     Blob,
-    Call,
+    CallNode,
     Dict,
     List,
     Name,
@@ -39,13 +39,13 @@ def _compared_as(node: Node) -> Hashable:
         return str(node.path)
     if type(node) is Blob and node.kind == "text":
         return node.content.read().decode("utf-8", "surrogatepass")
-    if type(node) in (Blob, Call) and (content := nested.bytes_of(node)):
+    if type(node) in (Blob, CallNode) and (content := nested.bytes_of(node)):
         return content.read()
     compared: Hashable = node.path if type(node) is Name else node
     return compared
 
 
-def _plain_key(bench: Workbench, key: Node) -> tuple[Hashable, ...]:
+def _plain_key(editor: GraphEditor, key: Node) -> tuple[Hashable, ...]:
     """Returns the parts of a key's plain form, with each tuple's length before its items."""
     parts: list[Hashable] = []
     pending = [key]
@@ -53,26 +53,26 @@ def _plain_key(bench: Workbench, key: Node) -> tuple[Hashable, ...]:
         if not pending:
             return tuple(parts)
         node = pending.pop()
-        if form := plain_form(bench, node):
+        if form := plain_form(editor, node):
             pending.append(form.value)
         elif type(node) is tuple:
             parts.append((len(node),))
             pending += node
         elif type(node) in (Dict, List, Set) or str(callee_of(node)) in UNHASHABLE:
-            kind = class_of(key) if type(key) is Call else "tuple"
+            kind = class_of(key) if type(key) is CallNode else "tuple"
             raise NoPlainForm(f"keys such as this {kind} can't be hashed once plain", ADVICE)
         else:
             parts.append(_compared_as(node))
     raise NoPlainForm(f"a key has more than {MOST_PARTS:,} parts", ADVICE)
 
 
-def check_keys(bench: Workbench, node: Node) -> None:
+def check_keys(editor: GraphEditor, node: Node) -> None:
     keys = _keys(node)
-    if not any(type(key) in (Call, Name, Set, tuple) for key in keys):
+    if not any(type(key) in (CallNode, Name, Set, tuple) for key in keys):
         return
     seen = set()
     for key in keys:
-        parts = _plain_key(bench, key)
+        parts = _plain_key(editor, key)
         if parts in seen:
             is_text = len(parts) == 1 and isinstance(parts[0], str)
             same = repr(parts[0]) if is_text else "the same"

@@ -8,9 +8,9 @@ Source: `_load_state` in lightning/pytorch/core/saving.py.
 from ckptdoctor.conversion.edits.plain import configs
 from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
 from ckptdoctor.conversion.edits.plain.values import is_reference, plain_form
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.pickles.nodes import Call, Dict, Node, Set, class_of, fields, pairs, sequence
+from ckptdoctor.pickles.nodes import CallNode, Dict, Node, Set, class_of, fields, pairs, sequence
 
 VERSION_KEY = "pytorch-lightning_version"
 ARGUMENT_KEYS = ("hyper_parameters", "datamodule_hyper_parameters", "hparams", "module_arguments")
@@ -26,15 +26,15 @@ def _is_used_alike(node: Node, value: Node) -> bool:
     """Whether code that was written for a value also works with its plain form."""
     if configs.is_config(node):
         return type(value) is not Dict
-    cls = class_of(node) if type(node) is Call else None
+    cls = class_of(node) if type(node) is CallNode else None
     if cls and cls.package == "numpy":
-        return cls.name == "scalar" and type(value) is not Call
+        return cls.name == "scalar" and type(value) is not CallNode
     return cls is not None and cls.name in ("TorchVersion", "bytes")
 
 
-def _first_changed(bench: Workbench, arguments: Node) -> str | None:
+def _first_changed(editor: GraphEditor, arguments: Node) -> str | None:
     """Returns the name of the first value among the arguments that would change its type."""
-    holder = plain_form(bench, arguments)
+    holder = plain_form(editor, arguments)
     pending = _contents(holder.value if holder else arguments)
     seen: dict[int, Node] = {}
     while pending:
@@ -44,23 +44,23 @@ def _first_changed(bench: Workbench, arguments: Node) -> str | None:
         seen[id(node)] = node
         if is_reference(node):
             return f"a reference to {node.path}"
-        form = plain_form(bench, node)
+        form = plain_form(editor, node)
         if form is None:
             pending += _contents(node)
         elif _is_used_alike(node, form.value):
             pending.append(form.value)
         else:
-            return f"a {class_of(node) if type(node) is Call else 'frozenset'}"
+            return f"a {class_of(node) if type(node) is CallNode else 'frozenset'}"
     return None
 
 
-def check(bench: Workbench) -> None:
-    checkpoint = fields(bench.graph.pickle.root)
+def check(editor: GraphEditor) -> None:
+    checkpoint = fields(editor.graph.pickle.root)
     if VERSION_KEY not in checkpoint:
         return
     for key in ARGUMENT_KEYS:
         try:
-            changed = _first_changed(bench, checkpoint.get(key))
+            changed = _first_changed(editor, checkpoint.get(key))
         except NoPlainForm:
             continue  # the edit refuses this value too, and knows its key path
         if changed:

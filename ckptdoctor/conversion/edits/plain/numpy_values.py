@@ -4,11 +4,11 @@ import math
 
 from ckptdoctor.conversion.edits import arrays
 from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import elements, nested
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.facts import Global
-from ckptdoctor.pickles.nodes import Call, Dict, List, Node, named, sequence
+from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, named, sequence
 
 
 def _shaped(items: list[Node], shape: tuple[int, ...]) -> Node:
@@ -34,13 +34,13 @@ def _strings(array: arrays.Array) -> list[Node] | None:
         return None
 
 
-def _of_array(bench: Workbench, node: Call, array: arrays.Array) -> Form:
+def _of_array(editor: GraphEditor, node: CallNode, array: arrays.Array) -> Form:
     is_scalar, content = arrays.numpy_function(node) == "scalar", array.content()
     if content and array.dtype and is_scalar and array.dtype.name in elements.LETTERS:
         number = elements.decode(content.read(), array.dtype.name)[0]
         return becoming(number, "numpy value", "Python number")
     if content and array.dtype:
-        tensor = bench.dense(array.as_tensor(), bench.storage(content, array.dtype))
+        tensor = editor.dense(array.as_tensor(), editor.storage(content, array.dtype))
         return becoming(tensor, "numpy value", "tensor")
     items = None
     if array.code.startswith(("U", "S")):
@@ -54,7 +54,7 @@ def _of_array(bench: Workbench, node: Call, array: arrays.Array) -> Form:
     return becoming(_shaped(items, array.shape), "numpy value", "list" if array.shape else "str")
 
 
-def _dtype_text(node: Call) -> str:
+def _dtype_text(node: CallNode) -> str:
     """Returns the text from which `numpy.dtype` makes the same dtype."""
     match node.arguments, node.state:
         case (str(code), *_), (_, str(order), *_):
@@ -65,9 +65,9 @@ def _dtype_text(node: Call) -> str:
     raise NoPlainForm("this numpy dtype has fields or a unit that its name doesn't say")
 
 
-def convert(bench: Workbench, node: Call, cls: Global) -> Form:
+def convert(editor: GraphEditor, node: CallNode, cls: Global) -> Form:
     if array := arrays.array_of(node):
-        return _of_array(bench, node, array)
+        return _of_array(editor, node, array)
     if cls == ("numpy", "dtype"):
         return becoming(_dtype_text(node), cls, "str")
     if cls.module == arrays.PICKLE_HELPERS and (state := arrays.generator_state(node)):

@@ -6,7 +6,7 @@ from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import (
     ABSENT,
     RECONSTRUCTOR,
-    Call,
+    CallNode,
     Dict,
     List,
     Name,
@@ -29,7 +29,7 @@ def _in_turn(entries: Entries) -> list[Node]:
     return [part for entry in entries for part in entry]
 
 
-def _attributes(node: Call, cls: Global) -> Entries:
+def _attributes(node: CallNode, cls: Global) -> Entries:
     state = node.state
     if state is ABSENT or state is None or state is node:
         return []
@@ -62,7 +62,7 @@ def _refuse_attributes(cls: Global, attributes: Entries, kind: str) -> None:
         )
 
 
-def _of_dict(node: Call, cls: Global, items: list[Node]) -> Form:
+def _of_dict(node: CallNode, cls: Global, items: list[Node]) -> Form:
     """A subclass of dict. An attribute that repeats an entry, as in EasyDict, says nothing more."""
     if cls.package in SELF_COPYING:
         return becoming(Dict(items), cls, "dict")
@@ -81,7 +81,7 @@ def _of_dict(node: Call, cls: Global, items: list[Node]) -> Form:
     return becoming(Dict(items), cls, "dict")
 
 
-def _of_builtin(node: Call, cls: Global) -> Form:
+def _of_builtin(node: CallNode, cls: Global) -> Form:
     """Protocols 0 and 1 store a subclass with its value as the built-in type."""
     _, base, value = node.arguments
     if type(value) is Dict:
@@ -91,7 +91,7 @@ def _of_builtin(node: Call, cls: Global) -> Form:
     return becoming(value, cls, kind)
 
 
-def _of_arguments(node: Call, cls: Global) -> Form:
+def _of_arguments(node: CallNode, cls: Global) -> Form:
     """Only a named tuple and an enum's member are known to be the same as their arguments."""
     if node.state is ABSENT and node.how == "new" and len(node.arguments) > 1:
         return becoming(node.arguments, cls, "tuple")
@@ -101,14 +101,14 @@ def _of_arguments(node: Call, cls: Global) -> Form:
     raise NoPlainForm(f"this {cls} is made from arguments that only its class can read")
 
 
-def _is_class(node: Call, cls: Global) -> bool:
+def _is_class(node: CallNode, cls: Global) -> bool:
     """A file doesn't say whether it calls a class or a function, so the spelling must."""
     if node.how != "call" or named(node.callee) == RECONSTRUCTOR:
         return True
     return cls.name.rpartition(".")[2].lstrip("_")[:1].isupper()
 
 
-def convert(node: Call, cls: Global) -> Form:
+def convert(node: CallNode, cls: Global) -> Form:
     arguments = node.arguments
     if named(node.callee) == RECONSTRUCTOR and len(arguments) == 3:
         if arguments[2] is not None:

@@ -6,7 +6,7 @@ from ckptdoctor.conversion.edits import stand_ins
 from ckptdoctor.conversion.edits.plain import times
 from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
 from ckptdoctor.model.facts import Global
-from ckptdoctor.pickles.nodes import ABSENT, Call, Dict, List, fields, sequence
+from ckptdoctor.pickles.nodes import ABSENT, CallNode, Dict, List, fields, sequence
 
 LONGEST_RANGE = 1_000_000
 
@@ -17,7 +17,7 @@ def _of_range(start: int, stop: int, step: int) -> Form:
     return becoming(List(list(range(start, stop, step))), "range", "list")
 
 
-def _of_deque(node: Call, cls: Global) -> Form:
+def _of_deque(node: CallNode, cls: Global) -> Form:
     """Older Pythons pass the items to the constructor, and newer ones append them."""
     given = sequence(node.arguments[0]) if node.arguments else None
     items = List([*(given or ()), *(node.appends or ())])
@@ -27,7 +27,7 @@ def _of_deque(node: Call, cls: Global) -> Form:
     return becoming(items, cls, "list")
 
 
-def convert(node: Call, cls: Global) -> Form | None:
+def convert(node: CallNode, cls: Global) -> Form | None:
     """Returns None for a class that has no form of its own here."""
     if (text := stand_ins.path_text(node)) is not None:
         return becoming(text, cls, "str")

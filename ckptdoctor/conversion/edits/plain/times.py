@@ -5,7 +5,7 @@ from typing import Any
 
 from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
 from ckptdoctor.formats import nested
-from ckptdoctor.pickles.nodes import Call, Node, callee_of
+from ckptdoctor.pickles.nodes import CallNode, Node, callee_of
 
 CLASSES: dict[str, Any] = {
     "datetime": datetime.datetime,
@@ -17,7 +17,7 @@ CLASSES: dict[str, Any] = {
 def _fixed_zone(node: Node) -> datetime.timezone:
     """A named zone, such as Europe/Paris, has rules that no offset stands for."""
     match callee_of(node), getattr(node, "arguments", None):
-        case ("datetime", "timezone"), (Call(arguments=tuple(parts)) as offset, *_):
+        case ("datetime", "timezone"), (CallNode(arguments=tuple(parts)) as offset, *_):
             if callee_of(offset) == ("datetime", "timedelta"):
                 return datetime.timezone(datetime.timedelta(*parts))
         case ("pytz", "_UTC"), ():
@@ -25,7 +25,7 @@ def _fixed_zone(node: Node) -> datetime.timezone:
     raise NoPlainForm("text can't keep the time zone of this time, which is no fixed offset")
 
 
-def as_text(node: Call, kind: str) -> str:
+def as_text(node: CallNode, kind: str) -> str:
     packed = nested.bytes_of(node.arguments[0]) if node.arguments else None
     try:
         zones = [_fixed_zone(zone) for zone in node.arguments[1:] if zone is not None]

@@ -3,11 +3,11 @@
 from ckptdoctor.conversion.edits import tensors
 from ckptdoctor.conversion.edits.plain import configs, numpy_values, objects, standard_library
 from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
-from ckptdoctor.conversion.workbench import Workbench
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.formats.graph import TYPED, inner_call, torch_function
 from ckptdoctor.model.facts import Global
-from ckptdoctor.pickles.nodes import Call, Name, Node, Set, call, class_of, named
+from ckptdoctor.pickles.nodes import CallNode, Name, Node, Set, call, class_of, named
 
 ALREADY_PLAIN = frozenset({
     "collections.OrderedDict", "collections.Counter", "builtins.set", "builtins.bytearray",
@@ -20,11 +20,11 @@ def is_reference(node: Node) -> bool:
     return type(node) is Name and node.path.module != "torch"
 
 
-def _of_torch(bench: Workbench, node: Call, cls: Global) -> Form | None:
+def _of_torch(editor: GraphEditor, node: CallNode, cls: Global) -> Form | None:
     function = torch_function(node)
     if function == "_rebuild_wrapper_subclass":
         raise NoPlainForm("this kind of tensor keeps its values in a form of its own")
-    if (moved := tensors.from_device(bench, node)) is not node:
+    if (moved := tensors.from_device(editor, node)) is not node:
         return Form(moved, None)
     if function in TYPED and (inner := inner_call(node)):
         return becoming(inner, named(node.arguments[1]), "plain tensor, without its attributes")
@@ -38,16 +38,16 @@ def _of_torch(bench: Workbench, node: Call, cls: Global) -> Form | None:
     return None
 
 
-def _is_torch_value(bench: Workbench, node: Call, cls: Global) -> bool:
-    is_stored = bench.graph.tensor(node) or id(node) in bench.graph.references
+def _is_torch_value(editor: GraphEditor, node: CallNode, cls: Global) -> bool:
+    is_stored = editor.graph.tensor(node) or id(node) in editor.graph.references
     return bool(is_stored) or cls.module in ("torch", "torch._utils", "torch.serialization")
 
 
-def plain_form(bench: Workbench, node: Node) -> Form | None:
+def plain_form(editor: GraphEditor, node: Node) -> Form | None:
     """Returns None for a value that is plain already, whatever it holds."""
     if type(node) is Set and node.frozen:
         return becoming(tuple(node.items), "frozenset", "tuple")
-    if type(node) is not Call or type(node.arguments) is not tuple:
+    if type(node) is not CallNode or type(node.arguments) is not tuple:
         return None
     if path := named(node):
         return becoming(str(path), f"reference to {path}", "str")
@@ -56,12 +56,12 @@ def plain_form(bench: Workbench, node: Node) -> Form | None:
         raise NoPlainForm("a value is made by a call that has no name")
     if module_attributes(node):
         raise NoPlainForm("a model has no plain form", "add --state-dict")
-    if form := _of_torch(bench, node, cls):
+    if form := _of_torch(editor, node, cls):
         return form
-    if str(cls) in ALREADY_PLAIN or _is_torch_value(bench, node, cls):
+    if str(cls) in ALREADY_PLAIN or _is_torch_value(editor, node, cls):
         return None
     if cls.package == "numpy":
-        return numpy_values.convert(bench, node, cls)
+        return numpy_values.convert(editor, node, cls)
     if configs.is_config(node):
         return configs.convert(node, cls)
     return standard_library.convert(node, cls) or objects.convert(node, cls)

@@ -1,1 +1,0 @@
-"""Reads folders whose files belong together."""

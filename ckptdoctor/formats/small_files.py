@@ -1,0 +1,106 @@
+"""Reads the small files of a folder as their library does, and collects what is wrong."""
+
+import contextlib
+import importlib
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from ckptdoctor.formats.graph import Reading
+from ckptdoctor.model import limits, tree
+from ckptdoctor.model.errors import LimitExceeded
+from ckptdoctor.model.facts import Facts, Format, Part
+from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
+from ckptdoctor.model.source import File
+
+LFS_POINTER = b"version https://git-lfs"
+# What looking into JSON of an unexpected shape raises.
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
+
+
+class Flawed(Exception):
+    def __init__(self, fault: Fault, what: str) -> None:
+        super().__init__(what)
+        self.fault = fault
+
+
+class Flaws(list[Flaw]):
+    @contextlib.contextmanager
+    def of(self, member: str, is_needed: bool = True) -> Iterator[None]:
+        """Ends the block at the member's first fault, and notes it."""
+        try:
+            yield
+        except Flawed as error:
+            self.append(Flaw(error.fault, member, str(error), is_needed))
+        except LimitExceeded as error:
+            self.append(Flaw(Fault.LIMIT, member, str(error), is_needed))
+        except _MISSHAPEN as error:
+            lacks = f"it lacks {error}" if isinstance(error, KeyError) else ""
+            what = lacks or "its content isn't laid out as its library writes it"
+            self.append(Flaw(Fault.CORRUPT, member, what, is_needed))
+
+
+def extra(module: str, name: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise Flawed(Fault.EXTRA, f"ckptdoctor[{name}]") from None
+
+
+def require(path: str) -> None:
+    """Raises Flawed unless there is a file with content of its own at the path."""
+    if os.path.islink(path) and not os.path.exists(path):
+        raise Flawed(Fault.LINK, f"it links to {os.readlink(path)}, which is gone")
+    if not os.path.exists(path):
+        raise Flawed(Fault.MISSING, "it is not in the folder")
+    if not os.path.isfile(path):
+        raise Flawed(Fault.CORRUPT, "it is no regular file")
+    with File.open(path) as file:
+        if file.read(0, len(LFS_POINTER)) == LFS_POINTER:
+            raise Flawed(Fault.POINTER, "it is a Git LFS pointer, not the file itself")
+        if not file.size:
+            raise Flawed(Fault.CUT, "it is empty")
+
+
+def text(path: str) -> str:
+    """These libraries read UTF-8 and nothing else."""
+    require(path)
+    with File.open(path) as file:
+        limits.DESCRIPTION.check(file.size)
+        data = file.read()
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError as error:
+        is_cut = error.reason == "unexpected end of data"
+        raise Flawed(Fault.CUT if is_cut else Fault.CORRUPT, "it is not UTF-8 text") from None
+
+
+def json_value(path: str) -> Any:
+    content = text(path)
+    try:
+        return json.loads(content)
+    except json.JSONDecodeError as error:
+        if content[0] in "{[" and (content.rstrip()[-1] not in "}]" or error.pos >= len(content)):
+            raise Flawed(Fault.CUT, "its JSON doesn't end") from None
+        raise Flawed(Fault.CORRUPT, f"it is not JSON: {error}") from None
+
+
+def json_object(path: str) -> dict[str, Any]:
+    value = json_value(path)
+    if not isinstance(value, dict):
+        raise Flawed(Fault.CORRUPT, "it holds no JSON object")
+    return value
+
+
+def member_of(path: str, folder: str) -> str:
+    return os.path.relpath(path, folder).replace(os.sep, "/")
+
+
+def reading(
+    path: str, record: LibraryRecord, parts: tuple[Part, ...] = (), follow_links: bool = True
+) -> Reading:
+    kind = Format.FOLDER if os.path.isdir(path) else Format.OTHER
+    return Reading(
+        Facts(kind, tree.size_of(os.path.realpath(path), follow_links), record, parts=parts)
+    )

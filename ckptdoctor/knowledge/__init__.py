@@ -1,0 +1,1 @@
+"""What was measured in real releases: the tables, their lookup and their collector."""

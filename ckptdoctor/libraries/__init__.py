@@ -1,0 +1,1 @@
+"""One folder or module for each library. `model/plugins.py` finds them."""

@@ -1,0 +1,17 @@
+"""dill, and the functions that it or cloudpickle stores as bytecode."""
+
+from ckptdoctor.formats.library_values import ValueReader
+from ckptdoctor.model.call import Loader
+from ckptdoctor.model.facts import Facts
+from ckptdoctor.model.plugins import Library
+
+LIBRARY = Library("dill", __name__, imports=("dill", "cloudpickle", "types"))
+
+
+def _names_dill(facts: Facts) -> bool:
+    names = facts.pickle.names if facts.pickle else ()
+    return any(name.package == "dill" for name, _ in names)
+
+
+LOAD = Loader("dill.load", reads_pickles=True, is_meant_by=_names_dill)
+VALUES = ValueReader(LIBRARY, LIBRARY.lazy("read.describe"))

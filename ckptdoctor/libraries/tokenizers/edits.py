@@ -1,0 +1,22 @@
+"""Edits of a `tokenizer.json`."""
+
+from collections.abc import Collection
+
+from ckptdoctor.libraries.common.revision import Revision
+from ckptdoctor.libraries.tokenizers import FILE_NAME, read
+from ckptdoctor.libraries.tokenizers.records import Respell, Trait
+
+
+def apply(revision: Revision, fixes: Collection[Respell]) -> None:
+    for fix in fixes:
+        content = revision.edit_json(fix.member)
+        if fix.trait is Trait.PAIRS:
+            merges = content["model"]["merges"]
+            merges[:] = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
+            change = f"each of {len(merges):,} merges becomes one string"
+        else:
+            for _, step in read.steps(content):
+                if step.get("type") == "Metaspace":
+                    step.setdefault("add_prefix_space", step.get("prepend_scheme") != "never")
+            change = "Metaspace gets its add_prefix_space"
+        revision.changes.append(f"{FILE_NAME}: {change}")

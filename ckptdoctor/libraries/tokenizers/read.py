@@ -1,0 +1,101 @@
+"""`tokenizer.json`: a model, and the steps before and after it."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from ckptdoctor.formats import small_files
+from ckptdoctor.formats.graph import Reading
+from ckptdoctor.formats.small_files import Flawed
+from ckptdoctor.libraries.common import json_fields
+from ckptdoctor.libraries.tokenizers import FILE_NAME, LOADER, fields
+from ckptdoctor.libraries.tokenizers.records import Tokenizer, TokenizerRecord, Trait
+from ckptdoctor.model import tree
+from ckptdoctor.model.call import OWN_LOADER
+from ckptdoctor.model.facts import Facts, Format, OtherRecord, Part
+from ckptdoctor.model.library_records import Fault, TrialLoad
+
+# Each section, and the key under which its `Sequence` lists the steps.
+SECTIONS = {
+    "normalizer": "normalizers",
+    "pre_tokenizer": "pretokenizers",
+    "post_processor": "processors",
+    "decoder": "decoders",
+    "model": "",
+}
+
+
+def steps(content: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for section, key in SECTIONS.items():
+        pending = [content[section]] if content.get(section) is not None else []
+        while pending:
+            yield section, (step := pending.pop())
+            pending += step[key] if step.get("type") == "Sequence" else ()
+
+
+def _of_model(model: dict[str, Any]) -> Iterator[Trait]:
+    vocabulary = model["vocab"]
+    if model.get("ignore_merges"):
+        yield Trait.IGNORES_MERGES
+    if model.get("type") == "Unigram" and model.get("byte_fallback"):
+        yield Trait.UNIGRAM_BYTES
+    for merge in model.get("merges") or ():
+        if isinstance(merge, str) and merge.startswith("#version"):
+            continue
+        left, right = merge.split(" ") if isinstance(merge, str) else merge
+        if left not in vocabulary or right not in vocabulary:
+            raise Flawed(Fault.CORRUPT, f"the merge {merge!r} has a part that is no token")
+        if not isinstance(merge, str):
+            yield Trait.PAIRS
+            # A reader splits the string at spaces, and skips it if it looks like a header.
+            if " " in left + right or left.startswith("#version"):
+                yield Trait.UNJOINABLE
+
+
+def _traits(content: dict[str, Any]) -> Iterator[Trait]:
+    yield from _of_model(content["model"])
+    for section, step in steps(content):
+        if step.get("type") == "Metaspace":
+            if "add_prefix_space" not in step:
+                yield Trait.NEW_METASPACE
+            if section == "pre_tokenizer" and step.get("prepend_scheme") == "first":
+                yield Trait.FIRST_WORD_ONLY
+            if section == "pre_tokenizer" and step.get("split") is False:
+                yield Trait.UNSPLIT
+
+
+def _describe(path: str, member: str) -> Tokenizer | None:
+    """None for JSON that some other library wrote under this name."""
+    content = small_files.json_value(path)
+    if isinstance(content, dict):
+        if not content.keys() & {"model", "added_tokens"}:
+            return None
+    elif not member:  # outside a model's folder, nothing says that tokenizers will read it
+        return None
+    json_fields.check(content, fields.TOKENIZER, fields.READER)
+    types = ((section, str(step["type"])) for section, step in steps(content) if "type" in step)
+    return Tokenizer(member, frozenset(types), frozenset(_traits(content)))
+
+
+def read_part(folder: str) -> Part | None:
+    described = _describe(os.path.join(folder, FILE_NAME), FILE_NAME)
+    record = TokenizerRecord("tokenizer", LOADER, tokenizer=described)
+    return Part(FILE_NAME, Facts(Format.OTHER, 0, record)) if described else None
+
+
+def read_file(path: str) -> Reading:
+    faults, described = json_fields.Faults(), None
+    with faults.of(""):
+        described = _describe(path, "")
+    if described is None and not faults and not faults.wrong_fields:
+        other = OtherRecord("JSON that tokenizers didn't write", OWN_LOADER)
+        return Reading(Facts(Format.OTHER, tree.size_of(path, follow_links=True), other))
+    record = TokenizerRecord(
+        "tokenizer",
+        LOADER,
+        tuple(faults),
+        described,
+        wrong_fields=faults.wrong_fields,
+        trial=TrialLoad((LOADER,)),
+    )
+    return small_files.reading(path, record)

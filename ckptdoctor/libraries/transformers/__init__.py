@@ -1,0 +1,84 @@
+"""transformers: a folder for `from_pretrained`, which is known by the names of its files."""
+
+import os
+import re
+from collections.abc import Collection
+
+from ckptdoctor.formats import shard_sets, small_files
+from ckptdoctor.formats.layouts import FolderLayout, NamedFile
+from ckptdoctor.libraries import tokenizers
+from ckptdoctor.model import tree
+from ckptdoctor.model.errors import Unreadable
+from ckptdoctor.model.plugins import Library
+
+LIBRARY = Library("transformers", __name__)
+CONFIG = "config.json"
+NAMED_WEIGHTS = "transformers_weights"  # the key under which a config may name its weights
+INDEXES = (".safetensors.index.json", ".bin.index.json")
+# In the order in which transformers looks for them.
+WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+WHOLE_WEIGHTS = re.compile(r"pytorch_model(\.[^.]+)?\.bin|model(\.[^.]+)?\.safetensors")
+_SHARD = re.compile(r"(pytorch_)?model(\.[^.]+)?-\d+-of-\d+\..+")
+
+
+def with_variant(name: str, variant: str | None) -> str:
+    """transformers puts a variant, such as `fp16`, before the last suffix of the name."""
+    stem, suffix = os.path.splitext(name)
+    return f"{stem}.{variant}{suffix}" if variant else name
+
+
+def variants(names: Collection[str]) -> list[str]:
+    found = set()
+    for usual in WEIGHTS:
+        stem, suffix = os.path.splitext(usual)
+        pattern = re.compile(rf"{re.escape(stem)}\.([^.]+){re.escape(suffix)}")
+        for name in names:
+            if (match := pattern.fullmatch(name)) and not _SHARD.fullmatch(name):
+                found.add(match[1])
+    return sorted(found)
+
+
+def _names_its_weights(folder: str) -> bool:
+    try:
+        with small_files.Flaws().of(CONFIG):
+            return (
+                small_files.json_object(os.path.join(folder, CONFIG)).get(NAMED_WEIGHTS) is not None
+            )
+    except Unreadable:
+        pass
+    return False
+
+
+def _is_model(folder: str, names: Collection[str]) -> bool:
+    if CONFIG not in names:
+        return False
+    if any(name in WEIGHTS or _SHARD.fullmatch(name) for name in names) or variants(names):
+        return True
+    return _names_its_weights(folder)
+
+
+def _is_beside_model(name: str) -> bool:
+    """Whether an entry of a model's folder gets a verdict of its own, as a variant's index does."""
+    return name not in (CONFIG, tokenizers.FILE_NAME) and not name.endswith(INDEXES)
+
+
+def _weights_in(folder: str) -> set[str]:
+    """The names of a model's weight files: in every format and variant, whole or in shards."""
+    found = set()
+    for name in tree.names_in(folder):
+        if shard_sets.is_weights_index(name):
+            found.update(shard_sets.listed_in(os.path.join(folder, name)))
+        elif WHOLE_WEIGHTS.fullmatch(name):
+            found.add(name)
+    return found
+
+
+LAYOUT = FolderLayout(
+    _is_model, LIBRARY.lazy("read.read"), is_separate=_is_beside_model, weights_in=_weights_in
+)
+INDEX = NamedFile(shard_sets.is_weights_index, LIBRARY.lazy("read.read_index"))

@@ -1,0 +1,18 @@
+"""Edits of a model's `config.json`."""
+
+from collections.abc import Collection
+
+from ckptdoctor.libraries.common.revision import Revision
+from ckptdoctor.libraries.transformers import CONFIG
+from ckptdoctor.libraries.transformers.records import FollowCasts
+
+
+def apply(revision: Revision, fixes: Collection[FollowCasts]) -> None:
+    casts = dict(pair for fix in fixes for pair in fix.casts)
+    config = revision.edit_json(CONFIG)
+    for section in (config, *(value for value in config.values() if isinstance(value, dict))):
+        for key in ("dtype", "torch_dtype"):
+            old = section.get(key)
+            if isinstance(old, str) and casts.get(old, old) != old:
+                section[key] = casts[old]
+                revision.changes.append(f"{CONFIG}: the {key} {old} becomes {casts[old]}")

@@ -1,0 +1,181 @@
+"""A folder for `from_pretrained`: `config.json`, weights in one file or in shards, a tokenizer."""
+
+import json
+import os
+from typing import Any
+
+from ckptdoctor.formats import detect, safetensors, shard_sets, small_files
+from ckptdoctor.formats.graph import Reading
+from ckptdoctor.formats.safetensors import SafetensorsRecord
+from ckptdoctor.libraries import tokenizers
+from ckptdoctor.libraries.common import json_fields
+from ckptdoctor.libraries.common.json_fields import Faults
+from ckptdoctor.libraries.transformers import (
+    CONFIG,
+    NAMED_WEIGHTS,
+    WEIGHTS,
+    fields,
+    variants,
+    with_variant,
+)
+from ckptdoctor.libraries.transformers.records import ModelRecord, Weights
+from ckptdoctor.model import tree
+from ckptdoctor.model.facts import Facts, Part
+from ckptdoctor.model.library_records import Fault, Flaw, TrialLoad
+from ckptdoctor.model.source import File
+
+LOADER = "from_pretrained"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+# A load can succeed without reading these, so only their fields are checked.
+OPTIONAL_FILES = {
+    "generation_config.json": fields.GENERATION_CONFIG,
+    "special_tokens_map.json": fields.SPECIAL_TOKENS_MAP,
+}
+
+
+def shards_of(index: str) -> list[str]:
+    content = json_fields.read(index, fields.INDEX, fields.READER)
+    return sorted(set(content["weight_map"].values()))
+
+
+def _has_empty_metadata(file: File, facts: Facts) -> bool:
+    if not isinstance(facts.record, SafetensorsRecord) or facts.record.metadata:
+        return False
+    if not safetensors.matches(file.read(0, detect.HEAD)):  # it lies in a compressed file
+        return False
+    length = int.from_bytes(file.read(0, safetensors.LENGTH_SIZE), "little")
+    header = json.loads(file.read(safetensors.LENGTH_SIZE, length))
+    return bool(header.get("__metadata__") == {})
+
+
+def _weights(folder: str, name: str, parts: list[Part], named_by: str = "") -> Weights:
+    """The file of this name or, for an index, its shards. Adds what they hold to `parts`."""
+    faults, is_sharded = Faults(), shard_sets.is_weights_index(name)
+    members = [name]
+    if is_sharded and os.path.lexists(os.path.join(folder, name)):
+        members, named_by = [], name
+        with faults.of(name):
+            members = shards_of(os.path.join(folder, name))
+            if not members:
+                faults.append(Flaw(Fault.MISSING, "", f"{name} names no shard"))
+    files, with_empty_metadata = [], set()
+    for member in members:
+        path = os.path.join(folder, member)
+        if os.path.isfile(path):
+            with File.open(path) as file:
+                facts = detect.read(file).facts
+                files.append(member)
+                parts.append(Part(member, facts))
+                if _has_empty_metadata(file, facts):
+                    with_empty_metadata.add(member)
+        elif os.path.lexists(path) and not os.path.isdir(path):
+            with faults.of(member):
+                small_files.require(path)
+        else:
+            kind = "shard" if named_by == name else "file"
+            faults.append(Flaw(Fault.MISSING, member, f"{named_by} names this {kind}"))
+    return Weights(
+        name,
+        tuple(files),
+        tuple(faults),
+        faults.wrong_fields,
+        is_sharded,
+        frozenset(with_empty_metadata),
+    )
+
+
+def _usual_weights(folder: str, names: list[str], parts: list[Part]) -> Weights | None:
+    """The plain weights or, in a folder without them, those of the first variant."""
+    for variant in (None, *variants(names)):
+        for usual in WEIGHTS:
+            name = with_variant(usual, variant)
+            if name in names and not os.path.isdir(os.path.join(folder, name)):
+                return _weights(folder, name, parts)._replace(variant=variant)
+    return None
+
+
+def _named_weights(folder: str, config: dict[str, Any], parts: list[Part]) -> Weights | None:
+    name = config.get(NAMED_WEIGHTS)
+    if not isinstance(name, str):
+        return None
+    top = os.path.join(os.path.abspath(folder), "")
+    if not os.path.join(os.path.normpath(os.path.join(top, name)), "").startswith(top):
+        return Weights(name, is_outside=True)
+    return _weights(folder, name, parts, CONFIG)
+
+
+def _config(folder: str, faults: Faults) -> dict[str, Any]:
+    """The config, also if some of its fields are wrong."""
+    config = None
+    with faults.of(CONFIG):
+        config = small_files.json_value(os.path.join(folder, CONFIG))
+        json_fields.check(config, fields.CONFIG, fields.READER)
+    return config if isinstance(config, dict) else {}
+
+
+def _check_other_settings(folder: str, names: list[str], faults: Faults) -> None:
+    if TOKENIZER_CONFIG in names:
+        with faults.of(TOKENIZER_CONFIG):
+            path = os.path.join(folder, TOKENIZER_CONFIG)
+            json_fields.read(path, fields.TOKENIZER_CONFIG, fields.READER)
+    optional = Faults()
+    for name, expected in OPTIONAL_FILES.items():
+        with optional.of(name):
+            json_fields.read(os.path.join(folder, name), expected, fields.READER)
+    faults.wrong_fields += optional.wrong_fields
+
+
+def _trial(config: dict[str, Any]) -> TrialLoad:
+    """AutoModel lacks some architectures, such as encoder-decoder models."""
+    if not isinstance(config.get("model_type"), str):
+        return TrialLoad()
+    classes = ["AutoModel"]
+    match config.get("architectures"):
+        case [str(name), *_] if name.isidentifier() and name[0].isupper():
+            classes.insert(0, name)
+    loaders = tuple(f"transformers.{name}.from_pretrained" for name in classes)
+    options = (("local_files_only", True), ("trust_remote_code", False))
+    return TrialLoad(loaders, options, needs="transformers")
+
+
+def read(folder: str) -> Reading:
+    names, faults = tree.names_in(folder), Faults()
+    config = _config(folder, faults)
+    _check_other_settings(folder, names, faults)
+    parts: list[Part] = []
+    if tokenizers.FILE_NAME in names:
+        with faults.of(tokenizers.FILE_NAME):
+            if tokenizer := tokenizers.read_part(folder):
+                parts.append(tokenizer)
+    usual, named = _usual_weights(folder, names, parts), _named_weights(folder, config, parts)
+    if usual is None and config.get(NAMED_WEIGHTS) is None:
+        faults.append(Flaw(Fault.MISSING, "", "there are shards, but no index of them"))
+    model_type, own_code = config.get("model_type"), config.get("auto_map")
+    record = ModelRecord(
+        "model folder",
+        LOADER,
+        tuple(faults),
+        wrong_fields=faults.wrong_fields,
+        model_type=model_type if isinstance(model_type, str) else None,
+        trial=_trial(config),
+        has_own_code=isinstance(own_code, dict) and "AutoConfig" in own_code,
+        usual_weights=usual,
+        named_weights=named,
+        has_pickled_weights=any(".bin" in name and name in names for name in WEIGHTS),
+    )
+    return small_files.reading(folder, record, tuple(parts))
+
+
+def read_index(path: str) -> Reading:
+    folder, name = os.path.split(path)
+    parts: list[Part] = []
+    weights = _weights(folder, name, parts)
+    record = ModelRecord(
+        "index of shards",
+        LOADER,
+        tuple(f._replace(member="") if f.member == name else f for f in weights.flaws),
+        wrong_fields=tuple(wrong._replace(member="") for wrong in weights.wrong_fields),
+        usual_weights=weights._replace(flaws=(), wrong_fields=()),
+        trial=TrialLoad(),
+    )
+    return small_files.reading(path, record, tuple(parts))

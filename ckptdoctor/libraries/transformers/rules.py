@@ -1,0 +1,287 @@
+"""Whether a release of transformers loads a model's folder.
+
+Sources: `from_pretrained`, `_get_resolved_checkpoint_files` and `load_state_dict` in
+modeling_utils.py of the releases on both sides of each boundary.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ckptdoctor.formats.safetensors import SafetensorsRecord
+from ckptdoctor.knowledge import intervals
+from ckptdoctor.knowledge.versions import Release, numbers, spelled
+from ckptdoctor.libraries import tokenizers
+from ckptdoctor.libraries.transformers import LIBRARY, registered_names
+from ckptdoctor.libraries.transformers.records import ModelRecord, Weights
+from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
+from ckptdoctor.model.facts import Facts, Part
+from ckptdoctor.model.findings import Finding, Verdict
+from ckptdoctor.model.fixes import AddSafetensors
+from ckptdoctor.rules import parts, registry
+from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.checks.containers import TORCH_MISSING
+from ckptdoctor.rules.checks.library_files import no_release, of_flaw
+from ckptdoctor.rules.checks.wrong_fields import of_wrong_field
+from ckptdoctor.rules.rule import Rule, Stage, check_record
+
+WEIGHTS_REFUSED = Rule(
+    "weights-refused",
+    Stage.CONTAINER,
+    Verdict.FAILS,
+    "this transformers won't read the weights in their format",
+    "From 4.52 on, transformers reads `.bin` weights only with torch 2.6 or newer, because of "
+    "CVE-2025-32434. Releases before 4.23 read no safetensors. Those before 5.0 want the file's "
+    "metadata to name a `format` that they know, though from 4.48 on it may have no metadata.",
+    "For `.bin` weights, `convert` adds safetensors beside them. Or upgrade.",
+    (r"we now require users to upgrade torch to at least v2\.6", r"CVE-2025-32434"),
+)
+WEIGHTS_NAME = Rule(
+    "weights-name",
+    Stage.CONTAINER,
+    Verdict.FAILS,
+    "this transformers doesn't find the weights under their name",
+    "From 4.52 on, `transformers_weights` in the config names the weights: safetensors or their "
+    "index, and from 5.14 on only inside the folder. Earlier releases ignore it. A variant, such "
+    "as `model.fp16.safetensors`, is found from 4.27 on.",
+    "Upgrade transformers, or give the weights their usual name.",
+    (r"The transformers file in the config seems to be incorrect", r"`transformers_weights` must"),
+)
+WEIGHTS_VARIANT = Rule(
+    "weights-variant",
+    Stage.CONTAINER,
+    Verdict.LOADS,
+    "the folder holds only a variant of the weights",
+    "`from_pretrained` reads a file such as `model.fp16.safetensors` only if it is given that "
+    "variant. The verdict is for that call; without the argument, it finds no weights.",
+    'Pass the variant, as in `from_pretrained(folder, variant="fp16")`.',
+)
+MODEL_TYPE = Rule(
+    "model-type",
+    Stage.NAMES,
+    Verdict.FAILS,
+    "this transformers doesn't know the architecture",
+    "`config.json` names a model type, and the Auto classes look it up in a table of the "
+    "installed release. Downloading the model again gives the same file.",
+    "Upgrade transformers, or import the library that registers the type.",
+    (r"Transformers does not recognize this architecture",),
+)
+
+SAFETENSORS_FROM = (4, 23)
+WEIGHTS_ONLY_FROM = (4, 37)
+METADATA_OPTIONAL_FROM, METADATA_IGNORED_FROM = (4, 48), (5, 0)
+VARIANTS_FROM = (4, 27)
+NAMED_WEIGHTS_FROM, NAMED_ADAPTER_FROM, NAMED_INSIDE_FROM = (4, 52), (5, 0), (5, 14)
+NAMED_SUFFIXES, NAMED_ADAPTER = (".safetensors", ".safetensors.index.json"), "adapter_model.bin"
+# The values of `format` in the metadata of safetensors, and the first release that takes each.
+FORMATS_ADDED = {"pt": SAFETENSORS_FROM, "tf": (4, 35), "flax": (4, 35), "mlx": (4, 39)}
+# A single file in one of these formats goes through a converter, which imports that library.
+CONVERTED_WITH = {"tf": "tensorflow", "flax": "jax"}
+PICKLES_CHECKED_FROM, SAFE_TORCH = (4, 52), (2, 6)
+# Below a certain torch, transformers acts as if there were none. Each row has the last release
+# that was seen to accept less, the first that was seen to want that torch, and the torch.
+# Source: "Disabling PyTorch" in utils/import_utils.py.
+LEAST_TORCH = (
+    ((5, 16, 1), (5, 22, 2), (2, 6)),
+    ((5, 10, 4), (5, 16, 1), (2, 5)),
+    ((5, 0, 0), (5, 5, 4), (2, 4)),
+    ((4, 57, 6), (5, 0, 0), (2, 2)),
+    ((4, 51, 3), (4, 52, 1), (2, 1)),
+)
+
+
+def _parts_of(case: Case, weights: Weights) -> list[Part]:
+    by_member = {part.member: part for part in case.facts.parts}
+    return [by_member[member] for member in weights.files]
+
+
+def _model_type(case: Case, record: ModelRecord, reader: Release) -> Iterator[Finding]:
+    name, installation = record.model_type or "", case.environment.installation
+    if installation:
+        types = registered_names.model_types(installation.path)
+        is_known = None if types is None else name in types
+    else:
+        is_known = intervals.measured_for(LIBRARY).has_at(reader.numbers, "model types", name)
+    if is_known is None:
+        yield MODEL_TYPE.finding(
+            f"whether {reader} has the model type {name} is not known",
+            effect=Verdict.UNKNOWN,
+            advice=() if installation else ("name the interpreter with --python",),
+        )
+    elif not is_known and record.has_own_code:
+        yield MODEL_TYPE.finding(
+            f"the model type {name} comes with its own code, which is not checked",
+            effect=Verdict.UNKNOWN,
+            notes=("the load needs trust_remote_code=True, and runs that code",),
+        )
+    elif not is_known:
+        message = f"{reader} doesn't know the model type {name}"
+        yield MODEL_TYPE.finding(message, member="config.json", advice=(MODEL_TYPE.cure,))
+
+
+def _old_torch(case: Case, reader: Release) -> Iterator[Finding]:
+    for before, first, least in LEAST_TORCH[::-1]:
+        if case.torch and reader.numbers > before and numbers(case.torch.version) < least:
+            is_sure = reader.numbers >= first
+            yield TORCH_MISSING.finding(
+                f"{reader} {'ignores' if is_sure else 'may ignore'} torch before {spelled(least)}",
+                effect=Verdict.FAILS if is_sure else Verdict.UNKNOWN,
+                advice=(f"use a newer torch, or transformers<={spelled(before)}",),
+            )
+            return
+
+
+def _converted(case: Case, member: str, name: str, reader: Release) -> Finding:
+    needed, environment = CONVERTED_WITH[name], case.environment
+    is_listed = any(library.startswith(needed) for library in environment.libraries())
+    is_absent = bool(environment.installation) and not is_listed
+    fate = "the interpreter lacks" if is_absent else "is not checked"
+    return WEIGHTS_REFUSED.finding(
+        f"{reader} reads weights in the format {name!r} through {needed}, which {fate}",
+        effect=Verdict.FAILS if is_absent else Verdict.UNKNOWN,
+        member=member,
+        advice=(f"install {needed}",) * (not is_listed),
+    )
+
+
+def _metadata(
+    case: Case, weights: Weights, member: str, facts: Facts, reader: Release
+) -> Iterator[Finding]:
+    if not isinstance(facts.record, SafetensorsRecord) or reader.numbers >= METADATA_IGNORED_FROM:
+        return
+    stated = dict(facts.record.metadata)
+    name, added = stated.get("format"), METADATA_IGNORED_FROM
+    if name is not None:
+        added = FORMATS_ADDED.get(name, METADATA_IGNORED_FROM)
+    elif not stated and member not in weights.with_empty_metadata:
+        added = METADATA_OPTIONAL_FROM
+    if reader.numbers < added:
+        what = "needs a `format`" if name is None else f"refuses the format {name!r}"
+        yield WEIGHTS_REFUSED.finding(
+            f"{reader} {what} in the metadata of safetensors",
+            member=member,
+            advice=(f"use transformers>={spelled(added)}",),
+        )
+    elif name in CONVERTED_WITH and not weights.is_sharded:
+        yield _converted(case, member, name, reader)
+
+
+def _refusals(
+    case: Case, record: ModelRecord, weights: Weights, reader: Release
+) -> Iterator[Finding]:
+    version, torch = reader.numbers, case.torch
+    # Added safetensors get the usual names, which a load of other names would not see.
+    has_usual_name = weights is record.usual_weights and not weights.variant
+    for member, part in zip(weights.files, _parts_of(case, weights), strict=True):
+        if not member.endswith(".safetensors"):
+            if torch and version >= PICKLES_CHECKED_FROM and numbers(torch.version) < SAFE_TORCH:
+                yield WEIGHTS_REFUSED.finding(
+                    f"{reader} refuses .bin weights with {torch}",
+                    error_text="we now require users to upgrade torch to at least v2.6",
+                    advice=(f"use torch>={spelled(SAFE_TORCH)}",),
+                    fixes=(AddSafetensors(),) if has_usual_name else (),
+                )
+        elif version < SAFETENSORS_FROM:
+            yield WEIGHTS_REFUSED.finding(
+                f"{reader} reads no safetensors",
+                effect=Verdict.UNKNOWN if record.has_pickled_weights else Verdict.FAILS,
+                notes=("it reads the .bin weights: inspect those",) * record.has_pickled_weights,
+                advice=(f"use transformers>={spelled(SAFETENSORS_FROM)}",),
+            )
+        else:
+            yield from _metadata(case, weights, member, part.facts, reader)
+
+
+def _accepts_name(name: str, reader: Release | None) -> bool:
+    if name == NAMED_ADAPTER:
+        return reader is None or reader.numbers >= NAMED_ADAPTER_FROM
+    return name.endswith(NAMED_SUFFIXES)
+
+
+def _named_weights(record: ModelRecord, named: Weights, reader: Release) -> Iterator[Finding]:
+    version, usual, name = reader.numbers, record.usual_weights, named.name
+    upgrade = (f"use transformers>={spelled(NAMED_WEIGHTS_FROM)}",)
+    if version < NAMED_WEIGHTS_FROM:
+        message = f"{reader} ignores that the config names the weights {name!r}"
+        if usual is None:
+            yield WEIGHTS_NAME.finding(message, advice=upgrade)
+        elif named.files and usual.name != name:
+            message = f"{message}, and reads {usual.name}, whose values may differ"
+            yield WEIGHTS_NAME.finding(message, effect=Verdict.UNKNOWN, advice=upgrade)
+    elif not _accepts_name(name, reader):
+        yield WEIGHTS_NAME.finding(
+            f"{reader} refuses {name!r} as transformers_weights: it wants safetensors or an index",
+            member="config.json",
+        )
+    elif named.is_outside:
+        is_refused = version >= NAMED_INSIDE_FROM
+        fate = f"which {reader} refuses" if is_refused else "and is not checked"
+        yield WEIGHTS_NAME.finding(
+            f"the config names the weights {name!r}: that is outside the folder, {fate}",
+            effect=Verdict.FAILS if is_refused else Verdict.UNKNOWN,
+            member="config.json",
+        )
+
+
+def _variant(weights: Weights, reader: Release | None) -> Finding:
+    if reader and reader.numbers < VARIANTS_FROM:
+        return WEIGHTS_NAME.finding(
+            f"{reader} reads no variant, and the folder has only {weights.name}",
+            advice=(f"use transformers>={spelled(VARIANTS_FROM)}",),
+        )
+    return WEIGHTS_VARIANT.finding(
+        f"the folder has only a variant of the weights: {weights.name}",
+        advice=(f"pass variant={weights.variant!r} to from_pretrained",),
+    )
+
+
+def _weights_read(record: ModelRecord, reader: Release | None) -> Weights | None:
+    named = record.named_weights
+    if named is None or (reader and reader.numbers < NAMED_WEIGHTS_FROM):
+        return record.usual_weights
+    return named if _accepts_name(named.name, reader) else None
+
+
+def _of_weights(case: Case, part: Part, reader: Release | None) -> Iterator[Finding]:
+    """What is wrong with a weight file, under the call that transformers makes."""
+    member, call = part.member or "", LoadCall(SAFETENSORS_LOAD, ".safetensors")
+    if not member.endswith(".safetensors"):
+        has_argument = case.torch and case.torch.section("loading", "weights_only")
+        is_restricted = has_argument and reader and reader.numbers >= WEIGHTS_ONLY_FROM
+        call = LoadCall(TORCH_LOAD, ".bin", "cpu", True if is_restricted else None)
+    for finding in parts.judge(case, part, call):
+        is_damage = registry.rule_of(finding.code).stage is Stage.FILE
+        if finding.effect is not Verdict.LOADS and (is_damage or reader or case.torch):
+            is_curable = finding.fixes or finding.flags
+            yield replace(
+                finding,
+                member=None if finding.code == "torch-missing" else member,
+                offset=None,
+                fixes=(),
+                flags=(),
+                advice=(f"inspect {member} itself for its cure",) if is_curable else finding.advice,
+            )
+
+
+@check_record(ModelRecord)
+def model(case: Case, record: ModelRecord) -> Iterator[Finding]:
+    reader = case.environment.release_of("transformers")
+    weights = _weights_read(record, reader)
+    if weights:
+        yield from map(of_flaw, weights.flaws)
+        yield from (of_wrong_field(case, wrong) for wrong in weights.wrong_fields)
+        for part in _parts_of(case, weights):
+            yield from _of_weights(case, part, reader)
+        if weights.variant:
+            yield _variant(weights, reader)
+    if record.named_weights and reader:
+        yield from _named_weights(record, record.named_weights, reader)
+    if record.model_type and reader:
+        yield from _model_type(case, record, reader)
+        yield from _old_torch(case, reader)
+        if weights:
+            yield from _refusals(case, record, weights, reader)
+    elif not reader and (record.model_type or record.named_weights):
+        yield no_release(case, "transformers")
+    for part in case.facts.parts:
+        if part.facts.record and part.facts.record.native_loader() == tokenizers.LOADER:
+            yield from parts.judge(case, part, LoadCall(tokenizers.LOADER))

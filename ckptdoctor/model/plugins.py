@@ -1,0 +1,81 @@
+"""Finds the formats and the libraries, so that the core imports none of them by name.
+
+A format or a library declares what it brings as values at the top of its module. Whoever defines
+a class of such values asks here for all of them.
+"""
+
+import functools
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, TypeVar
+
+PACKAGES = ("ckptdoctor.formats", "ckptdoctor.libraries")
+Declared = TypeVar("Declared")
+_declared: dict[type, tuple[Any, ...]] = {}
+
+
+@dataclass(frozen=True)
+class Library:
+    """Its rules and edits are imported only for a file that concerns it."""
+
+    name: str  # of its distribution
+    module: str  # the `__name__` of the module or package that declares it
+    imports: tuple[str, ...] = ()  # a pickle concerns it if it names a module with one of these
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(sys.modules[self.module].__file__ or "")
+
+    def submodule(self, name: str) -> ModuleType:
+        """`read`, `rules` or `edits`. A small library has those in its own module."""
+        own = sys.modules[self.module]
+        if hasattr(own, "__path__") and os.path.isfile(os.path.join(self.folder, f"{name}.py")):
+            return importlib.import_module(f"{self.module}.{name}")
+        return own
+
+    def lazy(self, path: str) -> Callable[..., Any]:
+        """A function such as `read.read_folder`, which is imported when it is called."""
+        module, _, function = path.partition(".")
+        return lambda *arguments: getattr(self.submodule(module), function)(*arguments)
+
+
+@functools.cache
+def modules_in(package: str) -> tuple[ModuleType, ...]:
+    listed = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
+    return tuple(importlib.import_module(name) for name in sorted(info.name for info in listed))
+
+
+def values_in(module: ModuleType, kind: type[Declared]) -> list[Declared]:
+    return [value for value in vars(module).values() if isinstance(value, kind)]
+
+
+def declared(kind: type[Declared]) -> tuple[Declared, ...]:
+    """The formats' values of a class, and then the libraries'."""
+    if kind not in _declared:
+        found: dict[int, Declared] = {}  # by identity, as one module may import another's
+        for package in PACKAGES:
+            for module in modules_in(package):
+                found |= {id(value): value for value in values_in(module, kind)}
+        _declared[kind] = tuple(found.values())
+    return _declared[kind]
+
+
+@functools.lru_cache(4096)
+def named_by(module: str) -> tuple[Library, ...]:
+    """The libraries that a pickle or a call concerns by naming this module."""
+    libraries = declared(Library)
+    return tuple(each for each in libraries if any(word in module for word in each.imports))
+
+
+@functools.cache
+def owner_of(module: str) -> Library | None:
+    """The library that a module of ours belongs to, as that of a record's or a fix's class."""
+    for library in declared(Library):
+        if f"{module}.".startswith(f"{library.module}."):
+            return library
+    return None

@@ -1,0 +1,66 @@
+"""All rules, and their application to one case."""
+
+import functools
+from collections.abc import Iterable
+
+from ckptdoctor.model import plugins
+from ckptdoctor.model.findings import Finding, Verdict
+from ckptdoctor.model.plugins import Library
+from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.rule import RULES, Check, Rule
+
+_GRAVITY = (Verdict.FAILS, Verdict.UNUSABLE, Verdict.UNKNOWN, Verdict.LOADS)
+# Findings of the same gravity and stage come in this order of their modules. Others come last.
+_ORDER = (
+    "containers", "protocols", "damage", "names", "values", "loaders", "arrays", "not_checkpoints",
+    "library_files", "devices", "libraries", "wrong_fields", "keys", "memory", "modules", "pins",
+    "torch_formats", "torchscript", "trust", "weights_only",
+)  # fmt: skip
+
+
+@functools.cache
+def checks_for(libraries: tuple[Library, ...]) -> tuple[Check, ...]:
+    """Those of every module in `checks`, and of some libraries."""
+    by_name: dict[str, list[Check]] = {name: [] for name in _ORDER}
+    for module in plugins.modules_in("ckptdoctor.rules.checks"):
+        by_name[module.__name__.rpartition(".")[2]] = plugins.values_in(module, Check)
+    for library in libraries:
+        by_name["libraries"] += plugins.values_in(library.submodule("rules"), Check)
+    return tuple(check for checks in by_name.values() for check in checks)
+
+
+def rules() -> dict[str, Rule]:
+    """By code. This imports the rules of every library."""
+    checks_for(plugins.declared(Library))
+    return RULES
+
+
+def rule_of(code: str) -> Rule:
+    """A finding from another process may be of a library whose rules are not imported here."""
+    return RULES.get(code) or rules()[code]
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """The root cause first."""
+
+    def rank(finding: Finding) -> tuple[int, ...]:
+        rule = rule_of(finding.code)
+        return _GRAVITY.index(finding.effect), rule.is_note, rule.stage
+
+    return sorted(findings, key=rank)
+
+
+def apply(case: Case) -> list[Finding]:
+    findings = [finding for check in checks_for(case.libraries) for finding in check.run(case)]
+    return in_order(dict.fromkeys(findings))
+
+
+def verdict(case: Case) -> Verdict:
+    """Like `apply`, but stops at the first finding that settles it."""
+    effects = set()
+    for check in checks_for(case.libraries):
+        for finding in check.run(case):
+            if finding.effect is Verdict.FAILS:
+                return Verdict.FAILS
+            effects.add(finding.effect)
+    return Verdict.worst(effects)

@@ -1,0 +1,43 @@
+"""Remembers which file each recently loaded state_dict came from, without keeping it alive."""
+
+import collections
+import itertools
+import sys
+from typing import Any, Deque, Dict, Mapping, Optional, Tuple
+
+MOST_SECTIONS = 64  # entries of a checkpoint that are looked into
+MOST_KEYS = 100_000
+
+
+class StateDictSource:
+    """`section` is the key path in the file, with a final dot; `arguments` are torch.load's."""
+
+    def __init__(self, path: str, section: str, arguments: Dict[str, Any]) -> None:
+        self.path, self.section, self.arguments = path, section, arguments
+
+
+_recent: Deque[Tuple[Tuple[int, int], StateDictSource]] = collections.deque(maxlen=64)
+
+
+def _fingerprint(state: Dict[Any, Any]) -> Tuple[int, int]:
+    """It calls no method of a subclass, which could load or count something."""
+    return hash(tuple(dict.keys(state))), id(next(iter(dict.values(state)), None))
+
+
+def remember(
+    value: object, path: str, arguments: Dict[str, Any], section: str = "", depth: int = 2
+) -> None:
+    if not isinstance(value, dict) or not 0 < dict.__len__(value) <= MOST_KEYS:
+        return
+    if isinstance(next(iter(dict.values(value))), sys.modules["torch"].Tensor):
+        _recent.appendleft((_fingerprint(value), StateDictSource(path, section, arguments)))
+    for key, inner in itertools.islice(dict.items(value), MOST_SECTIONS if depth else 0):
+        if isinstance(inner, dict) and isinstance(key, str):
+            remember(inner, path, arguments, f"{section}{key}.", depth - 1)
+
+
+def of(state: Mapping[Any, Any]) -> Optional[StateDictSource]:
+    if not isinstance(state, dict):
+        return None
+    fingerprint = _fingerprint(state)
+    return next((home for known, home in list(_recent) if known == fingerprint), None)

@@ -1,0 +1,44 @@
+"""The verdict on each sample is what a real release made of it."""
+
+import json
+
+import pytest
+from recorded.folders import samples
+
+import ckptdoctor
+
+OUTCOMES = json.loads(samples.OUTCOMES.read_text())
+# The only cases that may be `unknown`: what would settle them is not in the files.
+DOUBTS = {"spacy-range", "feature-type", "reader-unknown"}
+
+
+def pinned(target):
+    torch = "" if "torch==" in target else ",torch==2.13.0"
+    return f"{target}{torch},python==3.11,numpy==1.26,os=linux,device=cpu"
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    top = tmp_path_factory.mktemp("cases")
+    return {case: samples.unpack(case, top / str(n)) for n, case in enumerate(samples.cases())}
+
+
+@pytest.mark.parametrize("target", OUTCOMES)
+def test_verdicts_agree_with_real_loads(target, unpacked):
+    paths = [unpacked[case] for case in OUTCOMES[target]]
+    reports = {file.path: file for file in ckptdoctor.inspect(paths, target=pinned(target)).files}
+    doubtful = 0
+    for case, outcome in OUTCOMES[target].items():
+        report = reports[str(unpacked[case])]
+        codes = {finding.code for finding in report.findings}
+        if report.verdict == "unknown":
+            assert {f.code for f in report.findings if f.effect == "unknown"} <= DOUBTS, case
+            doubtful += 1
+            continue
+        assert report.verdict == outcome["real"], (case, codes, outcome)
+        if outcome["real"] == "loads":
+            assert bool(codes & {"spacy-range", "lock-outdated"}) == ("warnings" in outcome), case
+        errors = [finding for finding in report.findings if finding.severity == "error"]
+        is_convertible = bool(errors) and all(finding.fixes for finding in errors)
+        assert is_convertible == (outcome.get("converted") == "loads"), case
+    assert doubtful <= len(paths) / 8
