@@ -89,7 +89,7 @@ def _of_state_dict(index: dict[str, Any], changes: Mapping[str, ShardChange]) ->
 def updated(path: str, changes: Mapping[str, ShardChange]) -> Source | None:
     """The index after these changes to its shards; None if it is right as it is."""
     flaws = small_files.Flaws()
-    with flaws.of(path):
+    with flaws.noting(path):
         old = small_files.json_object(path)
         if not shard_sets.is_list_index(path):
             new = _of_state_dict(old, changes)

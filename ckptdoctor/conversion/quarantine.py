@@ -105,7 +105,7 @@ def keep(home: str, reason: str, path: str) -> Iterator[None]:
 
 def _item(home: str, folder: str) -> Item:
     flaws = small_files.Flaws()
-    with flaws.of(NOTE):
+    with flaws.noting(NOTE):
         note = small_files.json_object(os.path.join(folder, NOTE))
         relative = PurePosixPath(note["path"])
         path = os.path.join(home, *relative.parts)

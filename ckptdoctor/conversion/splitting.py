@@ -35,7 +35,7 @@ class _Meter:
     """The peak memory of loading some nodes together, by the costlier unpickler."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.tally = graph, object_sizes.Tally(graph.pickle)
+        self.graph, self.tally = graph, object_sizes._Sizes(graph.pickle)
         self.stored: dict[object, int] = {}
         self.stored_bytes = 0
         self.entered: set[int] = set()

@@ -19,7 +19,7 @@ from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
 from ckptdoctor.rules.checks.damage import UNREADABLE
 
-_origins = functools.lru_cache(256)(writer_versions.of)
+_origins = functools.lru_cache(256)(writer_versions.infer)
 Tensors = tuple[TensorEntry, ...] | None
 
 
@@ -96,9 +96,7 @@ def _read(path: str, depth: Depth) -> Iterator[Reading]:
     with inputs.opened(path) as (reading, source):
         if depth.sha256 or (depth.deep and reading.bad_checksums):
             damage = (*reading.facts.damage, *_changed_content(reading, source, depth))
-            reading = replace(
-                reading, facts=replace(reading.facts, damage=damage, is_sampled=False)
-            )
+            reading = reading.with_facts(damage=damage, is_sampled=False)
         yield reading
 
 

@@ -126,7 +126,7 @@ class Judge:
         )
 
     def _survey(self, facts: Facts, call: LoadCall) -> Survey | None:
-        return survey.of(facts, call, self.resolver(self.targets[0].environment))
+        return survey.survey_releases(facts, call, self.resolver(self.targets[0].environment))
 
     def _most_suitable(self, facts: Facts, call: LoadCall) -> list[Finding]:
         """The findings in the newest release that loads the file or, if none does, the newest."""

@@ -60,7 +60,7 @@ def _best(facts: Facts, call: LoadCall, torch: Profile, own: Resolver) -> Verdic
     return best
 
 
-def of(facts: Facts, call: LoadCall, own: Resolver) -> Survey | None:
+def survey_releases(facts: Facts, call: LoadCall, own: Resolver) -> Survey | None:
     """`own` resolves the names that belong neither to torch, numpy nor Python."""
     imports = (name.package for name, _ in (facts.pickle.names if facts.pickle else ()))
     concerns_torch = "torch" in (*call.loader.split("."), *imports)

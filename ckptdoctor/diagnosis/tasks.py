@@ -14,7 +14,7 @@ from ckptdoctor.model.errors import Unreadable, UsageError
 from ckptdoctor.model.facts import PickleFacts
 from ckptdoctor.pickles.machine import without_collection
 from ckptdoctor.remote import urls
-from ckptdoctor.rules.checks.internal_error import INTERNAL_ERROR
+from ckptdoctor.rules.checks.damage import INTERNAL_ERROR
 
 Result = FileReport | Observation
 _judges: list[Judge] = []  # in a worker process, the one that it was started with

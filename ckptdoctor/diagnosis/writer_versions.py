@@ -28,7 +28,7 @@ def _has_member(member: str, is_there: bool) -> Clue:
     return said, lambda torch: (torch.loading("writer", f"member {member}") is not None) == is_there
 
 
-def _of_torch(facts: Facts, names: list[Global]) -> Iterator[Clue]:
+def _torch_clues(facts: Facts, names: list[Global]) -> Iterator[Clue]:
     record = facts.record
     if facts.format is Format.ZIP and isinstance(record, ZipRecord):
         version = str(record.version)
@@ -40,7 +40,7 @@ def _of_torch(facts: Facts, names: list[Global]) -> Iterator[Clue]:
     yield from (_imports(name) for name in names if name.package == "torch")
 
 
-def _of_numpy(names: list[Global]) -> Iterator[Clue]:
+def _numpy_clues(names: list[Global]) -> Iterator[Clue]:
     for name in names:
         if name.module.endswith("core.multiarray"):
             homes = {
@@ -51,7 +51,7 @@ def _of_numpy(names: list[Global]) -> Iterator[Clue]:
             yield _imports(name)
 
 
-def _of_python(facts: Facts, names: list[Global]) -> Iterator[Clue]:
+def _python_clues(facts: Facts, names: list[Global]) -> Iterator[Clue]:
     if facts.pickle is None:
         return
     protocol = facts.pickle.protocol
@@ -78,7 +78,7 @@ def _narrow(package: str, clues: Iterator[Clue]) -> Iterator[WriterVersions]:
         )
 
 
-def of(facts: Facts) -> tuple[WriterVersions, ...]:
+def infer(facts: Facts) -> tuple[WriterVersions, ...]:
     is_python_pickle = facts.format in (Format.ZIP, Format.LEGACY, Format.TAR, Format.PICKLE)
     if facts.pickle is None or not is_python_pickle:
         return ()
@@ -90,6 +90,9 @@ def of(facts: Facts) -> tuple[WriterVersions, ...]:
     elif ("torch._utils", "_rebuild_tensor") in names or any(f.startswith("early") for f in forms):
         torch = [WriterVersions("torch", "0.3 or older", "its tensors have no requires_grad")]
     else:
-        torch = list(_narrow("torch", _of_torch(facts, names)))
-    others = (*_narrow("numpy", _of_numpy(names)), *_narrow("python", _of_python(facts, names)))
+        torch = list(_narrow("torch", _torch_clues(facts, names)))
+    others = (
+        *_narrow("numpy", _numpy_clues(names)),
+        *_narrow("python", _python_clues(facts, names)),
+    )
     return (*torch, *others)

@@ -123,7 +123,7 @@ class Census:
             self.devices.add(storage.device, storage.offset)
         for call in pickle.calls:
             self.count(call, id(call), pickle.repeats.get(id(call), 1))
-        for form, offset in value_forms.of_py2_strings(graph):
+        for form, offset in value_forms.py2_string_forms(graph):
             self.forms.add(form, offset)
         for node in graph.stand_ins.values():
             if tensor := graph.tensor(node):
@@ -139,7 +139,7 @@ class Census:
             )
             key = id(parts[1] if is_usual else node)
             if not is_usual or key not in known:
-                known[key] = list(value_forms.of_persistent(node, graph))
+                known[key] = list(value_forms.persistent_forms(node, graph))
             for form in known[key]:
                 self.forms.add(form, node.offset)
 
@@ -161,7 +161,7 @@ class Census:
                 self.modules.add(_module_shape(cls, attributes), call.offset)
             self.versions |= self_description.versions_in_object(call)
         if callee.module.startswith(("torch", "numpy")):
-            for form in value_forms.of_call(call, callee):
+            for form in value_forms.call_forms(call, callee):
                 self.forms.add(form, call.offset, times)
             if callee.name in TYPED:
                 if (inner := inner_call(call)) and not inner_call(inner):
@@ -215,7 +215,7 @@ def describe(facts: Facts, graph: Graph, others: Iterable[Pickle] = ()) -> Facts
             forms=census.forms.uses(),
             modules=census.modules.uses(),
             size=pickle.size,
-            footprint=object_sizes.of(pickle),
+            footprint=object_sizes.estimate(pickle),
         ),
         devices=census.devices.uses(),
         damage=(*facts.damage, *census.contradictions()),

@@ -18,7 +18,7 @@ from ckptdoctor.formats import (
     zip_gaps,
 )
 from ckptdoctor.formats.extras import Extras
-from ckptdoctor.formats.graph import Reading
+from ckptdoctor.formats.graph import Reading, unread
 from ckptdoctor.formats.not_checkpoints import NotCheckpointRecord
 from ckptdoctor.formats.registry import ReadPart
 from ckptdoctor.formats.zip_archive import BadZip, Member
@@ -47,7 +47,7 @@ def looks_like_checkpoint(head: bytes) -> bool:
 def _damaged(reading: Reading, damage: Damage | None) -> Reading:
     if damage is None or any(found.harm is damage.harm for found in reading.facts.damage):
         return reading
-    return replace(reading, facts=replace(reading.facts, damage=(damage, *reading.facts.damage)))
+    return reading.with_facts(damage=(damage, *reading.facts.damage))
 
 
 def _beside(reading: Reading, listing: Extras) -> Reading:
@@ -83,7 +83,7 @@ def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> 
     checksums = inner.bad_checksums or functools.partial(
         torch_zip.bad_checksums, {names[0]: member}
     )
-    others = [extras.of_member(name, members[name]) for name in files if name != names[0]]
+    others = [extras.from_member(name, members[name]) for name in files if name != names[0]]
     has_others = any(not other.is_minor for other in others)
     wrapper = Wrapper(kind, names[0], has_others, is_alone=len(members) == 1)
     return _beside(_wrapped(replace(inner, bad_checksums=checksums), wrapper), lambda: others)
@@ -119,9 +119,7 @@ def _zip(source: Source, depth: int) -> Reading:
         gaps = functools.partial(zip_gaps.unclaimed, source, entries)
         return _beside(_bundle("zip", members, source.size, depth), gaps)
     except BadZip as error:
-        return Reading(
-            Facts(Format.ZIP, source.size, damage=(Damage(Harm.CORRUPT, str(error), error.member),))
-        )
+        return unread(Facts(Format.ZIP, source.size), Harm.CORRUPT, str(error), error.member)
 
 
 def _tar(source: Source, depth: int) -> Reading:
@@ -196,7 +194,7 @@ def _read(source: Source, depth: int) -> Reading:
         inner = _by_magic(source.slice(0, end), depth) if Harm.CORRUPT in harms else reading
         if inner.facts.damage and (cut := inner.facts.damage[0]).harm is Harm.TRUNCATED:
             cut = replace(cut, what=f"{cut.what}; from byte {end:,} on it holds only zeros")
-            return replace(inner, facts=replace(inner.facts, size=source.size, damage=(cut,)))
+            return inner.with_facts(size=source.size, damage=(cut,))
     return reading
 
 
@@ -204,19 +202,17 @@ def _within_limits(read: Callable[[], Reading], size: int) -> Reading:
     try:
         reading = read()
     except LimitExceeded as error:
-        return Reading(Facts(Format.NONE, size, damage=(Damage(Harm.LIMIT, str(error)),)))
+        return unread(Facts(Format.NONE, size), Harm.LIMIT, str(error))
     except BadZip as error:
-        return Reading(
-            Facts(Format.ZIP, size, damage=(Damage(Harm.CORRUPT, str(error), error.member),))
-        )
-    return replace(reading, facts=replace(reading.facts, size=size))
+        return unread(Facts(Format.ZIP, size), Harm.CORRUPT, str(error), error.member)
+    return reading.with_facts(size=size)
 
 
 def read(source: Source) -> Reading:
     reading = _within_limits(lambda: _read(source, 0), source.size)
     if source.seeks_cheaply or not reading.facts.devices:
         return reading
-    return replace(reading, facts=replace(reading.facts, is_sampled=True))
+    return reading.with_facts(is_sampled=True)
 
 
 def read_unpacked(members: Mapping[str, Member]) -> Reading:

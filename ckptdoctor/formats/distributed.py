@@ -15,7 +15,15 @@ from typing import NamedTuple
 from ckptdoctor.formats import census, chunks, detect
 from ckptdoctor.formats.chunks import Box
 from ckptdoctor.formats.extras import Extra
-from ckptdoctor.formats.graph import Graph, Reading, Storage, dense_node, integers, row_major
+from ckptdoctor.formats.graph import (
+    Graph,
+    Reading,
+    Storage,
+    dense_node,
+    integers,
+    row_major,
+    unread,
+)
 from ckptdoctor.formats.layouts import FolderLayout
 from ckptdoctor.model import dtypes, limits, tree, wording
 from ckptdoctor.model.call import DISTRIBUTED_LOAD, Loader
@@ -36,6 +44,11 @@ from ckptdoctor.pickles.nodes import (
     sequence,
 )
 
+METADATA = ".metadata"
+OPEN_SHARDS = 8
+INDEX = limits.Limit("items of a list in a state_dict", 1_000_000)
+AXES = limits.Limit("axes of a tensor", 64)
+
 
 @dataclass(frozen=True)
 class DistributedRecord(Record):
@@ -43,12 +56,6 @@ class DistributedRecord(Record):
 
     def native_loader(self) -> str:
         return DISTRIBUTED_LOAD
-
-
-METADATA = ".metadata"
-OPEN_SHARDS = 8
-INDEX = limits.Limit("items of a list in a state_dict", 1_000_000)
-AXES = limits.Limit("axes of a tensor", 64)
 
 
 class _Wrong(Exception):
@@ -278,7 +285,7 @@ def read(folder: str) -> Reading:
         if any(name.endswith(METADATA) for name in names):
             return Reading(facts)  # each rank saved its own
         what = f"the folder lacks {METADATA}, which a save writes last"
-        return Reading(replace(facts, damage=(Damage(Harm.MEMBER_MISSING, what, METADATA),)))
+        return unread(facts, Harm.MEMBER_MISSING, what, METADATA)
     with File.open(os.path.join(folder, METADATA)) as file:
         try:
             metadata = detect.read(file)

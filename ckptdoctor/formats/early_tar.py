@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ckptdoctor.formats import census, extras
 from ckptdoctor.formats.extras import Extra
-from ckptdoctor.formats.graph import Graph, Reading, Storage
+from ckptdoctor.formats.graph import Graph, Reading, Storage, unread
 from ckptdoctor.formats.registry import FileFormat
 from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import dtypes
@@ -81,7 +81,7 @@ def _read(members: Mapping[str, Source], size: int, is_cut: bool) -> Reading | N
     if is_cut:
         return Reading(facts)
     if missing := next((name for name in MEMBERS if name not in members), None):
-        return Reading(replace(facts, damage=(Damage(Harm.MEMBER_MISSING, f"it lacks {missing}"),)))
+        return unread(facts, Harm.MEMBER_MISSING, f"it lacks {missing}")
     try:
         graph = Graph(parse(members["pickle"]))
         defined = _define(graph, members)
@@ -89,7 +89,7 @@ def _read(members: Mapping[str, Source], size: int, is_cut: bool) -> Reading | N
             if named(node) is None:
                 graph.stand_ins[id(node)] = defined[str(node.identity)]
     except BrokenPickle as error:
-        return Reading(replace(facts, damage=(Damage(Harm.CORRUPT, error.what),)))
+        return unread(facts, Harm.CORRUPT, error.what)
     except (ValueError, TypeError, LookupError, RecursionError):
         damage = Damage(Harm.CORRUPT, "its lists of storages and tensors don't fit together")
         return Reading(replace(facts, damage=(damage,)))
@@ -97,7 +97,7 @@ def _read(members: Mapping[str, Source], size: int, is_cut: bool) -> Reading | N
     def listing() -> Iterator[Extra]:
         for name, part in members.items():
             if name not in ("sys_info", *MEMBERS):
-                yield extras.of_member(name, Member(part.size, functools.partial(part.slice, 0)))
+                yield extras.from_member(name, Member(part.size, functools.partial(part.slice, 0)))
 
     return Reading(census.describe(facts, graph), graph, extras=listing)
 

@@ -21,6 +21,18 @@ from ckptdoctor.model.call import EXPORT_LOAD, Loader
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part, Record, TensorSummary
 from ckptdoctor.model.source import Source
 
+FLAT_PROGRAM, PROGRAM = "serialized_exported_program.json", "models/model.json"
+FIRST_MEMBERS = (b"/data/weights/", b"serialized_exported_program")
+FLAT, PICKLED, RAW = "flat", "pickled weights", "raw weights"
+OPERATOR = re.compile(r'"target": ?"torch\.ops\.(\w+)\.(\w+)')
+# Source: `ScalarType` in torch/_export/serde/schema.py.
+SCALAR_TYPES = {
+    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32",
+    8: "float64", 9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16",
+    28: "uint16", 29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fnuz",
+    32: "float8_e5m2fnuz", 33: "float8_e8m0fnu", 34: "uint32", 35: "uint64",
+}  # fmt: skip
+
 
 @dataclass(frozen=True)
 class ExportRecord(Record):
@@ -36,19 +48,6 @@ class ExportRecord(Record):
 
     def is_partly_unread(self) -> bool:
         return self.unchecked is not None
-
-
-FLAT_PROGRAM, PROGRAM = "serialized_exported_program.json", "models/model.json"
-FIRST_MEMBERS = (b"/data/weights/", b"serialized_exported_program")
-FLAT, PICKLED, RAW = "flat", "pickled weights", "raw weights"
-OPERATOR = re.compile(r'"target": ?"torch\.ops\.(\w+)\.(\w+)')
-# Source: `ScalarType` in torch/_export/serde/schema.py.
-SCALAR_TYPES = {
-    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32",
-    8: "float64", 9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16",
-    28: "uint16", 29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fnuz",
-    32: "float8_e5m2fnuz", 33: "float8_e8m0fnu", 34: "uint32", 35: "uint64",
-}  # fmt: skip
 
 
 class _Archive:

@@ -31,17 +31,17 @@ def is_litter(name: str) -> bool:
     return is_attributes or last in LITTER
 
 
-def of_member(name: str, member: Member) -> Extra:
+def from_member(name: str, member: Member) -> Extra:
     if is_litter(name):
         return Extra(name, member.size, is_minor=True)
     return Extra(name, member.size, member)
 
 
-def of_bytes(content: Source, where: str) -> Iterator[Extra]:
+def from_bytes(content: Source, where: str) -> Iterator[Extra]:
     """Bytes that belong to nothing, unless they are only padding."""
     if any(chunk.strip(PADDING) for chunk in content.chunks()):
         yield Extra(f"{wording.count(content.size, 'byte')} {where}", content.size)
 
 
 def after_value(source: Source, end: int) -> Extras:
-    return lambda: of_bytes(source.slice(end), "after the first value")
+    return lambda: from_bytes(source.slice(end), "after the first value")

@@ -1,14 +1,14 @@
 """A file's value: the graph of its pickle, with the storages and tensors that it refers to."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from ckptdoctor.formats.extras import Extras
 from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.dtypes import Dtype
-from ckptdoctor.model.facts import Facts, Global
+from ckptdoctor.model.facts import Damage, Facts, Global, Harm
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import (
@@ -250,3 +250,11 @@ class Reading:
     extras: Extras | None = None
     beside: tuple[Extras, ...] = ()  # what each wrapper holds besides the file
     close: Callable[[], None] | None = None  # closes the files that a folder's reader has opened
+
+    def with_facts(self, **changes: Any) -> "Reading":
+        return replace(self, facts=replace(self.facts, **changes))
+
+
+def unread(facts: Facts, harm: Harm, what: str, member: str | None = None) -> Reading:
+    """The reading of a file whose damage keeps it from being read any further."""
+    return Reading(replace(facts, damage=(Damage(harm, what, member),)))

@@ -70,7 +70,7 @@ def read(source: Source, magic: Pickle | BrokenPickle) -> Reading | None:
     if len(pickles) < 4:
         return Reading(replace(facts, damage=tuple(damage)))
 
-    facts = replace(facts, versions=stamp.of_system(pickles[2].root))
+    facts = replace(facts, versions=stamp.versions_in_header(pickles[2].root))
     graph = Graph(pickles.pop(3))
     graph.resolve_storages()
     if damage:

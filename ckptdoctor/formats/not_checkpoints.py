@@ -9,6 +9,8 @@ from ckptdoctor.model import plugins
 from ckptdoctor.model.facts import Facts, Format, OtherRecord, Record
 from ckptdoctor.model.source import CHUNK, Source
 
+LOOKED_AT = 1 << 16
+
 
 @dataclass(frozen=True)
 class NotCheckpointRecord(Record):
@@ -17,9 +19,6 @@ class NotCheckpointRecord(Record):
     kind: str  # lfs, annex, dvc, html, api, empty, zeros, bundle, text or unknown
     detail: str | None = None
     expected_size: int | None = None
-
-
-LOOKED_AT = 1 << 16
 
 
 class NamedFormat(NamedTuple):
@@ -52,7 +51,7 @@ def _size(pattern: str, text: str) -> int | None:
     return int(found) if found else None
 
 
-def _of_text(text: str) -> NotCheckpointRecord | None:
+def _recognise_text(text: str) -> NotCheckpointRecord | None:
     if text.startswith(("version https://git-lfs", "version https://hawser")):
         return NotCheckpointRecord(
             "lfs", _first(r"^oid (\S+)", text), _size(r"^size (\d{1,20})", text)
@@ -122,7 +121,7 @@ def recognise(source: Source, head: bytes) -> Facts | None:
     elif head[:4] in SEALED:
         record = NotCheckpointRecord("bundle", f"a {SEALED[head[:4]]} archive")
     else:
-        record = None if head[0] == 0x80 else _of_text(_text(source))
+        record = None if head[0] == 0x80 else _recognise_text(_text(source))
     return Facts(Format.NONE, source.size, record) if record else None
 
 

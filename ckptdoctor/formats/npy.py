@@ -23,6 +23,14 @@ from ckptdoctor.model.call import NUMPY_LOAD, Loader
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part, Record, TensorSummary
 from ckptdoctor.model.source import CHUNK, Source, spool
 
+MAGIC = b"\x93NUMPY"
+NPZ = re.compile(rb"PK\x03\x04.{22}(..)..", re.DOTALL)  # with the length of the first name
+HEADER = limits.Limit("bytes in the header of a numpy array", 1 << 20)
+LENGTH_SIZES = {1: 2, 2: 4, 3: 4}  # by version
+KEYS = {"descr", "fortran_order", "shape"}
+CODE = re.compile(r"[<>|=]?([biufcSaUVOMm])(\d{0,18})(\[\d*([YMWDhm]|[munpfa]?s)\])?", re.ASCII)
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
+
 
 class ArrayShape(NamedTuple):
     """An array of a .npy or .npz file, as far as releases of numpy tell arrays apart."""
@@ -44,15 +52,6 @@ class NumpyRecord(Record):
 
     def is_partly_unread(self) -> bool:
         return any(damage.harm in (Harm.OPAQUE, Harm.LIMIT) for damage in self.damage)
-
-
-MAGIC = b"\x93NUMPY"
-NPZ = re.compile(rb"PK\x03\x04.{22}(..)..", re.DOTALL)  # with the length of the first name
-HEADER = limits.Limit("bytes in the header of a numpy array", 1 << 20)
-LENGTH_SIZES = {1: 2, 2: 4, 3: 4}  # by version
-KEYS = {"descr", "fortran_order", "shape"}
-CODE = re.compile(r"[<>|=]?([biufcSaUVOMm])(\d{0,18})(\[\d*([YMWDhm]|[munpfa]?s)\])?", re.ASCII)
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 
 
 class _Array(NamedTuple):

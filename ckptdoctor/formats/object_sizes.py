@@ -57,7 +57,7 @@ def _dict_size(entries: int) -> int:
     return _table_size(max(3, (entries * 3 // 2).bit_length())) if entries else 64
 
 
-class Tally:
+class _Sizes:
     """Sums over some nodes of one pickle. A shared node counts once."""
 
     def __init__(self, pickle: Pickle) -> None:
@@ -201,10 +201,10 @@ class Tally:
         return size
 
 
-def of(pickle: Pickle) -> Footprint:
+def estimate(pickle: Pickle) -> Footprint:
     if pickle.size < SMALL_PICKLE:
         return Footprint(5 * pickle.size, pickle.size // 20)
-    tally = Tally(pickle)
+    tally = _Sizes(pickle)
     tally.add([pickle.root])
     # A sample meets only some of the shared nodes, and counted those once each.
     if len(pickle.shared) > len(tally.seen):

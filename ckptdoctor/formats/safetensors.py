@@ -11,7 +11,7 @@ from typing import Any
 
 from ckptdoctor.formats import census, elements, extras, self_description
 from ckptdoctor.formats.extras import Extra
-from ckptdoctor.formats.graph import Graph, Reading, Storage, Tensor, dense_node, row_major
+from ckptdoctor.formats.graph import Graph, Reading, Storage, Tensor, dense_node, row_major, unread
 from ckptdoctor.formats.registry import FileFormat, Writer
 from ckptdoctor.model import dtypes, limits
 from ckptdoctor.model.assembly import Joined
@@ -22,15 +22,14 @@ from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.nodes import Dict, Pickle
 
+LENGTH_SIZE = 8
+SUB_BYTE_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+
 
 @dataclass(frozen=True)
 class SafetensorsRecord(Record):
     dtypes: tuple[str, ...]  # as the header spells them
     metadata: tuple[tuple[str, str], ...] = field(default=(), compare=False)
-
-
-LENGTH_SIZE = 8
-SUB_BYTE_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 
 def matches(head: bytes) -> bool:
@@ -75,9 +74,7 @@ def read(source: Source) -> Reading:
             size = _check(key, entry, size)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         what = str(error) if isinstance(error, ValueError) else "an entry is incomplete"
-        return Reading(
-            replace(facts, damage=(Damage(Harm.CORRUPT, f"the header is wrong: {what}"),))
-        )
+        return unread(facts, Harm.CORRUPT, f"the header is wrong: {what}")
 
     graph = Graph(Pickle(source, root=Dict([])))
     kinds: Counter[str] = Counter()
@@ -115,7 +112,7 @@ def read(source: Source) -> Reading:
         for key, text in metadata.items():
             if key != "format":
                 yield Extra(f"__metadata__.{key}", len(text), is_key=True)
-        yield from extras.of_bytes(source.slice(base + size), "after the last tensor")
+        yield from extras.from_bytes(source.slice(base + size), "after the last tensor")
 
     return Reading(facts, graph, extras=listing)
 

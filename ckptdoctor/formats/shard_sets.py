@@ -42,7 +42,7 @@ def is_index(path: str) -> bool:
 def listed_in(index: str) -> list[str]:
     """The names of the shards that lie beside an index; none if the index is damaged."""
     names = []
-    with small_files.Flaws().of(index):
+    with small_files.Flaws().noting(index):
         content = small_files.json_object(index)
         if is_list_index(index):
             names = [os.fspath(shard["file"]) for shard in content["shards"]]

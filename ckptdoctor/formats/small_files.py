@@ -11,7 +11,7 @@ from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import limits, tree
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Facts, Format, Part
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
+from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, WrongField
 from ckptdoctor.model.source import File
 
 LFS_POINTER = b"version https://git-lfs"
@@ -25,14 +25,26 @@ class Flawed(Exception):
         self.fault = fault
 
 
+class WrongFieldsError(ValueError):
+    def __init__(self, fields: list[WrongField]) -> None:
+        super().__init__(fields)
+        self.fields = fields
+
+
 class Flaws(list[Flaw]):
+    """The damage in a folder and, kept apart from it, the wrong fields of its JSON."""
+
+    wrong_fields: tuple[WrongField, ...] = ()
+
     @contextlib.contextmanager
-    def of(self, member: str, is_needed: bool = True) -> Iterator[None]:
+    def noting(self, member: str, is_needed: bool = True) -> Iterator[None]:
         """Ends the block at the member's first fault, and notes it."""
         try:
             yield
         except Flawed as error:
             self.append(Flaw(error.fault, member, str(error), is_needed))
+        except WrongFieldsError as error:
+            self.wrong_fields += tuple(wrong._replace(member=member) for wrong in error.fields)
         except LimitExceeded as error:
             self.append(Flaw(Fault.LIMIT, member, str(error), is_needed))
         except _MISSHAPEN as error:

@@ -22,7 +22,7 @@ def _versions(text: str | bytes) -> Versions:
     return tuple(p for p in pairs if all(isinstance(w, str) and _WORD.fullmatch(w) for w in p))
 
 
-def of_archive(source: Source) -> Versions:
+def versions_in_comment(source: Source) -> Versions:
     """From the comment at the end of a zip."""
     if source.read(source.size - 1) != b"}":
         return ()
@@ -30,7 +30,7 @@ def of_archive(source: Source) -> Versions:
     return _versions(text) if found else ()
 
 
-def of_system(facts: Node) -> Versions:
+def versions_in_header(facts: Node) -> Versions:
     """From the third pickle of a legacy file."""
     text = fields(facts).get(KEY)
     if type(text) is Blob:

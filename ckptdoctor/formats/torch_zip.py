@@ -17,7 +17,7 @@ from ckptdoctor.formats import (
     zip_writer,
 )
 from ckptdoctor.formats.extras import Extra
-from ckptdoctor.formats.graph import Graph, Reading, Storage
+from ckptdoctor.formats.graph import Graph, Reading, Storage, unread
 from ckptdoctor.formats.registry import FileFormat, ReadPart, Writer
 from ckptdoctor.formats.zip_archive import BadZip, Directory, Member, ZipEntry
 from ckptdoctor.model import wording
@@ -159,10 +159,12 @@ def _extras(
         else:
             is_own = name in ("data.pkl", *VERSION_MEMBERS, *BOOKKEEPING)
         if not is_own and not full_name.endswith("/"):
-            yield extras.of_member(name, member)
+            yield extras.from_member(name, member)
     if graph:
         pickle = graph.pickle
-        yield from extras.of_bytes(pickle.source.slice(pickle.size), "after the value in data.pkl")
+        yield from extras.from_bytes(
+            pickle.source.slice(pickle.size), "after the value in data.pkl"
+        )
 
 
 def read_members(everything: Mapping[str, Member], root: str, size: int) -> Reading:
@@ -186,7 +188,7 @@ def _read_members(everything: Mapping[str, Member], root: str, size: int) -> Rea
     if "data.pkl" not in members:
         died = not any(name.startswith(("data/", "tensors/", "code/")) for name in members)
         harm = Harm.SAVE_DIED if died else Harm.MEMBER_MISSING
-        return Reading(replace(facts, damage=(Damage(harm, "the archive has no data.pkl"),)))
+        return unread(facts, harm, "the archive has no data.pkl")
 
     is_script = "constants.pkl" in members or any(name.startswith("code/") for name in members)
     graphs: list[Graph] = []
@@ -223,7 +225,7 @@ def _read(source: Source, directory: Directory, read_part: ReadPart) -> Reading 
     if source.seeks_cheaply:  # a hole in the file shows as a member without its header
         zip_archive.check_headers(source, entries)
     reading = _with_gaps(read_members(members, root, source.size), source, entries, False)
-    versions = dict(stamp.of_archive(source)) | dict(reading.facts.versions)
+    versions = dict(stamp.versions_in_comment(source)) | dict(reading.facts.versions)
     trailing = max(0, source.size - end)
     facts = replace(reading.facts, versions=tuple(versions.items()), trailing_bytes=trailing)
     return replace(reading, facts=facts)
@@ -265,7 +267,7 @@ def read_remains(source: Source, problem: str) -> Reading:
         )
     reading = _with_gaps(reading, source, entries, is_cut=bool(lost))
     others = (damage for damage in reading.facts.damage if damage.harm is not Harm.MEMBER_MISSING)
-    return replace(reading, facts=replace(reading.facts, damage=(cut, *others)))
+    return reading.with_facts(damage=(cut, *others))
 
 
 ROOT = "archive/"

@@ -24,6 +24,14 @@ from ckptdoctor.model.facts import (
 )
 from ckptdoctor.model.syntax import dotted, parse
 
+CONSTRUCTS = frozenset({
+    "__buffers__", "__annotations__", "Final", "NoneType", "Union", "Any", "complex",
+    "unchecked_cast", "uninitialized",
+})  # fmt: skip
+CUSTOM_CLASSES = "__torch__.torch.classes."
+# A parameter's default. Unlike Python, TorchScript lets a parameter without one follow it.
+_DEFAULT = re.compile(rb"(\b\w{1,99}: [\w\[\], .]{1,999})=[^\n]{1,999}?(?=,\n|\) -> )")
+
 
 class OperatorCall(NamedTuple):
     namespace: str
@@ -40,15 +48,6 @@ class ScriptRecord(ZipRecord):
     unparsed: str | None = None  # a code member that could not be analysed
 
 
-CONSTRUCTS = frozenset({
-    "__buffers__", "__annotations__", "Final", "NoneType", "Union", "Any", "complex",
-    "unchecked_cast", "uninitialized",
-})  # fmt: skip
-CUSTOM_CLASSES = "__torch__.torch.classes."
-# A parameter's default. Unlike Python, TorchScript lets a parameter without one follow it.
-_DEFAULT = re.compile(rb"(\b\w{1,99}: [\w\[\], .]{1,999})=[^\n]{1,999}?(?=,\n|\) -> )")
-
-
 @dataclass
 class _Code:
     constructs: set[str] = field(default_factory=set)
@@ -58,7 +57,7 @@ class _Code:
     unparsed: str | None = None
 
     @classmethod
-    def of(cls, members: Mapping[str, Member]) -> "_Code":
+    def parse_members(cls, members: Mapping[str, Member]) -> "_Code":
         code = cls()
         names = [name for name in members if name.startswith("code/") and name.endswith(".py")]
         limits.DESCRIPTION.check(sum(members[name].size for name in names))
@@ -115,7 +114,7 @@ def describe(
     facts: Facts, archive: ZipRecord, members: Mapping[str, Member], constants: list[Graph]
 ) -> tuple[Facts, dict[str, list[str]]]:
     """The facts of an archive with `data.pkl`, and which attributes of its classes are weights."""
-    code = _Code.of(members)
+    code = _Code.parse_members(members)
     devices = {storage.device: Use() for graph in constants for storage in graph.storages.values()}
     wanted = ["constants.pkl"] + [
         f"code/{name.module.replace('.', '/')}.py"
@@ -152,7 +151,9 @@ def describe_json(facts: Facts, archive: ZipRecord, members: Mapping[str, Member
     size = sum(members[key].size for key in keys if key in members)
     return replace(
         facts,
-        record=_Code.of(members).record(archive, "model.json" + " isQuantized" * quantizable),
+        record=_Code.parse_members(members).record(
+            archive, "model.json" + " isQuantized" * quantizable
+        ),
         devices=tuple((device, Use(count)) for device, count in devices.items()),
         tensors=TensorSummary(len(tensors), size, tuple(kinds.most_common())),
         damage=tuple(Damage(Harm.MEMBER_MISSING, f"the archive lacks {m}", m) for m in missing[:1]),

@@ -33,15 +33,15 @@ from ckptdoctor.pickles.nodes import (
 _BINARY_ARGUMENT = {"scalar": 1, "datetime": 0, "date": 0, "time": 0, LOAD_FROM_BYTES.name: 0}
 
 
-def of_call(call: CallNode, callee: Global) -> Iterator[str]:
+def call_forms(call: CallNode, callee: Global) -> Iterator[str]:
     if type(call.arguments) is tuple:
         if callee.package == "torch":
-            yield from _of_torch(call, callee.name)
+            yield from _torch_forms(call, callee.name)
         elif callee.package == "numpy":
-            yield from _of_numpy(call, callee.name)
+            yield from _numpy_forms(call, callee.name)
 
 
-def _of_torch(call: CallNode, function: str) -> Iterator[str]:
+def _torch_forms(call: CallNode, function: str) -> Iterator[str]:
     match function, call.arguments:
         case "_rebuild_tensor_v2", (_, _, _, _, _, _, bits):
             if any(on for _, on in pairs(bits) or ()):
@@ -86,7 +86,7 @@ def _of_torch(call: CallNode, function: str) -> Iterator[str]:
             yield "early tensor"
 
 
-def _of_numpy(call: CallNode, function: str) -> Iterator[str]:
+def _numpy_forms(call: CallNode, function: str) -> Iterator[str]:
     match function, call.arguments:
         case "dtype", (str(code), *_):
             yield f"numpy dtype {code if code[:1] in 'biufc' else code[:1]}"
@@ -99,7 +99,7 @@ def _of_numpy(call: CallNode, function: str) -> Iterator[str]:
                 yield "bit generator state with a seed sequence"
 
 
-def of_persistent(node: Persistent, graph: Graph) -> Iterator[str]:
+def persistent_forms(node: Persistent, graph: Graph) -> Iterator[str]:
     if id(node) in graph.stand_ins:
         return
     if id(node) not in graph.references:
@@ -140,7 +140,7 @@ def py2_content(string: Py2String | Blob) -> str:
     return "ascii" if ascii_only else "utf-8"
 
 
-def of_py2_strings(graph: Graph) -> Iterator[tuple[str, int]]:
+def py2_string_forms(graph: Graph) -> Iterator[tuple[str, int]]:
     """Python 3 decodes every Python 2 string, and that goes wrong where one isn't text."""
     if not graph.pickle.py2_strings:
         return

@@ -60,7 +60,9 @@ def decompress(source: Source, kind: str) -> Decompressed:
     content = spool(chunks())
     if kind == "gzip" and any(chunk.strip(b"\0") for chunk in rest.chunks()):
         damage = Damage(Harm.CORRUPT, "other bytes follow the stream, which Python's gzip refuses")
-    return Decompressed(content, damage, lambda: extras.of_bytes(rest, f"after the {kind} stream"))
+    return Decompressed(
+        content, damage, lambda: extras.from_bytes(rest, f"after the {kind} stream")
+    )
 
 
 def is_tar(head: bytes) -> bool:
@@ -86,7 +88,7 @@ def untar(source: Source) -> Untarred:
                         return Untarred(members, cut, others)
                 elif not member.isdir():
                     others.append(Extra(member.name, member.size))
-            others += extras.of_bytes(source.slice(archive.offset), "after the end of the tar")
+            others += extras.from_bytes(source.slice(archive.offset), "after the end of the tar")
     except (tarfile.TarError, ValueError, OverflowError, MemoryError) as error:
         return Untarred(members, Damage(Harm.TRUNCATED, f"the tar stops early ({error})"), others)
     return Untarred(members, None, others)

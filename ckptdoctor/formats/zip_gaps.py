@@ -47,13 +47,13 @@ def _after_members(source: Source, position: int) -> Iterator[Extra]:
             yield extras.STAMP
         elif comment.size:
             yield Extra(COMMENT, comment.size, Member(comment.size, lambda: comment))
-        yield from extras.of_bytes(source.slice(position + len(last) + length), "after the zip")
+        yield from extras.from_bytes(source.slice(position + len(last) + length), "after the zip")
         return
     rest = source.slice(position)
     left = rest.read(0, min(not_checkpoints.zeros_start(rest), LONGEST_BOOKKEEPING + 1))
     is_cut_record = b"PK".startswith(left[:2]) and len(left) <= LONGEST_BOOKKEEPING
     if not is_cut_record:
-        yield from extras.of_bytes(rest, "after the last member")
+        yield from extras.from_bytes(rest, "after the last member")
 
 
 def unclaimed(source: Source, entries: Iterable[ZipEntry], is_cut: bool = False) -> Iterator[Extra]:
@@ -65,7 +65,7 @@ def unclaimed(source: Source, entries: Iterable[ZipEntry], is_cut: bool = False)
     for entry in sorted({each.name: each for each in entries}.values(), key=lambda e: e.header):
         if entry.header > position:
             gap = source.slice(position, entry.header - position)
-            yield from extras.of_bytes(gap, f"at byte {position:,}, in no member")
+            yield from extras.from_bytes(gap, f"at byte {position:,}, in no member")
         position = max(position, _end_of(source, entry))
     if not is_cut:
         yield from _after_members(source, position)

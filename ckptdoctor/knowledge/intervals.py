@@ -6,7 +6,8 @@
 
 A row holds from the release `added` up to, and without, `removed`, which is empty while the row
 still holds. A release answers for the others of its minor version, unless the first word is
-`patches`. Sections are parsed when they are first asked for.
+`patches`. A table that is written by hand names its source before its first section.
+Sections are parsed when they are first asked for.
 """
 
 import functools
@@ -82,6 +83,11 @@ class Table:
         answers = {key in rows for rows in self.sections_at(version, section)}
         return answers.pop() if len(answers) == 1 else None
 
+    def added(self, section: str) -> dict[str, Version]:
+        """For each key, the first release that has it."""
+        rows = self.rows(section).items()
+        return {key: numbers(self.releases[spans[0][0].start]) for key, spans in rows}
+
     def sections(self) -> list[str]:
         return re.findall(r"^\[(.*)\]$", self.text, re.MULTILINE)
 
@@ -107,8 +113,8 @@ def shipped(package: str, table: str) -> Table:
     return _read(path_of(package, table))
 
 
-def measured_for(library: Library) -> Table:
-    return _read(os.path.join(library.folder, LIBRARY_TABLE))
+def measured_for(library: Library, name: str = LIBRARY_TABLE) -> Table:
+    return _read(os.path.join(library.folder, name))
 
 
 def spell_runs(releases: Sequence[str], holds: Callable[[int], object]) -> str:

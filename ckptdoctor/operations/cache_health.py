@@ -18,7 +18,7 @@ from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
 from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
 from ckptdoctor.rules.checks.damage import CHECKSUM
-from ckptdoctor.rules.checks.library_files import LEFTOVER, LINK_BROKEN, of_flaw
+from ckptdoctor.rules.checks.library_files import LEFTOVER, LINK_BROKEN, report_flaw
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def place_of(file: FileReport, finding: Finding) -> str:
 
 def _leftover(path: str) -> FileReport:
     flaw = Flaw(Fault.LEFTOVER, os.path.basename(path), "a write that has not ended", False)
-    return FileReport(path, (replace(of_flaw(flaw), member=None),))
+    return FileReport(path, (replace(report_flaw(flaw), member=None),))
 
 
 def _once(files: list[FileReport]) -> Iterator[FileReport]:

@@ -88,13 +88,18 @@ def dtype_of(name: Global) -> str | None:
     return name.name if name.module == "torch" and name.name in dtypes.DTYPES else None
 
 
+def cast_to_wider(dtype: str) -> tuple[str, ...]:
+    """The `--cast` that keeps every value of a dtype, if there is one."""
+    wider = "float32" if dtype.startswith("float8") else WIDER.get(dtype)
+    return ("--cast", f"{dtype}={wider}") if wider else ()
+
+
 def cast_flags(case: Case) -> tuple[str, ...]:
     """The `--cast` arguments that would remove the dtypes which this torch can't load."""
-    flags: list[str] = []
+    flags: tuple[str, ...] = ()
     for name, _ in _names(case):
         dtype = dtype_of(name)
         is_new = dtype and not dtypes.named(dtype).storage
         if dtype and (is_new or case.symbol(name).status is not Status.FOUND):
-            wider = "float32" if dtype.startswith("float8") else WIDER.get(dtype)
-            flags += ["--cast", f"{dtype}={wider}"] if wider else []
-    return tuple(flags)
+            flags += cast_to_wider(dtype)
+    return flags

@@ -12,7 +12,7 @@ from kit import NEW
 
 import ckptdoctor
 from ckptdoctor.model.library_records import Fault, Flaw
-from ckptdoctor.rules.checks.library_files import of_flaw
+from ckptdoctor.rules.checks.library_files import report_flaw
 
 pytestmark = pytest.mark.usefixtures("two_files")
 
@@ -86,4 +86,4 @@ def test_a_broken_link_outside_the_hub_cache_is_not_fetched_again():
     os.symlink("../disk/model.safetensors", "model/model.safetensors")
     assert "cache" not in advice_for("model", "link-broken")
     in_cache = Flaw(Fault.LINK, "config.json", "it links to ../../blobs/0a1b, which is gone")
-    assert "cache --fix" in of_flaw(in_cache).advice[0]
+    assert "cache --fix" in report_flaw(in_cache).advice[0]

@@ -1,6 +1,5 @@
 """Compares the types in parsed JSON with those that its library expects."""
 
-import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -62,12 +61,6 @@ def usually(types: Types, **more: Any) -> Field:
 
 def each(expected: Field) -> Callable[[str], Field]:
     return lambda key: expected
-
-
-class WrongFieldsError(ValueError):
-    def __init__(self, fields: list[WrongField]) -> None:
-        super().__init__(fields)
-        self.fields = fields
 
 
 def _spelled(expected: Field) -> str:
@@ -147,7 +140,7 @@ def check(content: Any, expected: Field, reader: JsonReader) -> None:
     """Raises WrongFieldsError with the gravest few, unless every field is as expected."""
     wrong = sorted(_wrong_fields(content, expected, reader), key=lambda one: one.refused.value)
     if wrong:
-        raise WrongFieldsError(wrong[:MOST_REPORTED])
+        raise small_files.WrongFieldsError(wrong[:MOST_REPORTED])
 
 
 def read(path: str, expected: Field, reader: JsonReader) -> Any:
@@ -155,17 +148,3 @@ def read(path: str, expected: Field, reader: JsonReader) -> Any:
     content = small_files.json_value(path)
     check(content, expected, reader)
     return content
-
-
-class Faults(small_files.Flaws):
-    """The damage in a folder and, kept apart from it, the wrong fields."""
-
-    wrong_fields: tuple[WrongField, ...] = ()
-
-    @contextlib.contextmanager
-    def of(self, member: str, is_needed: bool = True) -> Iterator[None]:
-        with super().of(member, is_needed):
-            try:
-                yield
-            except WrongFieldsError as error:
-                self.wrong_fields += tuple(wrong._replace(member=member) for wrong in error.fields)

@@ -50,7 +50,7 @@ class Revision:
 def revise(path: str, members: Collection[str], fixes: Collection[LibraryFix]) -> Revision:
     """Each library applies its own fixes, in the function `apply` of its edits."""
     revision, flaws = Revision(path, members), small_files.Flaws()
-    with flaws.of(path):
+    with flaws.noting(path):
         for library in plugins.declared(plugins.Library):
             own = [
                 fix for fix in dict.fromkeys(fixes) if plugins.owner_of(fix.__module__) is library

@@ -9,20 +9,36 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from ckptdoctor.formats import small_files
 from ckptdoctor.libraries.common.revision import Revision
 from ckptdoctor.libraries.datasets import INFO, STATE, arrow_files, features, read
-from ckptdoctor.libraries.datasets.records import DatasetFix, Edit
 from ckptdoctor.model import wording
 from ckptdoctor.model.assembly import Streamed
 from ckptdoctor.model.errors import Refusal
+from ckptdoctor.model.fixes import LibraryFix
 
 Respell = Callable[[Any], Any]
 Entries = list[tuple[str, dict[str, Any]]]  # a file's path, and its entry in `state.json`
 SELECTED = "selected-rows.arrow"
 ROWS_IN_BATCH = 1000
+
+
+class Edit(Enum):
+    SPELL_LISTS = "spell lists"  # `List` as `Sequence` or `[...]`, and every length written out
+    SPELL_STRUCTS = "spell structs"  # a `Sequence` of a dict as a dict of `Sequence`s
+    DROP_INPUT_SHARDS = "drop input shards"  # a count of rows by input file, which no load uses
+    RESET_FORMAT = "reset format"
+    APPLY_SELECTION = "apply selection"
+
+
+@dataclass(frozen=True)
+class DatasetFix(LibraryFix):
+    edit: Edit
+    member: str = ""
 
 
 def _respelling(edits: Collection[Edit]) -> Respell:

@@ -5,12 +5,19 @@ A node is a dict with a `_type`, a dict of named nodes (a struct), or a list of 
 """
 
 from collections.abc import Iterator
+from enum import Enum
 from typing import Any
-
-from ckptdoctor.libraries.datasets.records import Trait
 
 LISTS = ("Sequence", "List", "LargeList")
 SCALARS = ("Value", "ClassLabel")
+
+
+class Trait(Enum):
+    """Something in the features that not every release reads alike."""
+
+    OMITS_LENGTH = "a Sequence without its length"
+    FIXED_LIST_OF_STRUCTS = "a List of dicts with a fixed length"
+    SEQUENCE_OF_LISTS = "a Sequence of a dict of Sequences"
 
 
 def type_of(node: Any) -> str | None:

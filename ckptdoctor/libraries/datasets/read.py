@@ -6,21 +6,59 @@ Both kinds also collect the results of `map`, as `cache-<fingerprint>.arrow`.
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.formats.small_files import Flawed
+from ckptdoctor.formats.small_files import Flawed, Flaws
 from ckptdoctor.libraries.common import json_fields
-from ckptdoctor.libraries.common.json_fields import Faults, Field
+from ckptdoctor.libraries.common.json_fields import Field
 from ckptdoctor.libraries.datasets import DICT, INFO, STATE, arrow_files, features, fields, is_saved
 from ckptdoctor.libraries.datasets.arrow_files import ArrowStream
-from ckptdoctor.libraries.datasets.records import Dataset, DatasetsRecord, RowSelection
+from ckptdoctor.libraries.datasets.features import Trait
 from ckptdoctor.model import tree
 from ckptdoctor.model.facts import Facts, Format, OtherRecord
-from ckptdoctor.model.library_records import Fault, Flaw, TrialLoad
+from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, TrialLoad
 from ckptdoctor.model.naming import TEMPORARY
 from ckptdoctor.model.source import File
+
+
+class RowSelection(NamedTuple):
+    """The rows that an early `state.json` picks from its files, where it doesn't take them all."""
+
+    stored: int
+    selected: int
+    by_indices: bool
+    by_slices: bool
+
+
+class Dataset(NamedTuple):
+    member: str  # the split's folder, in a DatasetDict
+    columns: tuple[str, ...] = ()
+    feature_types: frozenset[str] = frozenset()
+    dtypes: frozenset[str] = frozenset()
+    traits: frozenset[Trait] = frozenset()
+    pickled_columns: tuple[str, ...] = ()
+    misdescribed: tuple[str, ...] = ()  # columns on which the JSON and the Arrow files disagree
+    split_fields: frozenset[str] = frozenset()
+    state_keys: frozenset[str] = frozenset()
+    format_type: str | None = None
+    format_columns: tuple[str, ...] | None = None
+    outputs_all_columns: bool = False
+    selection: RowSelection | None = None
+    missing_shards: tuple[str, ...] = ()  # of `map` calls with `num_proc`
+
+
+@dataclass(frozen=True)
+class DatasetsRecord(LibraryRecord):
+    datasets: tuple[Dataset, ...] = ()
+
+    data_suffixes = (".arrow",)
+
+    def is_partly_unread(self) -> bool:
+        return any(dataset.pickled_columns for dataset in self.datasets)
+
 
 SAVED = "datasets.load_from_disk"
 BUILT = "datasets.load_dataset"
@@ -58,15 +96,15 @@ def _missing_shards(names: list[str]) -> Iterator[str]:
 class _Folder:
     """One dataset's folder."""
 
-    def __init__(self, top: str, member: str, flaws: Faults) -> None:
+    def __init__(self, top: str, member: str, flaws: Flaws) -> None:
         self.path, self.member, self.flaws = os.path.join(top, member), member, flaws
         self.names = tree.names_in(self.path)
         self.streams: dict[str, ArrowStream] = {}
         self.descriptions: list[Any] = []  # each copy of the features
         self.needed: set[str] = set()
 
-    def _of(self, name: str, is_needed: bool = True) -> Any:
-        return self.flaws.of(f"{self.member}/{name}" if self.member else name, is_needed)
+    def _noting(self, name: str, is_needed: bool = True) -> Any:
+        return self.flaws.noting(f"{self.member}/{name}" if self.member else name, is_needed)
 
     def _file(self, name: str) -> str:
         return os.path.join(self.path, name)
@@ -77,7 +115,7 @@ class _Folder:
 
     def data(self, name: str, rows: int | None = None, is_index: bool = False) -> None:
         self.needed.add(name)
-        with self._of(name):
+        with self._noting(name):
             stream = arrow_files.whole(self._file(name), rows)
             if not is_index:
                 self._describe(_features_in(stream))
@@ -85,7 +123,7 @@ class _Folder:
 
     def info(self, expected: Field) -> tuple[Any, list[dict[str, Any]]]:
         """The features and the splits."""
-        with self._of(INFO):
+        with self._noting(INFO):
             info = json_fields.read(self._file(INFO), expected, fields.READER)
             self._describe(info.get("features"))
             splits = info.get("splits") or []
@@ -95,7 +133,7 @@ class _Folder:
 
     def _misdescribed(self, described: Any, names: list[str]) -> tuple[str, ...]:
         differing: set[str] = set()
-        with self._of(INFO):
+        with self._noting(INFO):
             for name in (name for name in names if described and name in self.streams):
                 types = {field.name: field.type for field in self.streams[name].schema}
                 differing |= types.keys() ^ described.keys()
@@ -117,7 +155,7 @@ class _Folder:
     def saved(self) -> Dataset:
         described, splits = self.info(fields.SAVED_INFO)
         stated = Dataset(self.member)
-        with self._of(STATE):
+        with self._noting(STATE):
             state = json_fields.read(self._file(STATE), fields.STATE, fields.READER)
             names, count = named_files(state), len(state[DATA])
             for number, name in enumerate(names):
@@ -147,7 +185,7 @@ class _Folder:
 
     def built(self) -> Dataset:
         described, splits = self.info(fields.BUILT_INFO)
-        with self._of(INFO):
+        with self._noting(INFO):
             for name, rows in [file for split in splits for file in self._files_of(split)]:
                 self.data(name, rows)
         differing = self._misdescribed(described, list(self.streams))
@@ -157,7 +195,7 @@ class _Folder:
         for name in (name for name in self.names if name not in self.needed):
             # Where the description could not be read, any file but a `map`'s may be the data.
             may_be_data = not self.needed and name.endswith(".arrow")
-            with self._of(name, is_needed=may_be_data and not name.startswith("cache-")):
+            with self._noting(name, is_needed=may_be_data and not name.startswith("cache-")):
                 if TEMPORARY.fullmatch(name) and os.path.isfile(self._file(name)):
                     raise Flawed(Fault.LEFTOVER, "a `map` that has not ended")
                 if name.endswith(".arrow"):
@@ -180,9 +218,9 @@ def _described(dataset: Dataset, descriptions: list[Any], streams: list[ArrowStr
     )
 
 
-def _splits(folder: str, flaws: Faults) -> Iterator[Dataset]:
+def _splits(folder: str, flaws: Flaws) -> Iterator[Dataset]:
     splits: list[str] = []
-    with flaws.of(DICT):
+    with flaws.noting(DICT):
         content = json_fields.read(os.path.join(folder, DICT), fields.DICT, fields.READER)
         splits = content["splits"]
     for split in splits:
@@ -193,7 +231,7 @@ def _splits(folder: str, flaws: Faults) -> Iterator[Dataset]:
 
 
 def read(folder: str) -> Reading:
-    names, flaws = tree.names_in(folder), Faults()
+    names, flaws = tree.names_in(folder), Flaws()
     if DICT in names and not (STATE in names and INFO in names):
         label, loader, found = "saved DatasetDict", SAVED, tuple(_splits(folder, flaws))
     elif is_saved(names):
@@ -212,8 +250,8 @@ def read_file(path: str) -> Reading:
         if file.read(0, len(arrow_files.RANDOM_ACCESS_MAGIC)) == arrow_files.RANDOM_ACCESS_MAGIC:
             other = OtherRecord("Arrow file with a footer (Feather)", "pyarrow.ipc.open_file")
             return Reading(Facts(Format.OTHER, file.size, other))
-    flaws, found = Faults(), []
-    with flaws.of(""):
+    flaws, found = Flaws(), []
+    with flaws.noting(""):
         stream = arrow_files.whole(path)
         found.append(_described(Dataset(""), [_features_in(stream) or {}], [stream]))
     record = DatasetsRecord(
@@ -231,7 +269,7 @@ def holds_saved_data(path: str) -> bool:
     """Whether it is, or holds, a whole file that a `state.json` names."""
     for file in tree.files_under(path) if os.path.isdir(path) else [path]:
         folder, name = os.path.split(file)
-        with small_files.Flaws().of(name):
+        with small_files.Flaws().noting(name):
             state = small_files.json_object(os.path.join(folder, STATE))
             if name in named_files(state):
                 arrow_files.whole(file)

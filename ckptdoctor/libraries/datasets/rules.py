@@ -7,8 +7,12 @@ sides of each boundary. tools/check_caches.py confirms them on real installs.
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.versions import Release, spelled
-from ckptdoctor.libraries.datasets.records import Dataset, DatasetFix, DatasetsRecord, Edit, Trait
+from ckptdoctor.libraries.datasets import LIBRARY
+from ckptdoctor.libraries.datasets.edits import DatasetFix, Edit
+from ckptdoctor.libraries.datasets.features import Trait
+from ckptdoctor.libraries.datasets.read import Dataset, DatasetsRecord
 from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
@@ -140,32 +144,9 @@ PYARROW_TOO_NEW_RELEASES = Conflict(
 )
 
 OLDEST, NEWEST = (1, 0, 0), (5, 2)
-FEATURES_ADDED = {
-    **dict.fromkeys(("Value", "ClassLabel", "Sequence", "Translation"), OLDEST),
-    **dict.fromkeys(("Array2D", "Array3D", "Array4D", "Array5D"), OLDEST),
-    "TranslationVariableLanguages": OLDEST,
-    "Audio": (1, 13),
-    "Image": (1, 17),
-    "LargeList": (2, 21),
-    "Video": (3, 1),
-    "Pdf": (3, 5),
-    "List": (4, 0),
-    "Nifti": (4, 4),
-    "Json": (4, 7),
-    "Mesh": (5, 0),
-    "BioSequence": (5, 1),
-    "BioStructure": (5, 1),
-}
-# Other dtypes are looked up in pyarrow by name.
-DTYPES_ADDED = {
-    "timestamp": (1, 4),
-    **dict.fromkeys(("time32", "time64", "duration", "decimal128", "decimal256"), (1, 18)),
-}
-SPLIT_FIELDS_ADDED = {
-    **dict.fromkeys(("name", "num_bytes", "num_examples", "dataset_name"), OLDEST),
-    "shard_lengths": (2, 7),
-    "original_shard_lengths": (4, 4, 2),
-}
+_ADDED = intervals.measured_for(LIBRARY, "from_source.txt").added
+FEATURES_ADDED, SPLIT_FIELDS_ADDED = _ADDED("feature types"), _ADDED("split fields")
+DTYPES_ADDED = _ADDED("dtypes")  # others are looked up in pyarrow by name
 EARLY_STATE_UNTIL = (1, 6)  # before it, `state.json` is the object's own state, with its slices
 INDICES_UNTIL = (1, 15)
 DEFAULTS_OMITTED_FROM = (2, 6)

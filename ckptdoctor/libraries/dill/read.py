@@ -13,16 +13,6 @@ from ckptdoctor.model import limits
 from ckptdoctor.model.source import Memory
 from ckptdoctor.pickles.nodes import CallNode, Node, Pickle, callee_of, named
 
-
-class CodeShape(NamedTuple):
-    """Code objects that dill or cloudpickle stored in one way."""
-
-    by_dill: bool
-    arguments: int  # of `CodeType`, which differ between Pythons
-    traits: frozenset[str]  # listed below
-    instructions: frozenset[tuple[int, int]]  # opcodes, and the cache entries that follow them
-
-
 LENGTH = limits.Limit("bytes of one function's bytecode", 10_000_000)
 # By the number of arguments: where the bytecode and the line table are.
 PLACES = {14: (4, 11), 15: (5, 12), 16: (6, 13), 18: (6, 14)}
@@ -31,6 +21,15 @@ COMPARE_OP, PLAIN_COMPARISONS = 107, 6
 TABLE_FIRST = "line table first"  # dill puts a second line table before the arguments
 SPANS = "line table of spans"  # it covers all the code, and not only where each line starts
 TESTS = "compares by identity or membership"
+
+
+class CodeShape(NamedTuple):
+    """Code objects that dill or cloudpickle stored in one way."""
+
+    by_dill: bool
+    arguments: int  # of `CodeType`, which differ between Pythons
+    traits: frozenset[str]  # listed below
+    instructions: frozenset[tuple[int, int]]  # opcodes, and the cache entries that follow them
 
 
 def _data(node: Node) -> bytes:

@@ -87,7 +87,7 @@ def _effect(code: CodeShape, python: Version) -> Verdict:
     return Verdict.LOADS if is_own else Verdict.UNKNOWN
 
 
-def _of_dill(case: Case, code: CodeShape) -> Iterator[Finding]:
+def _check_dill(case: Case, code: CodeShape) -> Iterator[Finding]:
     if code.by_dill and (code.arguments == 18 or "line table first" in code.traits):
         version = case.environment.version_of("dill")
         first = spelled(FIRST_DILL_TO_ADAPT_ALL)
@@ -98,10 +98,10 @@ def _of_dill(case: Case, code: CodeShape) -> Iterator[Finding]:
             yield FOREIGN_BYTECODE.finding(message, advice=(f"use dill {first} or newer",))
 
 
-def _of_code(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
+def _check_code(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     python = case.environment.python
     for code, use in pickle.shapes_of(CodeShape):
-        yield from _of_dill(case, code)
+        yield from _check_dill(case, code)
         effect = _effect(code, numbers(python.version)[:2])
         if effect is Verdict.LOADS:
             continue
@@ -124,7 +124,7 @@ def _of_code(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
 @check_pickle
 def code(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     """The worst finding stands for all the functions."""
-    if found := list(_of_code(case, pickle)):
+    if found := list(_check_code(case, pickle)):
         worst = Verdict.worst(finding.effect for finding in found)
         yield next(finding for finding in found if finding.effect is worst)
 

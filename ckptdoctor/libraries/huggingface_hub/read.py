@@ -49,7 +49,7 @@ def _listed_hash(repository: str, commit: str, name: str, size: int) -> str | No
 
     A file of another size is cut, which shows without a hash, or was converted.
     """
-    with small_files.Flaws().of(commit):
+    with small_files.Flaws().noting(commit):
         row = _listing(os.path.join(repository, "trees", f"{commit}.json"))["files"][name]
         digest: str = row.get("lfs_sha256") or row["blob_id"]
         if row["size"] == size and BLOB.fullmatch(digest):

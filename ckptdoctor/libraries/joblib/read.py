@@ -26,6 +26,10 @@ from ckptdoctor.pickles.nodes import (
 )
 from ckptdoctor.pickles.window import BrokenPickle
 
+HAS_OBJECTS = 1  # among a dtype's flags
+MOST_AXES = 64
+RECONSTRUCT = "numpy.core.multiarray._reconstruct"  # numpy 2 keeps this name for pickles
+
 
 @dataclass(frozen=True)
 class JoblibRecord(Record):
@@ -40,11 +44,6 @@ class JoblibRecord(Record):
 
     def title(self) -> str:
         return "joblib pickle"
-
-
-HAS_OBJECTS = 1  # among a dtype's flags
-MOST_AXES = 64
-RECONSTRUCT = "numpy.core.multiarray._reconstruct"  # numpy 2 keeps this name for pickles
 
 
 def _item_size(dtype: Node, offset: int) -> int | None:

@@ -44,7 +44,7 @@ def _holds_counts(values: Node) -> bool:
     return not all(math.isclose(total, 1, rel_tol=1e-6) for total in sums)
 
 
-def _of_tree(state: dict[str, Node]) -> Iterator[str]:
+def _tree_forms(state: dict[str, Node]) -> Iterator[str]:
     match _array(state.get("nodes"))[1]:
         case CallNode(state=(_, _, _, names, *_)):
             has_field = any(name == "missing_go_to_left" for name in sequence(names) or ())
@@ -60,7 +60,7 @@ def describe(pickle: Pickle) -> Iterator[tuple[Hashable, int]]:
             continue
         state = fields(call.state)
         if cls.name == "Tree":
-            yield from ((form, call.offset) for form in _of_tree(state))
+            yield from ((form, call.offset) for form in _tree_forms(state))
         else:
             stamp = state.get(STAMP)
             saved_by = str(stamp) if isinstance(stamp, str) else ""

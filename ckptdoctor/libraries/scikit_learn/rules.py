@@ -68,7 +68,9 @@ FIRST_WITH_MISSING_VALUES, FIRST_WITH_FRACTIONS = (1, 3), (1, 4)
 REINTERPRETED = {"IsolationForest": (0, 22)}
 
 
-def _of_trees(case: Case, reader: Version, name: str, advice: tuple[str, ...]) -> Iterator[Finding]:
+def _check_trees(
+    case: Case, reader: Version, name: str, advice: tuple[str, ...]
+) -> Iterator[Finding]:
     is_new = reader >= FIRST_WITH_MISSING_VALUES
     if use := case.forms.get(f"tree {'without' if is_new else 'with'} missing values"):
         bound = spelled(FIRST_WITH_MISSING_VALUES)
@@ -112,7 +114,7 @@ def estimators(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     stamp = dict(case.facts.versions).get(SKLEARN, "")
     writer, name = numbers(stamp), f"{SKLEARN} {spelled(reader)}"
     advice = (f"use {SKLEARN} {stamp}",) if writer and writer[:2] != reader[:2] else ()
-    errors = list(_of_trees(case, reader, name, advice))
+    errors = list(_check_trees(case, reader, name, advice))
     doubtful: dict[str, None] = {}
     unmeasured = False
     for shape, use in pickle.shapes_of(Estimator):

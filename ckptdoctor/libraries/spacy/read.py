@@ -4,14 +4,14 @@ import configparser
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from ckptdoctor.formats import detect, small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.small_files import Flawed, Flaws
-from ckptdoctor.libraries.spacy.records import Function, PipelineRecord
 from ckptdoctor.model import tree
-from ckptdoctor.model.library_records import Fault, TrialLoad
+from ckptdoctor.model.library_records import Fault, LibraryRecord, TrialLoad
 from ckptdoctor.model.source import File
 
 META, CONFIG = "meta.json", "config.cfg"
@@ -24,6 +24,23 @@ COMPONENT_FILES = {
 }
 JSON_FILES = ("cfg", "strings.json", "vectors.cfg")
 VOCABULARY = ("strings.json", "vectors", "vectors.cfg", "key2row", "lookups.bin")
+
+
+class Function(NamedTuple):
+    """A name that spaCy looks up in one of its registries."""
+
+    registry: str
+    name: str
+    section: str
+
+
+@dataclass(frozen=True)
+class PipelineRecord(LibraryRecord):
+    has_config: bool = False
+    spacy_range: str | None = None
+    requirements: tuple[str, ...] = ()
+    functions: tuple[Function, ...] = ()
+    package_code: tuple[str, ...] = ()  # Python files of the package around the pipeline
 
 
 def _check_msgpack(path: str) -> None:
@@ -48,7 +65,7 @@ def _check_array(path: str) -> None:
 
 def _check(folder: str, member: str, flaws: Flaws) -> None:
     path, name = os.path.join(folder, member), member.rpartition("/")[2]
-    with flaws.of(member):
+    with flaws.noting(member):
         if name in JSON_FILES:
             small_files.json_value(path)
         else:
@@ -113,7 +130,7 @@ def read(folder: str) -> Reading:
     spacy_range, requirements = None, tuple[str, ...]()
     functions: tuple[Function, ...] = ()
     needed: list[str] = []
-    with flaws.of(META):
+    with flaws.noting(META):
         meta = small_files.json_object(os.path.join(folder, META))
         if lacking := [key for key in ("lang", "name", "version") if not meta.get(key)]:
             raise Flawed(Fault.CORRUPT, f"it has no {lacking[0]} (E054)")
@@ -124,7 +141,7 @@ def read(folder: str) -> Reading:
             trained = [name for name in meta.get("pipeline") or () if name in COMPONENT_FILES]
             needed = [f"{name}/model" for name in trained]
     if has_config:
-        with flaws.of(CONFIG):
+        with flaws.noting(CONFIG):
             functions = tuple(dict.fromkeys(_functions(_sections(os.path.join(folder, CONFIG)))))
             needed = list(_needed(functions))
     vocabulary = [f"vocab/{name}" for name in VOCABULARY]

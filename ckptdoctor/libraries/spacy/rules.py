@@ -16,7 +16,8 @@ from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.versions import Release, numbers
 from ckptdoctor.libraries.common.source_files import source_text
 from ckptdoctor.libraries.spacy import LIBRARY, registered_names
-from ckptdoctor.libraries.spacy.records import DocBinRecord, Function, LockRecord, PipelineRecord
+from ckptdoctor.libraries.spacy.read import Function, PipelineRecord
+from ckptdoctor.libraries.spacy.single_files import DocBinRecord, LockRecord
 from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case

@@ -2,17 +2,27 @@
 
 import struct
 import zlib
+from dataclasses import dataclass
 from typing import Any
 
 from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.small_files import Flawed, Flaws
-from ckptdoctor.libraries.spacy.records import DocBinRecord, LockRecord
 from ckptdoctor.model import limits
-from ckptdoctor.model.library_records import Fault
+from ckptdoctor.model.library_records import Fault, LibraryRecord
 from ckptdoctor.model.source import File
 
 ATTRIBUTE_SIZE = 8
+
+
+@dataclass(frozen=True)
+class DocBinRecord(LibraryRecord):
+    keys: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class LockRecord(LibraryRecord):
+    steps: tuple[tuple[str, str | None], ...] = ()  # those with outputs, and the spaCy they name
 
 
 def _inflated(path: str) -> bytes:
@@ -41,7 +51,7 @@ def _check_counts(content: dict[str, Any]) -> None:
 
 def read_docbin(path: str) -> Reading:
     flaws, keys = Flaws(), frozenset[str]()
-    with flaws.of(""):
+    with flaws.noting(""):
         data = _inflated(path)
         content = small_files.extra("msgpack", "spacy").unpackb(data, strict_map_key=False)
         _check_counts(content)
@@ -54,7 +64,7 @@ def read_lock(path: str) -> Reading:
     import yaml
 
     flaws, steps = Flaws(), []
-    with flaws.of(""):
+    with flaws.noting(""):
         try:
             # Every scalar stays text, so that the version 3.10 is not the number 3.1.
             content = yaml.load(small_files.text(path), yaml.BaseLoader)

@@ -1,10 +1,20 @@
 """Edits of a `tokenizer.json`."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from ckptdoctor.libraries.common.revision import Revision
 from ckptdoctor.libraries.tokenizers import FILE_NAME, read
-from ckptdoctor.libraries.tokenizers.records import Respell, Trait
+from ckptdoctor.libraries.tokenizers.read import Trait
+from ckptdoctor.model.fixes import LibraryFix
+
+
+@dataclass(frozen=True)
+class Respell(LibraryFix):
+    """Write a trait as the releases before it did."""
+
+    trait: Trait
+    member: str
 
 
 def apply(revision: Revision, fixes: Collection[Respell]) -> None:

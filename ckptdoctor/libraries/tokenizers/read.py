@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
 
 from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.formats.small_files import Flawed
+from ckptdoctor.formats.small_files import Flawed, Flaws
 from ckptdoctor.libraries.common import json_fields
 from ckptdoctor.libraries.tokenizers import FILE_NAME, LOADER, fields
-from ckptdoctor.libraries.tokenizers.records import Tokenizer, TokenizerRecord, Trait
 from ckptdoctor.model import tree
 from ckptdoctor.model.call import OWN_LOADER
 from ckptdoctor.model.facts import Facts, Format, OtherRecord, Part
-from ckptdoctor.model.library_records import Fault, TrialLoad
+from ckptdoctor.model.library_records import Fault, LibraryRecord, TrialLoad
 
 # Each section, and the key under which its `Sequence` lists the steps.
 SECTIONS = {
@@ -25,6 +26,29 @@ SECTIONS = {
 }
 
 
+class Trait(Enum):
+    """Something in a tokenizer that not every release reads alike."""
+
+    PAIRS = "merges that are stored as pairs"
+    UNJOINABLE = "a merge that one string can't spell, as when a token holds a space"
+    IGNORES_MERGES = "the setting ignore_merges"
+    UNIGRAM_BYTES = "byte_fallback in a Unigram model"
+    NEW_METASPACE = "a Metaspace without add_prefix_space"
+    FIRST_WORD_ONLY = "a Metaspace's prepend_scheme"
+    UNSPLIT = "a Metaspace's split=false"
+
+
+class Tokenizer(NamedTuple):
+    member: str
+    steps: frozenset[tuple[str, str]]  # the section, such as `normalizer`, and the type
+    traits: frozenset[Trait]
+
+
+@dataclass(frozen=True)
+class TokenizerRecord(LibraryRecord):
+    tokenizer: Tokenizer | None = None
+
+
 def steps(content: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     for section, key in SECTIONS.items():
         pending = [content[section]] if content.get(section) is not None else []
@@ -33,7 +57,7 @@ def steps(content: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
             pending += step[key] if step.get("type") == "Sequence" else ()
 
 
-def _of_model(model: dict[str, Any]) -> Iterator[Trait]:
+def _model_traits(model: dict[str, Any]) -> Iterator[Trait]:
     vocabulary = model["vocab"]
     if model.get("ignore_merges"):
         yield Trait.IGNORES_MERGES
@@ -53,7 +77,7 @@ def _of_model(model: dict[str, Any]) -> Iterator[Trait]:
 
 
 def _traits(content: dict[str, Any]) -> Iterator[Trait]:
-    yield from _of_model(content["model"])
+    yield from _model_traits(content["model"])
     for section, step in steps(content):
         if step.get("type") == "Metaspace":
             if "add_prefix_space" not in step:
@@ -84,18 +108,18 @@ def read_part(folder: str) -> Part | None:
 
 
 def read_file(path: str) -> Reading:
-    faults, described = json_fields.Faults(), None
-    with faults.of(""):
+    flaws, described = Flaws(), None
+    with flaws.noting(""):
         described = _describe(path, "")
-    if described is None and not faults and not faults.wrong_fields:
+    if described is None and not flaws and not flaws.wrong_fields:
         other = OtherRecord("JSON that tokenizers didn't write", OWN_LOADER)
         return Reading(Facts(Format.OTHER, tree.size_of(path, follow_links=True), other))
     record = TokenizerRecord(
         "tokenizer",
         LOADER,
-        tuple(faults),
+        tuple(flaws),
         described,
-        wrong_fields=faults.wrong_fields,
+        wrong_fields=flaws.wrong_fields,
         trial=TrialLoad((LOADER,)),
     )
     return small_files.reading(path, record)

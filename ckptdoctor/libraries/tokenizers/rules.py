@@ -5,8 +5,11 @@ tools/check_caches.py confirms each boundary on real installs.
 
 from collections.abc import Iterator
 
+from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.versions import Release, spelled
-from ckptdoctor.libraries.tokenizers.records import Respell, Tokenizer, TokenizerRecord, Trait
+from ckptdoctor.libraries.tokenizers import LIBRARY
+from ckptdoctor.libraries.tokenizers.edits import Respell
+from ckptdoctor.libraries.tokenizers.read import Tokenizer, TokenizerRecord, Trait
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.library_files import READER_UNKNOWN, no_release
@@ -26,17 +29,6 @@ TOKENIZER_TOO_NEW = Rule(
 
 OLDEST, NEWEST = (0, 13, 3), (0, 23)
 REWRITTEN_IN = (1, 0)  # with other components; its tokens were not compared
-_FROM_THE_START = {
-    "normalizer": "BertNormalizer Lowercase NFC NFD NFKC NFKD Nmt Precompiled Prepend Replace "
-    "Sequence Strip StripAccents",
-    "pre_tokenizer": "BertPreTokenizer ByteLevel CharDelimiterSplit Digits Metaspace Punctuation "
-    "Sequence Split UnicodeScripts Whitespace WhitespaceSplit",
-    "post_processor": "BertProcessing ByteLevel RobertaProcessing Sequence TemplateProcessing",
-    "decoder": "BPEDecoder ByteFallback ByteLevel CTC Fuse Metaspace Replace Sequence Strip "
-    "WordPiece",
-    "model": "BPE Unigram WordLevel WordPiece",
-}
-STEPS_ADDED = {("normalizer", "ByteLevel"): (0, 20), ("pre_tokenizer", "FixedLength"): (0, 21, 2)}
 # The first release that knows each, and what an older one does with it.
 TRAITS_ADDED = {
     Trait.PAIRS: ((0, 20), Verdict.FAILS),
@@ -52,8 +44,8 @@ _RESPELLED = (Trait.PAIRS, Trait.NEW_METASPACE)
 def _findings(tokenizer: Tokenizer, reader: Release) -> Iterator[Finding]:
     member = tokenizer.member or None
     for section, name in sorted(tokenizer.steps):
-        added = STEPS_ADDED.get((section, name))
-        if name not in _FROM_THE_START[section].split() and not (added and reader.numbers >= added):
+        added = intervals.measured_for(LIBRARY, "from_source.txt").added(section).get(name)
+        if added is None or (added > OLDEST and reader.numbers < added):
             is_sure = added or reader.numbers[:2] <= NEWEST
             yield TOKENIZER_TOO_NEW.finding(
                 f"{reader} {'has no' if is_sure else 'may lack the'} {section} {name}",

@@ -1,10 +1,18 @@
 """Edits of a model's `config.json`."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from ckptdoctor.libraries.common.revision import Revision
 from ckptdoctor.libraries.transformers import CONFIG
-from ckptdoctor.libraries.transformers.records import FollowCasts
+from ckptdoctor.model.fixes import LibraryFix
+
+
+@dataclass(frozen=True)
+class FollowCasts(LibraryFix):
+    """Name the new dtype in the config. From 5.0 on, a load turns the weights into that one."""
+
+    casts: tuple[tuple[str, str], ...]
 
 
 def apply(revision: Revision, fixes: Collection[FollowCasts]) -> None:

@@ -2,14 +2,15 @@
 
 import json
 import os
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from ckptdoctor.formats import detect, safetensors, shard_sets, small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.safetensors import SafetensorsRecord
+from ckptdoctor.formats.small_files import Flaws
 from ckptdoctor.libraries import tokenizers
 from ckptdoctor.libraries.common import json_fields
-from ckptdoctor.libraries.common.json_fields import Faults
 from ckptdoctor.libraries.transformers import (
     CONFIG,
     NAMED_WEIGHTS,
@@ -18,10 +19,11 @@ from ckptdoctor.libraries.transformers import (
     variants,
     with_variant,
 )
-from ckptdoctor.libraries.transformers.records import ModelRecord, Weights
+from ckptdoctor.libraries.transformers.edits import FollowCasts
 from ckptdoctor.model import tree
 from ckptdoctor.model.facts import Facts, Part
-from ckptdoctor.model.library_records import Fault, Flaw, TrialLoad
+from ckptdoctor.model.fixes import LibraryFix
+from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, TrialLoad, WrongField
 from ckptdoctor.model.source import File
 
 LOADER = "from_pretrained"
@@ -31,6 +33,45 @@ OPTIONAL_FILES = {
     "generation_config.json": fields.GENERATION_CONFIG,
     "special_tokens_map.json": fields.SPECIAL_TOKENS_MAP,
 }
+
+
+class Weights(NamedTuple):
+    """One weight file, or an index with its shards. Its faults matter only to who reads it."""
+
+    name: str
+    files: tuple[str, ...] = ()  # each is a part of the folder's facts
+    flaws: tuple[Flaw, ...] = ()
+    wrong_fields: tuple[WrongField, ...] = ()
+    is_sharded: bool = False
+    with_empty_metadata: frozenset[str] = frozenset()  # `{}`, which differs from having none
+    variant: str | None = None  # such as `fp16`
+    is_outside: bool = False  # the name leads out of the folder, so the file was not read
+
+
+@dataclass(frozen=True)
+class ModelRecord(LibraryRecord):
+    """A model's folder, or its index of shards alone."""
+
+    model_type: str | None = None
+    has_own_code: bool = False
+    usual_weights: Weights | None = None  # what transformers finds by their file names
+    named_weights: Weights | None = None  # what `transformers_weights` in the config names
+    has_pickled_weights: bool = False  # whether or not transformers prefers them
+
+    names_files_beside_it = True
+
+    def all_flaws(self) -> tuple[Flaw, ...]:
+        flaws = self.flaws
+        for weights in (self.named_weights, self.usual_weights):
+            flaws += weights.flaws if weights else ()
+        return flaws
+
+    def weights_read(self) -> tuple[str, ...]:
+        chosen = self.named_weights or self.usual_weights
+        return chosen.files if chosen else ()
+
+    def fixes_after_cast(self, casts: tuple[tuple[str, str], ...]) -> tuple[LibraryFix, ...]:
+        return (FollowCasts(casts),)
 
 
 def shards_of(index: str) -> list[str]:
@@ -50,14 +91,14 @@ def _has_empty_metadata(file: File, facts: Facts) -> bool:
 
 def _weights(folder: str, name: str, parts: list[Part], named_by: str = "") -> Weights:
     """The file of this name or, for an index, its shards. Adds what they hold to `parts`."""
-    faults, is_sharded = Faults(), shard_sets.is_weights_index(name)
+    flaws, is_sharded = Flaws(), shard_sets.is_weights_index(name)
     members = [name]
     if is_sharded and os.path.lexists(os.path.join(folder, name)):
         members, named_by = [], name
-        with faults.of(name):
+        with flaws.noting(name):
             members = shards_of(os.path.join(folder, name))
             if not members:
-                faults.append(Flaw(Fault.MISSING, "", f"{name} names no shard"))
+                flaws.append(Flaw(Fault.MISSING, "", f"{name} names no shard"))
     files, with_empty_metadata = [], set()
     for member in members:
         path = os.path.join(folder, member)
@@ -69,16 +110,16 @@ def _weights(folder: str, name: str, parts: list[Part], named_by: str = "") -> W
                 if _has_empty_metadata(file, facts):
                     with_empty_metadata.add(member)
         elif os.path.lexists(path) and not os.path.isdir(path):
-            with faults.of(member):
+            with flaws.noting(member):
                 small_files.require(path)
         else:
             kind = "shard" if named_by == name else "file"
-            faults.append(Flaw(Fault.MISSING, member, f"{named_by} names this {kind}"))
+            flaws.append(Flaw(Fault.MISSING, member, f"{named_by} names this {kind}"))
     return Weights(
         name,
         tuple(files),
-        tuple(faults),
-        faults.wrong_fields,
+        tuple(flaws),
+        flaws.wrong_fields,
         is_sharded,
         frozenset(with_empty_metadata),
     )
@@ -104,25 +145,25 @@ def _named_weights(folder: str, config: dict[str, Any], parts: list[Part]) -> We
     return _weights(folder, name, parts, CONFIG)
 
 
-def _config(folder: str, faults: Faults) -> dict[str, Any]:
+def _config(folder: str, flaws: Flaws) -> dict[str, Any]:
     """The config, also if some of its fields are wrong."""
     config = None
-    with faults.of(CONFIG):
+    with flaws.noting(CONFIG):
         config = small_files.json_value(os.path.join(folder, CONFIG))
         json_fields.check(config, fields.CONFIG, fields.READER)
     return config if isinstance(config, dict) else {}
 
 
-def _check_other_settings(folder: str, names: list[str], faults: Faults) -> None:
+def _check_other_settings(folder: str, names: list[str], flaws: Flaws) -> None:
     if TOKENIZER_CONFIG in names:
-        with faults.of(TOKENIZER_CONFIG):
+        with flaws.noting(TOKENIZER_CONFIG):
             path = os.path.join(folder, TOKENIZER_CONFIG)
             json_fields.read(path, fields.TOKENIZER_CONFIG, fields.READER)
-    optional = Faults()
+    optional = Flaws()
     for name, expected in OPTIONAL_FILES.items():
-        with optional.of(name):
+        with optional.noting(name):
             json_fields.read(os.path.join(folder, name), expected, fields.READER)
-    faults.wrong_fields += optional.wrong_fields
+    flaws.wrong_fields += optional.wrong_fields
 
 
 def _trial(config: dict[str, Any]) -> TrialLoad:
@@ -139,23 +180,23 @@ def _trial(config: dict[str, Any]) -> TrialLoad:
 
 
 def read(folder: str) -> Reading:
-    names, faults = tree.names_in(folder), Faults()
-    config = _config(folder, faults)
-    _check_other_settings(folder, names, faults)
+    names, flaws = tree.names_in(folder), Flaws()
+    config = _config(folder, flaws)
+    _check_other_settings(folder, names, flaws)
     parts: list[Part] = []
     if tokenizers.FILE_NAME in names:
-        with faults.of(tokenizers.FILE_NAME):
+        with flaws.noting(tokenizers.FILE_NAME):
             if tokenizer := tokenizers.read_part(folder):
                 parts.append(tokenizer)
     usual, named = _usual_weights(folder, names, parts), _named_weights(folder, config, parts)
     if usual is None and config.get(NAMED_WEIGHTS) is None:
-        faults.append(Flaw(Fault.MISSING, "", "there are shards, but no index of them"))
+        flaws.append(Flaw(Fault.MISSING, "", "there are shards, but no index of them"))
     model_type, own_code = config.get("model_type"), config.get("auto_map")
     record = ModelRecord(
         "model folder",
         LOADER,
-        tuple(faults),
-        wrong_fields=faults.wrong_fields,
+        tuple(flaws),
+        wrong_fields=flaws.wrong_fields,
         model_type=model_type if isinstance(model_type, str) else None,
         trial=_trial(config),
         has_own_code=isinstance(own_code, dict) and "AutoConfig" in own_code,

@@ -12,7 +12,7 @@ from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.versions import Release, numbers, spelled
 from ckptdoctor.libraries import tokenizers
 from ckptdoctor.libraries.transformers import LIBRARY, registered_names
-from ckptdoctor.libraries.transformers.records import ModelRecord, Weights
+from ckptdoctor.libraries.transformers.read import ModelRecord, Weights
 from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
 from ckptdoctor.model.facts import Facts, Part
 from ckptdoctor.model.findings import Finding, Verdict
@@ -20,8 +20,8 @@ from ckptdoctor.model.fixes import AddSafetensors
 from ckptdoctor.rules import parts, registry
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import TORCH_MISSING
-from ckptdoctor.rules.checks.library_files import no_release, of_flaw
-from ckptdoctor.rules.checks.wrong_fields import of_wrong_field
+from ckptdoctor.rules.checks.library_files import no_release, report_flaw
+from ckptdoctor.rules.checks.wrong_fields import report_wrong_field
 from ckptdoctor.rules.rule import Rule, Stage, check_record
 
 WEIGHTS_REFUSED = Rule(
@@ -241,7 +241,7 @@ def _weights_read(record: ModelRecord, reader: Release | None) -> Weights | None
     return named if _accepts_name(named.name, reader) else None
 
 
-def _of_weights(case: Case, part: Part, reader: Release | None) -> Iterator[Finding]:
+def _check_weight_file(case: Case, part: Part, reader: Release | None) -> Iterator[Finding]:
     """What is wrong with a weight file, under the call that transformers makes."""
     member, call = part.member or "", LoadCall(SAFETENSORS_LOAD, ".safetensors")
     if not member.endswith(".safetensors"):
@@ -267,10 +267,10 @@ def model(case: Case, record: ModelRecord) -> Iterator[Finding]:
     reader = case.environment.release_of("transformers")
     weights = _weights_read(record, reader)
     if weights:
-        yield from map(of_flaw, weights.flaws)
-        yield from (of_wrong_field(case, wrong) for wrong in weights.wrong_fields)
+        yield from map(report_flaw, weights.flaws)
+        yield from (report_wrong_field(case, wrong) for wrong in weights.wrong_fields)
         for part in _parts_of(case, weights):
-            yield from _of_weights(case, part, reader)
+            yield from _check_weight_file(case, part, reader)
         if weights.variant:
             yield _variant(weights, reader)
     if record.named_weights and reader:

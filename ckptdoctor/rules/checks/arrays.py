@@ -78,7 +78,7 @@ def _is_from(numpy: Profile, first: tuple[int, ...]) -> bool:
     return (*numbers(numpy.version), 99)[:3] >= first
 
 
-def _of_dtypes(case: Case, numpy: Profile, array: ArrayShape) -> Iterator[Finding]:
+def _check_dtypes(case: Case, numpy: Profile, array: ArrayShape) -> Iterator[Finding]:
     system = case.environment.os
     for code in sorted(code for code in array.codes if code[0] in SIZES):
         if code in EXTENDED and system == "macos":
@@ -90,7 +90,7 @@ def _of_dtypes(case: Case, numpy: Profile, array: ArrayShape) -> Iterator[Findin
             yield NAME_MISSING.finding(f"{numpy} has no dtype {code} on 64-bit {system}")
 
 
-def _of_array(case: Case, numpy: Profile, array: ArrayShape) -> Iterator[Finding]:
+def _check_array(case: Case, numpy: Profile, array: ArrayShape) -> Iterator[Finding]:
     is_trusted = case.call.weights_only is False
     trust = ("pass allow_pickle=True if you trust the file; --no-weights-only judges that call",)
     if array.version > 2 and not _is_from(numpy, READS_VERSION_3):
@@ -101,7 +101,7 @@ def _of_array(case: Case, numpy: Profile, array: ArrayShape) -> Iterator[Finding
     if array.header_length > LONGEST_HEADER and _is_from(numpy, LIMITS_HEADER) and not is_trusted:
         message = f"its header has {array.header_length:,} characters, which {numpy} distrusts"
         yield ALLOW_PICKLE.finding(message, advice=("pass a larger max_header_size", *trust))
-    yield from _of_dtypes(case, numpy, array)
+    yield from _check_dtypes(case, numpy, array)
     if "O" in array.codes:
         if case.call.weights_only or (not is_trusted and _is_from(numpy, REFUSES_PICKLES)):
             error = "ValueError: Object arrays cannot be loaded when allow_pickle=False"
@@ -109,12 +109,12 @@ def _of_array(case: Case, numpy: Profile, array: ArrayShape) -> Iterator[Finding
             yield ALLOW_PICKLE.finding(message, error_text=error, advice=trust)
 
 
-def _of_members(case: Case, numpy: Profile, record: NumpyRecord) -> Iterator[Finding]:
+def _check_members(case: Case, numpy: Profile, record: NumpyRecord) -> Iterator[Finding]:
     for damage in record.damage:
         message = f"{damage.member} is damaged: {damage.what}"
         yield _HARMS.get(damage.harm, CORRUPT).finding(message, member=damage.member)
     for member, array in record.arrays:
-        yield from (replace(finding, member=member) for finding in _of_array(case, numpy, array))
+        yield from (replace(finding, member=member) for finding in _check_array(case, numpy, array))
     for part in case.facts.parts:
         yield from parts.judge_inside(case, part, LoadCall(PICKLE_LOAD))
 
@@ -125,7 +125,7 @@ def numpy_file(case: Case, record: NumpyRecord) -> Iterator[Finding]:
         message = f"this is a file of numpy's, which {case.call.loader} doesn't read"
         yield WRONG_LOADER.finding(message, advice=(f"use {NUMPY_LOAD}",))
     elif numpy := case.environment.numpy:
-        for finding in parts.distinct(_of_members(case, numpy, record)):
+        for finding in parts.distinct(_check_members(case, numpy, record)):
             if record.is_archive and finding.effect is Verdict.FAILS:
                 notes = (*finding.notes, "the load returns, and reading this member raises")
                 finding = replace(finding, effect=Verdict.UNUSABLE, notes=notes)
@@ -158,7 +158,7 @@ def _cast(lacking: list[str]) -> tuple[str, ...]:
     return tuple(word for name in names for word in ("--cast", f"{name}={wider[name]}"))
 
 
-def _of_library(case: Case, record: SafetensorsRecord) -> Iterator[Finding]:
+def _check_release(case: Case, record: SafetensorsRecord) -> Iterator[Finding]:
     later = [stored for stored in record.dtypes if stored not in FIRST_DTYPES]
     version = case.environment.version_of("safetensors") if later else None
     read = {stored: _is_read(version, stored) if version else None for stored in later}
@@ -181,7 +181,7 @@ def safetensors_file(case: Case, record: SafetensorsRecord) -> Iterator[Finding]
     is_numpy = case.call.loader == SAFETENSORS_NUMPY_LOAD
     if not is_numpy and Container.SAFETENSORS not in case.containers:
         return
-    yield from _of_library(case, record)
+    yield from _check_release(case, record)
     torch = None if is_numpy else case.torch
     known = {stored: dtypes.BY_SAFETENSORS.get(stored) for stored in record.dtypes}
     if torch:

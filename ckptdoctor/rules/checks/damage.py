@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ckptdoctor.model import wording
+from ckptdoctor.model import bugs, wording
 from ckptdoctor.model.call import OWN_LOADER
 from ckptdoctor.model.facts import Damage, Format, Harm, Wrapper
 from ckptdoctor.model.findings import Finding, Verdict
@@ -131,6 +131,17 @@ UNREADABLE = Rule(
     "It doesn't exist, is no regular file, or may not be read. That says nothing of its content.",
     "Check the path and the permissions.",
     (r"FileNotFoundError|PermissionError",),
+)
+# No check yields this or the one before: `diagnosis` does, after an exception.
+INTERNAL_ERROR = Rule(
+    bugs.INTERNAL_ERROR,
+    Stage.FILE,
+    Verdict.UNKNOWN,
+    "a bug in ckptdoctor stopped the work",
+    "ckptdoctor met an error that it has no answer for, so the file was not judged. The other "
+    "files of an inspection still are, and the exit code is 2.",
+    bugs.HOW_TO_REPORT,
+    blames_file=False,
 )
 TRAILING_BYTES = Rule(
     "trailing-bytes",

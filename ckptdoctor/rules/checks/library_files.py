@@ -94,7 +94,7 @@ def _advice(flaw: Flaw, rule: Rule) -> str:
     return rule.cure
 
 
-def of_flaw(flaw: Flaw) -> Finding:
+def report_flaw(flaw: Flaw) -> Finding:
     if flaw.fault is Fault.EXTRA:
         extra = flaw.what.rpartition("[")[2].removesuffix("]")
         advice = installation.install_command(extra)
@@ -114,7 +114,7 @@ def of_flaw(flaw: Flaw) -> Finding:
 
 @check_record(LibraryRecord)
 def flawed(case: Case, record: LibraryRecord) -> Iterator[Finding]:
-    yield from map(of_flaw, record.flaws)
+    yield from map(report_flaw, record.flaws)
     # With a model's folder, --loader speaks of the weight files in it.
     if case.call.loader != record.loader and not record.weights_read():
         message = f"{case.call.loader} doesn't read this: {record.label}"

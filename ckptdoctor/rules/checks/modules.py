@@ -127,7 +127,7 @@ def _fix(cls: Global, attribute: str, rows: Rows) -> Fix | None:
     return SetAttribute(cls, attribute, value) if value else None
 
 
-def _of_attributes(
+def _check_attributes(
     case: Case, shape: ModuleShape, symbol: Symbol, rows: Rows, use: Use
 ) -> Iterator[Finding]:
     pickle, short = case.facts.pickle, shape.cls.name
@@ -156,7 +156,7 @@ def _was_honoured(shape: ModuleShape) -> bool:
     return any(attribute.endswith("padding_repeated_twice") for attribute in shape.attributes)
 
 
-def _of_settings(torch: Profile, shape: ModuleShape, short: str, use: Use) -> Iterator[Finding]:
+def _check_settings(torch: Profile, shape: ModuleShape, short: str, use: Use) -> Iterator[Finding]:
     section = torch.section("modules", _sections(torch).get(short, ""))
     if section.get(".") != "measured":
         return
@@ -203,8 +203,8 @@ def modules(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             unmeasured |= {} if short else {shape.cls: None}
         rows = {**_rows(case.torch, "Module"), **_rows(case.torch, short)}
         found = (
-            *_of_attributes(case, shape, symbol, rows, use),
-            *_of_settings(case.torch, shape, short, use),
+            *_check_attributes(case, shape, symbol, rows, use),
+            *_check_settings(case.torch, shape, short, use),
         )
         if case.environment.python.minor < (3, 6) and ("_modules", "dict") in shape.settings:
             if short in CONTAINERS:

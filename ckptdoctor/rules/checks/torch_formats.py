@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from ckptdoctor.formats.distributed import METADATA, DistributedRecord
 from ckptdoctor.formats.exported import ExportRecord
-from ckptdoctor.knowledge import profile
+from ckptdoctor.knowledge import intervals, profile
 from ckptdoctor.knowledge.profile import Profile
-from ckptdoctor.knowledge.versions import Version, numbers, spelled
+from ckptdoctor.knowledge.versions import numbers, spelled
 from ckptdoctor.model import wording
 from ckptdoctor.model.call import DISTRIBUTED_LOAD, EXPORT_LOAD, PICKLE_LOAD, TORCH_LOAD, LoadCall
 from ckptdoctor.model.facts import Facts, Format, Part, Use
@@ -47,13 +47,6 @@ SHARD_TRANSFORM = Rule(
     (r"Unknown extension (name|version)=",),
 )
 
-# Source: `SCHEMA_VERSION` in torch/_export/serde/schema.py. The source of 2.2 and 2.11 was not
-# read, so 2.2 has no row, and 2.11 has the lower schema of its neighbours.
-SCHEMAS: dict[Version, Version] = {
-    (2, 1): (1,), (2, 3): (5, 1), (2, 4): (5, 3), (2, 5): (7, 3), (2, 6): (8, 2), (2, 7): (8, 7),
-    (2, 8): (8, 8), (2, 9): (8, 14), (2, 10): (8, 15), (2, 11): (8, 15), (2, 12): (8, 20),
-    (2, 13): (8, 20), (2, 14): (8, 20),
-}  # fmt: skip
 # The first reader of each layout. Source: torch/export/__init__.py and pt2_archive/_package.py.
 LAYOUTS = {"flat": (2, 1), "pickled weights": (2, 8), "raw weights": (2, 9)}
 # Source: `transform_descriptors` in torch/distributed/checkpoint/filesystem.py.
@@ -83,11 +76,14 @@ def _loader(case: Case, native: str, function: str, what: str) -> Finding | None
 
 
 def _schema(torch: Profile, record: ExportRecord, saved_by: str) -> tuple[Verdict, str]:
-    own, stored = SCHEMAS.get(numbers(torch.version)[:2]), spelled(record.schema)
+    known = intervals.shipped("torch", "export").value_at(
+        numbers(torch.version), "export", "schema"
+    )
+    own, stored = numbers(known or ""), spelled(record.schema)
     if torch.minor < LAYOUTS[record.layout or "flat"]:
         return Verdict.FAILS, f"{torch} doesn't read this layout of the archive"
     is_own = numbers(saved_by)[:2] == numbers(torch.version)[:2]
-    if own is None:
+    if not own:
         return Verdict.LOADS if is_own else Verdict.UNKNOWN, f"the schema of {torch} is not known"
     said = f"the program has schema {stored}, and {torch} has {spelled(own)}"
     if record.archive_version != "0":
@@ -97,7 +93,7 @@ def _schema(torch: Profile, record: ExportRecord, saved_by: str) -> tuple[Verdic
     return Verdict.UNKNOWN if own < record.schema and not is_own else Verdict.LOADS, said
 
 
-def _of_operators(torch: Profile, record: ExportRecord) -> Iterator[Finding]:
+def _check_operators(torch: Profile, record: ExportRecord) -> Iterator[Finding]:
     known = ("aten", "prims", "higher_order", "quantized", "profiler")
     if foreign := sorted({space for space, _ in record.operators if space not in known}):
         yield NAME_UNKNOWN.finding(f"it needs the operators of {wording.some(foreign)} registered")
@@ -113,7 +109,7 @@ def _of_operators(torch: Profile, record: ExportRecord) -> Iterator[Finding]:
         yield NAME_MISSING.finding(f"{torch} has no operator {wording.some(lacking)}")
 
 
-def _of_parts(case: Case, record: ExportRecord) -> Iterator[Finding]:
+def _check_parts(case: Case, record: ExportRecord) -> Iterator[Finding]:
     for part in case.facts.parts:
         yield from parts.judge_inside(case, part, parts.trusting_load(case))
     raw = Facts(Format.EXPORT, 0, devices=tuple((tag, Use()) for tag in sorted(record.devices)))
@@ -134,13 +130,13 @@ def exported(case: Case, record: ExportRecord) -> Iterator[Finding]:
             advice = (f"use torch {readers}",) if readers else ()
             yield with_effect(EXPORT_SCHEMA.finding(message, advice=advice), effect)
         if effect is not Verdict.FAILS:
-            yield from _of_operators(torch, record)
-            yield from parts.distinct(_of_parts(case, record))
+            yield from _check_operators(torch, record)
+            yield from parts.distinct(_check_parts(case, record))
     if record.unchecked:
         yield OTHER_FORMAT.finding(f"it holds {record.unchecked}, which is not checked")
 
 
-def _of_shards(case: Case, torch: Profile, record: DistributedRecord) -> Iterator[Finding]:
+def _check_shards(case: Case, torch: Profile, record: DistributedRecord) -> Iterator[Finding]:
     if record.transforms:
         is_older = torch.minor < FIRST_WITH_TRANSFORMS
         end = f"which {torch} can't undo" if is_older else "under which nothing is checked"
@@ -160,6 +156,6 @@ def distributed(case: Case, record: DistributedRecord) -> Iterator[Finding]:
     if finding := _loader(case, DISTRIBUTED_LOAD, "load_state_dict", "a distributed checkpoint"):
         yield finding
     elif case.torch:
-        for finding in parts.distinct(_of_shards(case, case.torch, record)):
+        for finding in parts.distinct(_check_shards(case, case.torch, record)):
             is_curable = finding.member == METADATA and finding.effect is Verdict.FAILS
             yield replace(finding, flags=ONE_FILE) if is_curable else finding

@@ -83,7 +83,7 @@ def _fixes(case: Case, torch: Profile, container: str, form: str) -> tuple[Fix, 
     return ()
 
 
-def _of_tensors(case: Case, torch: Profile, form: str) -> Iterator[Finding]:
+def _check_form(case: Case, torch: Profile, form: str) -> Iterator[Finding]:
     # In a plain pickle each storage is whole before its tensor is built, as in a zip.
     is_legacy = case.facts.format is Format.LEGACY or not torch.section("loading", "values in zip")
     container = "legacy" if is_legacy else "zip"
@@ -128,7 +128,7 @@ def tensors(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             message = "the pickle has a reference that only another loader can resolve"
             yield VALUE_UNSUPPORTED.finding(message, offset=use.offset)
         elif form != _UNTYPED[1]:
-            yield from _of_tensors(case, torch, form)
+            yield from _check_form(case, torch, form)
 
 
 def _rebuilds(form: str, numpy: Profile) -> bool:

@@ -135,7 +135,7 @@ def _refusal(shape: CallShape, is_default: bool, limits: Mapping[str, str]) -> s
     return None
 
 
-def _of_names(case: Case, torch: Profile, pickle: PickleFacts) -> Iterator[Finding]:
+def _check_names(case: Case, torch: Profile, pickle: PickleFacts) -> Iterator[Finding]:
     limits = torch.section("loading", "weights_only")
     defaults = torch.section("loading", "weights_only names")
     can_add = limits["new and build of an allowed class"] == "ok"
@@ -215,7 +215,7 @@ def restricted(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             advice=_trust(case),
             fixes=(Rewrite(Form.MODULE_SOURCE),),
         )
-    yield from _of_names(case, torch, pickle)
+    yield from _check_names(case, torch, pickle)
 
 
 @check

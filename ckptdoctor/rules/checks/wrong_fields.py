@@ -35,7 +35,7 @@ def _accepted_from(wrong: WrongField) -> tuple[int, ...] | None:
     return None
 
 
-def of_wrong_field(case: Case, wrong: WrongField) -> Finding:
+def report_wrong_field(case: Case, wrong: WrongField) -> Finding:
     library = wrong.reader.library
     reader = case.environment.release_of(library)
     is_measured = reader is not None and reader.numbers >= wrong.reader.refuses_from
@@ -62,4 +62,4 @@ def _is_accepted(case: Case, wrong: WrongField) -> bool:
 def fields(case: Case, record: LibraryRecord) -> Iterator[Finding]:
     for wrong in record.wrong_fields:
         if not _is_accepted(case, wrong):
-            yield of_wrong_field(case, wrong)
+            yield report_wrong_field(case, wrong)
