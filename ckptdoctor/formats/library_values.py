@@ -1,21 +1,17 @@
-"""Lets the libraries that a pickle names describe their own objects in it."""
+"""Lets the libraries that a pickle names describe their own objects in it.
 
-from collections.abc import Callable, Hashable, Iterable
+A library does so with a function `describe` in its `read`. That gets the pickle, and yields what
+releases differ on, each with its offset. Text goes to `PickleFacts.forms`, and any other value to
+`PickleFacts.shapes`.
+"""
+
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import NamedTuple
 
 from ckptdoctor.formats import plain_pickle
 from ckptdoctor.formats.census import Tally
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import plugins
-from ckptdoctor.pickles.nodes import Pickle
-
-
-class ValueReader(NamedTuple):
-    library: plugins.Library
-    # Gives what releases differ on, each with its offset. Text goes to `PickleFacts.forms`, and
-    # any other value to `PickleFacts.shapes`.
-    describe: Callable[[Pickle], Iterable[tuple[Hashable, int]]]
 
 
 def include(reading: Reading) -> Reading:
@@ -27,8 +23,9 @@ def include(reading: Reading) -> Reading:
         return reading
     forms: Tally[str] = Tally()
     shapes: Tally[Hashable] = Tally()
-    for reader in plugins.declared(ValueReader):
-        for trait, offset in reader.describe(graph.pickle) if reader.library in named else ():
+    for library in sorted(named, key=lambda each: each.name):
+        describe = getattr(library.submodule("read"), "describe", None)
+        for trait, offset in describe(graph.pickle) if describe else ():
             if isinstance(trait, str):
                 forms.add(trait, offset)
             else:

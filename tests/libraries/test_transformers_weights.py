@@ -155,3 +155,19 @@ def test_a_single_file_of_another_framework_is_converted(sample, name):
     set_metadata(folder / "model.safetensors", {"format": name})
     assert outcome(folder, "4.57.6") == ("unknown", ["weights-refused"])
     assert outcome(folder, "5.0.0") == ("loads", [])
+
+
+@pytest.mark.parametrize(
+    ("architectures", "first"),
+    [
+        (["EncoderDecoderModel"], "EncoderDecoderModel"),
+        (["os.path"], "AutoModel"),
+        (7, "AutoModel"),
+    ],
+)
+def test_verify_asks_the_class_that_saved_the_model(sample, architectures, first):
+    folder = sample(SINGLE)
+    samples.edit_json(folder / "config.json", architectures=architectures)
+    loaders = read.read(str(folder)).facts.record.trial.loaders
+    assert loaders[0] == f"transformers.{first}.from_pretrained"
+    assert loaders[-1] == "transformers.AutoModel.from_pretrained"

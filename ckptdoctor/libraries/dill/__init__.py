@@ -1,6 +1,5 @@
 """dill, and the functions that it or cloudpickle stores as bytecode."""
 
-from ckptdoctor.formats.library_values import ValueReader
 from ckptdoctor.model.call import Loader
 from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.plugins import Library
@@ -14,4 +13,3 @@ def _names_dill(facts: Facts) -> bool:
 
 
 LOAD = Loader("dill.load", reads_pickles=True, is_meant_by=_names_dill)
-VALUES = ValueReader(LIBRARY, LIBRARY.lazy("read.describe"))

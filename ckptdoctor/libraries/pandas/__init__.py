@@ -1,6 +1,5 @@
 """pandas, whose pickles hold its internals and name no version."""
 
-from ckptdoctor.formats.library_values import ValueReader
 from ckptdoctor.model.call import Loader
 from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.plugins import Library
@@ -21,4 +20,3 @@ READ_PICKLE = Loader(
     unpacks=lambda wrapper, suffix: COMPRESSIONS.get(suffix) == wrapper,
     is_meant_by=_is_compressed_frame,
 )
-VALUES = ValueReader(LIBRARY, LIBRARY.lazy("read.describe"))

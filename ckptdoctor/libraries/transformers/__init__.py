@@ -46,9 +46,8 @@ def variants(names: Collection[str]) -> list[str]:
 def _names_its_weights(folder: str) -> bool:
     try:
         with small_files.Flaws().noting(CONFIG):
-            return (
-                small_files.json_object(os.path.join(folder, CONFIG)).get(NAMED_WEIGHTS) is not None
-            )
+            config = small_files.json_object(os.path.join(folder, CONFIG))
+            return config.get(NAMED_WEIGHTS) is not None
     except Unreadable:
         pass
     return False

@@ -74,7 +74,7 @@ class ModelRecord(LibraryRecord):
         return (FollowCasts(casts),)
 
 
-def shards_of(index: str) -> list[str]:
+def _shards_of(index: str) -> list[str]:
     content = json_fields.read(index, fields.INDEX, fields.READER)
     return sorted(set(content["weight_map"].values()))
 
@@ -96,7 +96,7 @@ def _weights(folder: str, name: str, parts: list[Part], named_by: str = "") -> W
     if is_sharded and os.path.lexists(os.path.join(folder, name)):
         members, named_by = [], name
         with flaws.noting(name):
-            members = shards_of(os.path.join(folder, name))
+            members = _shards_of(os.path.join(folder, name))
             if not members:
                 flaws.append(Flaw(Fault.MISSING, "", f"{name} names no shard"))
     files, with_empty_metadata = [], set()
