@@ -4,7 +4,7 @@ import sys
 from typing import Any, Callable, Dict, List, Optional
 
 from ckptdoctor.runtime import doctor
-from ckptdoctor.runtime.loading import JIT_LOAD, knows_weights_only
+from ckptdoctor.runtime.torch_loaders import JIT_LOAD, knows_weights_only
 
 # `import torch` adds these itself, as the tool knows.
 _ALLOWED_BY_TORCH = ("torch.nested.", "torch.distributed._mesh_layout.")

@@ -6,7 +6,7 @@ import sys
 import warnings
 from typing import Any, Iterator, Set, Tuple
 
-from ckptdoctor.runtime import guarding
+from ckptdoctor.runtime import active_guards
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -60,7 +60,7 @@ def warn(message: str) -> None:
             break
         frame, level = frame.f_back, level + 1
     action, category = _filter_for(message, str(frame.f_globals.get("__name__")), frame.f_lineno)
-    is_unexpected = action == "error" or guarding.is_only_from_run()
+    is_unexpected = action == "error" or all(guard.is_from_run for guard in active_guards)
     if not is_guarded or category is CheckpointWarning or not is_unexpected:
         warnings.warn(message, CheckpointWarning, stacklevel=level)
         return

@@ -1,35 +1,30 @@
 """Turns the guard on and off, and waits for torch to be imported.
 
-Every guarded interpreter pays for this file at start-up, so it imports nothing, not even `typing`.
+Every guarded interpreter pays for this file at start-up, so it doesn't even import `typing`.
 """
 
 import sys
+
+from ckptdoctor.runtime import GuardSettings, active_guards
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any, List, Optional
+    from typing import Any, Optional
 
 FIX_VARIABLE = "CKPTDOCTOR_FIX"
 TARGET_VARIABLE = "CKPTDOCTOR_TARGET"
 
-active: "List[Guard]" = []
 
-
-class Guard:
+class Guard(GuardSettings):
     """A guard that is on, until `undo()` or the end of its `with` block."""
-
-    is_from_run = False  # `ckptdoctor run` started it, so the program doesn't know of it
-
-    def __init__(self, fix: "Optional[bool]", target: "Optional[str]") -> None:
-        self.fix, self.target = fix, target
 
     def undo(self) -> None:
         """When the last guard is undone, torch has its own functions back."""
-        if self in active:
-            active.remove(self)
-        if not active:
+        if self in active_guards:
+            active_guards.remove(self)
+        if not active_guards:
             if _WATCHER in sys.meta_path:
                 sys.meta_path.remove(_WATCHER)
             if "ckptdoctor.runtime.hooks" in sys.modules:
@@ -51,26 +46,13 @@ def guard(*, fix: "Optional[bool]" = None, target: "Optional[str]" = None) -> Gu
     """
     if target is not None and not isinstance(target, str):
         raise TypeError(f"target must be text such as 'torch==1.4.0', not {target!r}")
-    active.append(Guard(fix, target))
+    new = Guard(fix, target)
+    active_guards.append(new)
     if sys.modules.get("torch") is not None:
         _attach()
     elif _WATCHER not in sys.meta_path:
         sys.meta_path.insert(0, _WATCHER)
-    return active[-1]
-
-
-def is_only_from_run() -> bool:
-    return all(each.is_from_run for each in active)
-
-
-def fixes(asked: "Optional[bool]" = None) -> bool:
-    choices = [asked] + [each.fix for each in reversed(active)]
-    return next((choice for choice in choices if choice is not None), False)
-
-
-def target(asked: "Optional[str]" = None) -> "Optional[str]":
-    choices = [asked] + [each.target for each in reversed(active)]
-    return next((choice for choice in choices if choice is not None), None)
+    return new
 
 
 def _attach() -> None:
@@ -97,7 +79,7 @@ class _Loader:
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        if active:
+        if active_guards:
             _attach()
 
 

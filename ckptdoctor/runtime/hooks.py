@@ -7,8 +7,8 @@ import sys
 import types
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from ckptdoctor.runtime import guarding, loading
-from ckptdoctor.runtime.loading import JIT_LOAD, TORCH_LOAD
+from ckptdoctor.runtime import active_guards, loading
+from ckptdoctor.runtime.torch_loaders import JIT_LOAD, TORCH_LOAD
 
 Function = Callable[..., Any]
 
@@ -70,7 +70,7 @@ def _patch(owners: List[Any], name: str, guarded: Function, needs: Tuple[str, ..
         try:
             function = _called_from(sys._getframe().f_back, original)
             by_name = needs[len(args) :]
-            if not guarding.active or any(key not in kwargs for key in by_name):
+            if not active_guards or any(key not in kwargs for key in by_name):
                 return function(*args, **kwargs)
             return guarded(function, *args, *[kwargs.pop(key) for key in by_name], **kwargs)
         finally:

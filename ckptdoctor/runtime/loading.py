@@ -5,15 +5,15 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any, Callable, Dict, Iterable, Optional, Tuple
 
-from ckptdoctor.runtime import guarding, state_dict_sources
+from ckptdoctor.runtime import fix_in_effect, state_dict_sources
 from ckptdoctor.runtime.errors import CheckpointError, harmless, warn
 from ckptdoctor.runtime.load_source import LoadSource
+from ckptdoctor.runtime.torch_loaders import JIT_LOAD, TORCH_LOAD, portable
 
 if TYPE_CHECKING:
     from ckptdoctor.runtime.doctor import ToolReport
     from ckptdoctor.runtime.examining import Examination
 
-TORCH_LOAD, JIT_LOAD = "torch.load", "torch.jit.load"
 # The parameters after `f` that can be passed by position.
 _POSITIONAL = {
     TORCH_LOAD: ("map_location", "pickle_module"),
@@ -124,23 +124,7 @@ class Load:
 
 
 def guarded(loader: str, original: Callable[..., Any], f: Any, *args: Any, **kwargs: Any) -> Any:
-    return Load(loader, original, f, args, kwargs).run(guarding.fixes())
-
-
-def knows_weights_only() -> bool:
-    import inspect
-
-    return "weights_only" in inspect.signature(sys.modules["torch.serialization"].load).parameters
-
-
-def portable(arguments: Dict[str, Any]) -> Dict[str, Any]:
-    """Lets one program say `weights_only=False` to every torch: before 1.13 that is the rule."""
-    if "weights_only" not in arguments or knows_weights_only():
-        return arguments
-    if arguments["weights_only"]:
-        version = sys.modules["torch"].__version__
-        raise ValueError(f"torch {version} has no weights_only; it came with 1.13")
-    return {name: value for name, value in arguments.items() if name != "weights_only"}
+    return Load(loader, original, f, args, kwargs).run(fix_in_effect())
 
 
 def load(
@@ -155,4 +139,4 @@ def load(
     import torch
 
     function = torch.load if loader == TORCH_LOAD else torch.jit.load
-    return Load(loader, function, f, args, portable(kwargs)).run(guarding.fixes(fix))
+    return Load(loader, function, f, args, portable(kwargs)).run(fix_in_effect(fix))

@@ -3,7 +3,7 @@
 import os
 from typing import Any, Optional
 
-from ckptdoctor.runtime import calls, doctor, guarding, short_commands
+from ckptdoctor.runtime import calls, doctor, fix_in_effect, short_commands
 from ckptdoctor.runtime.atomic import PathArgument
 from ckptdoctor.runtime.errors import CheckpointError, printable, warn
 
@@ -27,7 +27,7 @@ def require(
     name = printable(path)
     try:
         answer = short_commands.inspect(flags, path)
-        if answer.is_bad and guarding.fixes(fix):
+        if answer.is_bad and fix_in_effect(fix):
             trial = doctor.ask("convert", [*flags, "--in-place", "--dry-run"], path)
             answer = answer if trial.is_bad else trial
     except doctor.NoAnswer as reason:

@@ -8,7 +8,14 @@ import threading
 import traceback
 from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
-from ckptdoctor.runtime import disk_space, doctor, file_identity, guarding, stamp, torch_writer
+from ckptdoctor.runtime import (
+    disk_space,
+    doctor,
+    file_identity,
+    stamp,
+    target_in_effect,
+    torch_writer,
+)
 from ckptdoctor.runtime.costs import Scale
 from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
 from ckptdoctor.runtime.load_source import as_path, path_behind
@@ -239,7 +246,7 @@ def _explained(text: str) -> Iterator[None]:
 def guarded(original: Callable[..., Any], obj: object, f: Any, *args: Any, **kwargs: Any) -> Any:
     if getattr(_thread, "saving", False):
         return original(obj, f, *args, **kwargs)
-    return Save(original, obj, args, kwargs, guarding.target(), by_name=False).run(f)
+    return Save(original, obj, args, kwargs, target_in_effect(), by_name=False).run(f)
 
 
 def write(draft: StagedSave, obj: object) -> None:
@@ -266,4 +273,4 @@ def save(
     if as_path(f) is None and not hasattr(f, "write"):
         raise TypeError(f"f must be a path or a file open for writing, not {type(f).__name__}")
     reader = {None: (), True: ("--weights-only",), False: ("--no-weights-only",)}[weights_only]
-    Save(torch.save, obj, (), kwargs, guarding.target(target), reader=reader).run(f)
+    Save(torch.save, obj, (), kwargs, target_in_effect(target), reader=reader).run(f)

@@ -8,8 +8,8 @@ from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
 
 from ckptdoctor.runtime import key_matching, state_dict_sources
 from ckptdoctor.runtime.errors import annotate, harmless, printable, warn
-from ckptdoctor.runtime.loading import TORCH_LOAD
 from ckptdoctor.runtime.state_dict_sources import MOST_SECTIONS, StateDictSource
+from ckptdoctor.runtime.torch_loaders import TORCH_LOAD
 
 MOST_FLAGS = 200  # a longer command is no longer one to read before it is pasted
 _PLAIN_PATH = re.compile(r"[\w.-]+")

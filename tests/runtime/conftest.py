@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import ckptdoctor
 from ckptdoctor.cli.main import application
-from ckptdoctor.runtime import doctor, guarding
+from ckptdoctor.runtime import active_guards, doctor
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +24,8 @@ def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("PROMPT", "$P$G")
         monkeypatch.delenv("MSYSTEM", raising=False)
     yield
-    while guarding.active:
-        guarding.active[-1].undo()
+    while active_guards:
+        active_guards[-1].undo()
 
 
 @pytest.fixture(autouse=True)

@@ -89,7 +89,9 @@ def test_without_the_tool_loads_go_as_they_would(guarded, no_tool):
         ckptdoctor.require("model.pt")
 
 
-@pytest.mark.parametrize("part", ["loading.holds_model", "homes.remember", "doctor.ask"])
+@pytest.mark.parametrize(
+    "part", ["loading.holds_model", "state_dict_sources.remember", "doctor.ask"]
+)
 def test_a_fault_in_the_guard_breaks_no_load(guarded, monkeypatch, capsys, part):
     torch.save(torch.nn.Linear(1, 1), "a.pt")
     monkeypatch.setattr(f"ckptdoctor.runtime.{part}", None)

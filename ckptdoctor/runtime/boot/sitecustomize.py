@@ -30,7 +30,7 @@ def _attach():
         )
         spec.loader.exec_module(package)
     __import__("ckptdoctor.auto")
-    sys.modules["ckptdoctor.runtime.guarding"].active[-1].is_from_run = True
+    sys.modules["ckptdoctor.runtime"].active_guards[-1].is_from_run = True
 
 
 def _chain():
