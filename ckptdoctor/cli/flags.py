@@ -17,7 +17,7 @@ from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.model.findings import Verdict
 from ckptdoctor.report.commands import Invocation
-from ckptdoctor.runtime.memory import parse_size
+from ckptdoctor.runtime.wording import parse_size
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -15,7 +15,7 @@ from ckptdoctor.cli import commands, exits, shortcut, streams
 from ckptdoctor.model import bugs
 from ckptdoctor.model.errors import CkptDoctorError, Refusal
 from ckptdoctor.remote import urls
-from ckptdoctor.report.text import printable
+from ckptdoctor.runtime.wording import printable
 
 FIRST = ("inspect", "convert", "repair", "explain")  # in the help; the rest follow by name
 HURRIED = ("inspect", "convert", "repair")  # they compete with a load, so they start by a shortcut

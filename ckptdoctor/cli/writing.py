@@ -9,7 +9,7 @@ import typer
 
 from ckptdoctor.cli import exits, signals
 from ckptdoctor.cli.flags import Run
-from ckptdoctor.report.text import printable
+from ckptdoctor.runtime.wording import printable
 
 if TYPE_CHECKING:
     from ckptdoctor.conversion.changes import Requests

@@ -21,7 +21,7 @@ from ckptdoctor.environments.environment import (
 from ckptdoctor.knowledge import profile
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.errors import UsageError
-from ckptdoctor.runtime.memory import total_memory
+from ckptdoctor.runtime.system_memory import total_memory
 
 SECONDS = 120
 INSIDE_FOLDER = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")

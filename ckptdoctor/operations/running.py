@@ -15,8 +15,8 @@ from pathlib import Path
 
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.runtime import doctor
-from ckptdoctor.runtime.errors import printable
 from ckptdoctor.runtime.guarding import FIX_VARIABLE, TARGET_VARIABLE
+from ckptdoctor.runtime.wording import printable
 
 # Names a file that the first guarded Python removes; see `runtime/boot/sitecustomize.py`.
 UNSEEN_VARIABLE = "CKPTDOCTOR_UNSEEN"

@@ -10,9 +10,8 @@ from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.operations.cache_health import CacheHealth, Health
 from ckptdoctor.operations.cache_upkeep import DELETED, LEFT, RESTORED, Action
 from ckptdoctor.report import as_json, passed_over
-from ckptdoctor.report.commands import Invocation
+from ckptdoctor.report.commands import Invocation, as_argument
 from ckptdoctor.report.terminal import STYLES, Terminal
-from ckptdoctor.report.text import as_argument
 from ckptdoctor.rules import registry
 
 # These speak of the environment, so one mention serves all entries.

@@ -9,7 +9,7 @@ from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.findings import Finding, Severity
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.model.naming import is_named_by_hash
-from ckptdoctor.report.text import as_argument, command_line
+from ckptdoctor.runtime.quoting import command_line
 
 
 @dataclass(frozen=True)
@@ -95,3 +95,8 @@ def help_for(file: FileReport, invocation: Invocation) -> list[tuple[str, ...]]:
         )
         lines.append((*commands, *advice, *later))
     return lines
+
+
+def as_argument(path: str) -> str:
+    """A path that no program takes for an option."""
+    return os.path.join(os.curdir, path) if path.startswith("-") else path

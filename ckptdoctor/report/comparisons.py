@@ -4,9 +4,8 @@ import os
 
 from ckptdoctor.model import wording
 from ckptdoctor.operations.comparing import Comparison
-from ckptdoctor.report.commands import Invocation, beside
+from ckptdoctor.report.commands import Invocation, as_argument, beside
 from ckptdoctor.report.terminal import Terminal
-from ckptdoctor.report.text import as_argument
 
 
 def show(

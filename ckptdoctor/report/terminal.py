@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ckptdoctor.model.findings import Finding, Severity, Verdict
-from ckptdoctor.report.text import printable
+from ckptdoctor.runtime.wording import printable
 
 LONGEST_PART = 2_000
 STYLES = {

@@ -8,11 +8,12 @@ from typing import Any, Callable, Optional, TypeVar
 
 from ckptdoctor.runtime import doctor, fixing, saving
 from ckptdoctor.runtime.atomic import PathArgument
-from ckptdoctor.runtime.errors import CheckpointError, printable, warn
+from ckptdoctor.runtime.errors import CheckpointError, warn
 from ckptdoctor.runtime.loading import Load
 from ckptdoctor.runtime.locks import locked
 from ckptdoctor.runtime.staged_save import StagedSave
 from ckptdoctor.runtime.torch_loaders import TORCH_LOAD, portable
+from ckptdoctor.runtime.wording import printable
 
 Value = TypeVar("Value")
 

@@ -9,9 +9,9 @@ import sys
 import tempfile
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
-from ckptdoctor.runtime.errors import printable
 from ckptdoctor.runtime.file_identity import absolute
 from ckptdoctor.runtime.quoting import command_line
+from ckptdoctor.runtime.wording import printable
 
 # Set by `ckptdoctor run`: JSON with the `command` that starts the tool, its `pythonpath`, and the
 # `path` of the user's shell.

@@ -7,6 +7,7 @@ import warnings
 from typing import Any, Iterator, Set, Tuple
 
 from ckptdoctor.runtime import active_guards
+from ckptdoctor.runtime.wording import printable
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -19,11 +20,6 @@ class CheckpointError(RuntimeError):
 
 class CheckpointWarning(UserWarning):
     """Something that works now, and may not be what the program needs."""
-
-
-def printable(text: object) -> str:
-    """One line with no control characters, whatever a file or its name held."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def say(text: str) -> None:

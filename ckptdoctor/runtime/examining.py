@@ -7,9 +7,10 @@ import traceback
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from ckptdoctor.runtime import calls, doctor, fixing, short_commands
-from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
+from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, warn
 from ckptdoctor.runtime.load_source import LoadSource
-from ckptdoctor.runtime.memory import free_memory
+from ckptdoctor.runtime.system_memory import free_memory
+from ckptdoctor.runtime.wording import printable
 
 # Any other argument goes to the unpickler, and changes what the file's bytes mean.
 _UNDERSTOOD = {

@@ -7,8 +7,8 @@ import shutil
 import tempfile
 from typing import Any, Iterator, Optional
 
-from ckptdoctor.runtime.errors import printable
 from ckptdoctor.runtime.file_identity import lasting_name
+from ckptdoctor.runtime.wording import printable
 
 _PLAIN_FILES = (io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 # Members that only TorchScript has. The archive's directory, at its end, lists them late.

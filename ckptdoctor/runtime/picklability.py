@@ -14,7 +14,7 @@ import sys
 import types
 from typing import Any, Deque, Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple
 
-from ckptdoctor.runtime.errors import printable
+from ckptdoctor.runtime.wording import printable
 
 GLANCE_ITEMS, GLANCE_OBJECTS = 16, 5_000
 MOST_DEPTH = 10_000  # far past what pickle can recurse into; `__reduce__` can go on for ever

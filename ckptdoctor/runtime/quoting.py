@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Iterable, Optional
 
-from ckptdoctor.runtime.errors import printable
+from ckptdoctor.runtime.wording import printable
 
 POSIX, POWERSHELL, CMD = "posix", "powershell", "cmd"
 
@@ -75,9 +75,9 @@ def _quote(word: str, shell: str) -> str:
     return _for_cmd(word) if shell == CMD else _for_powershell(word)
 
 
-def command_line(words: Iterable[str], system: str = os.name, shell: Optional[str] = None) -> str:
+def command_line(words: Iterable[str], shell: Optional[str] = None) -> str:
     """A program and its arguments as one printable line, for `shell` or else the current one."""
-    shell = shell or current_shell(system)
+    shell = shell or current_shell()
     line = " ".join(_quote(word, shell) for word in words)
     if shell == POWERSHELL and line.startswith(("'", '"')):
         return f"& {line}"  # without the call operator, a quoted program is only a string

@@ -5,7 +5,8 @@ from typing import Any, Optional
 
 from ckptdoctor.runtime import calls, doctor, fix_in_effect, short_commands
 from ckptdoctor.runtime.atomic import PathArgument
-from ckptdoctor.runtime.errors import CheckpointError, printable, warn
+from ckptdoctor.runtime.errors import CheckpointError, warn
+from ckptdoctor.runtime.wording import printable
 
 
 def require(

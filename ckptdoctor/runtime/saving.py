@@ -15,13 +15,15 @@ from ckptdoctor.runtime import (
     stamp,
     target_in_effect,
     torch_writer,
+    wording,
 )
 from ckptdoctor.runtime.costs import Scale
-from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
+from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, warn
 from ckptdoctor.runtime.load_source import as_path, path_behind
-from ckptdoctor.runtime.memory import free_memory, spell_size
 from ckptdoctor.runtime.staged_save import StagedSave
+from ckptdoctor.runtime.system_memory import free_memory
 from ckptdoctor.runtime.torch_writer import writes_zip
+from ckptdoctor.runtime.wording import printable
 
 _WORTH_A_LOOK = 1 << 24  # bytes that a save must need before the free memory is looked up
 _NO_ROOM = "the disk has no room for both the previous file and the new one"
@@ -39,8 +41,9 @@ def _weigh(obj: object, name: str, kwargs: Dict[str, Any]) -> Set[str]:
         needed = 0 if free is None else scale.saving(writes_zip(kwargs))
         if free is not None and needed > free:
             warn(
-                f"saving {name} takes about {spell_size(needed)} more memory, for about "
-                f"{scale.memoized:,.0f} objects, and {spell_size(free)} is free\n  help: {_SHARDS}"
+                f"saving {name} takes about {wording.size(needed)} more memory, for about "
+                f"{scale.memoized:,.0f} objects, and {wording.size(free)} is free"
+                f"\n  help: {_SHARDS}"
             )
     return scale.packages()
 

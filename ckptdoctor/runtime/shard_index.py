@@ -8,8 +8,9 @@ import shutil
 from typing import Iterator, List, NamedTuple, Optional
 
 from ckptdoctor.runtime.atomic import PathArgument, Pending, is_temporary
-from ckptdoctor.runtime.errors import CheckpointError, printable
+from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.locks import locked
+from ckptdoctor.runtime.wording import printable
 
 NAME = "index.json"
 FORMAT, SCHEMA = "ckptdoctor-shards", 1

@@ -7,11 +7,12 @@ import sys
 import types
 from typing import Any, Dict, Iterable, Iterator, List, Mapping, Optional, Union
 
-from ckptdoctor.runtime import loading, saving, shard_index
+from ckptdoctor.runtime import loading, saving, shard_index, wording
 from ckptdoctor.runtime.atomic import PathArgument
 from ckptdoctor.runtime.costs import Scale, is_loose_view
-from ckptdoctor.runtime.errors import CheckpointError, printable, warn
-from ckptdoctor.runtime.memory import free_memory, parse_size, spell_size
+from ckptdoctor.runtime.errors import CheckpointError, warn
+from ckptdoctor.runtime.system_memory import free_memory
+from ckptdoctor.runtime.wording import parse_size, printable
 
 # The rest of the budget is for errors of the estimate, and for what the allocator can't reuse.
 FILL = 0.7
@@ -72,7 +73,7 @@ def save_shards(
                 most = max(room, 1.1 * cost)
                 if cost > budget and not warned:
                     warned = True
-                    warn(f"one item takes about {spell_size(cost)} to save, more than {memory}")
+                    warn(f"one item takes about {wording.size(cost)} to save, more than {memory}")
             scale.alive += 8
             batch.append(item)
         if batch:

@@ -4,12 +4,13 @@ import itertools
 import os
 import re
 import sys
-from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Mapping, Optional, Tuple
 
 from ckptdoctor.runtime import key_matching, state_dict_sources
-from ckptdoctor.runtime.errors import annotate, harmless, printable, warn
+from ckptdoctor.runtime.errors import annotate, harmless, warn
 from ckptdoctor.runtime.state_dict_sources import MOST_SECTIONS, StateDictSource
 from ckptdoctor.runtime.torch_loaders import TORCH_LOAD
+from ckptdoctor.runtime.wording import printable, some
 
 MOST_FLAGS = 200  # a longer command is no longer one to read before it is pasted
 _PLAIN_PATH = re.compile(r"[\w.-]+")
@@ -33,10 +34,6 @@ def _slots(module: Any, prefix: str = "") -> Dict[str, Any]:
         if child is not None:
             slots.update(_slots(child, f"{prefix}{name}."))
     return slots
-
-
-def _some(keys: Sequence[str]) -> str:
-    return ", ".join(keys[:4]) + (f" and {len(keys) - 4:,} more" if len(keys) > 4 else "")
 
 
 def _command(
@@ -95,7 +92,7 @@ def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str])
         ("missing, which no conversion can supply", match.missing),
         ("of another shape, so build the model as it was built for the save", misfits),
     ):
-        lines += [f"{label}: {_some(keys)}"] if keys else []
+        lines += [f"{label}: {some(keys)}"] if keys else []
     return "\n  ".join(map(printable, lines + _command(match, list(given), home)))
 
 

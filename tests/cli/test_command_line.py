@@ -20,7 +20,7 @@ import ckptdoctor
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.source import File
 from ckptdoctor.operations.explaining import all_rules, causes
-from ckptdoctor.report.text import command_line
+from ckptdoctor.runtime.quoting import POWERSHELL, command_line
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs a POSIX shell, pipes or links")
 
@@ -91,7 +91,8 @@ def test_any_name_stays_text_and_its_command_works(cli, name):
 def test_commands_for_windows():
     words = ["convert", r"C:\runs\a.pt", "my runs", "torch>=2", "$it's"]
     assert (
-        command_line(words, "nt") == r"""convert C:\runs\a.pt "my runs" "torch>=2" '$it""" + "''s'"
+        command_line(words, POWERSHELL)
+        == r"""convert C:\runs\a.pt "my runs" "torch>=2" '$it""" + "''s'"
     )
 
 

@@ -8,7 +8,7 @@ import torch
 
 import ckptdoctor
 from ckptdoctor.operations.sharding import shard
-from ckptdoctor.runtime import memory
+from ckptdoctor.runtime import system_memory, wording
 from ckptdoctor.runtime.costs import Scale
 
 RNG = random.Random(0)
@@ -73,13 +73,13 @@ def test_a_small_file_gets_no_note_unasked():
     ("text", "size"), [("2GB", 2 * 10**9), ("1.5 MiB", 3 << 19), ("64k", 64_000), (7, 7)]
 )
 def test_sizes(text, size):
-    assert memory.parse_size(text) == size
+    assert wording.parse_size(text) == size
 
 
 @pytest.mark.parametrize("text", ["", "GB", "-1GB", "0", "2 gallons", None])
 def test_what_is_no_size(text):
     with pytest.raises(ValueError, match="no amount of memory"):
-        memory.parse_size(text)
+        wording.parse_size(text)
 
 
 MACHINE = {"proc/meminfo": "MemTotal:  1000 kB\nMemAvailable:  800 kB\n"}
@@ -124,4 +124,7 @@ def test_the_tightest_limit_counts(tmp_path, files, total, free):
     for name, text in (MACHINE | files).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    assert (memory.total_memory(tmp_path), memory.free_memory(tmp_path)) == (total, free)
+    assert (system_memory.total_memory(tmp_path), system_memory.free_memory(tmp_path)) == (
+        total,
+        free,
+    )

@@ -12,7 +12,6 @@ import pytest
 import torch
 
 import ckptdoctor
-from ckptdoctor.report import text
 from ckptdoctor.runtime import quoting
 
 ECHO = "import json, sys; print(json.dumps(sys.argv[1:]))"
@@ -36,10 +35,6 @@ def command_in(message):
 def paste(command):
     done = subprocess.run(command, shell=True, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-
-
-def test_the_reports_quote_as_the_guard_does():
-    assert text.command_line is quoting.command_line
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no bash")

@@ -1,13 +1,12 @@
-"""Amounts of memory: as people write them, and as this machine has them."""
+"""How much memory the machine has, and how much of it this process can still take."""
 
 import contextlib
 import os
 import re
 import sys
 from pathlib import Path
-from typing import Dict, Iterator, Optional, Tuple, Union
+from typing import Dict, Iterator, Optional, Tuple
 
-_AMOUNT = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
 # For each version of cgroups: where it is mounted, its limit, its use, and its page cache.
 _CGROUP_2 = ("sys/fs/cgroup", "memory.max", "memory.current", ("active_file", "inactive_file"))
 _CGROUP_1 = (
@@ -16,24 +15,6 @@ _CGROUP_1 = (
     "memory.usage_in_bytes",
     ("total_active_file", "total_inactive_file"),
 )
-
-
-def parse_size(amount: Union[int, str]) -> int:
-    """Bytes, from a number of them or from text such as `2GB` (decimal) or `512MiB` (binary)."""
-    found = _AMOUNT.fullmatch(str(amount).strip())
-    if found:
-        power = " kmgt".index((found.group(2) or " ").lower())
-        size = int(float(found.group(1)) * (1024 if found.group(3) else 1000) ** power)
-        if size > 0:
-            return size
-    raise ValueError(f"{amount!r} is no amount of memory; write it like 2GB or 512MiB")
-
-
-def spell_size(size: float) -> str:
-    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= factor:
-            return f"{size / factor:.1f} {unit}"
-    return f"{size:.0f} bytes"
 
 
 def _read(path: Path) -> str:
