@@ -15,7 +15,7 @@ import numpy
 import torch
 
 import ckptdoctor
-from ckptdoctor.runtime.costs import Scale
+from ckptdoctor.runtime.costs import CostEstimate
 from ckptdoctor.runtime.saving import writes_zip
 
 
@@ -71,7 +71,7 @@ def peak_of(action):
 
 def measure_save(path, workload):
     value = WORKLOADS[workload](random.Random(0))
-    scale = Scale(quick=True)
+    scale = CostEstimate(quick=True)
     scale.add(value)
     return {
         "estimate": scale.saving(writes_zip({})),

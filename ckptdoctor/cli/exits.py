@@ -9,7 +9,7 @@ FINE, PROBLEM, USAGE, UNKNOWN = 0, 1, 2, 3
 CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE has ended
 
 
-def of(findings: Iterable[Finding], ignored: Collection[str] = ()) -> int:
+def code_for(findings: Iterable[Finding], ignored: Collection[str] = ()) -> int:
     counted = [finding for finding in findings if finding.code not in ignored]
     if any(finding.code in NOT_JUDGED for finding in counted):
         return USAGE

@@ -39,7 +39,9 @@ class Run:
         return replace(file, findings=tuple(kept)) if self.ignored else file
 
     def exit(self, files: Iterable[FileReport]) -> typer.Exit:
-        return typer.Exit(exits.of((f for file in files for f in file.findings), self.ignored))
+        return typer.Exit(
+            exits.code_for((f for file in files for f in file.findings), self.ignored)
+        )
 
 
 def program() -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from ckptdoctor.remote import urls
 from ckptdoctor.runtime.wording import printable
 
 FIRST = ("inspect", "convert", "repair", "explain")  # in the help; the rest follow by name
-HURRIED = ("inspect", "convert", "repair")  # they compete with a load, so they start by a shortcut
+WITH_SHORTCUT = ("inspect", "convert", "repair")  # these must start quickly; see `shortcut.py`
 YOUNG_OBJECTS = 20_000  # between two collections; the imports alone would set off a hundred
 
 
@@ -99,7 +99,7 @@ def application(wanted: str | None = None) -> typer.Typer:
 
 def _run(words: list[str]) -> None:
     wanted = next(iter(words), None)
-    if wanted in HURRIED:
+    if wanted in WITH_SHORTCUT:
         command = importlib.import_module(f"{commands.__name__}.{wanted}").command
         if (arguments := shortcut.arguments(command, words[1:])) is not None:
             sys.exit(shortcut.exit_code(command, arguments))

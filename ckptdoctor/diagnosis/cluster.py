@@ -1,4 +1,4 @@
-"""A Dask cluster as an executor that breaks, and doesn't wait for ever, when its workers go."""
+"""A Dask cluster as an executor. Without workers it raises BrokenExecutor, and doesn't hang."""
 
 import contextlib
 import functools

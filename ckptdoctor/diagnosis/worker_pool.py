@@ -1,4 +1,4 @@
-"""Runs batches of paths on an executor, keeps their order, and outlives its workers."""
+"""Runs batches of paths in worker processes or threads, in order, and retries if a worker dies."""
 
 import itertools
 import logging
@@ -19,7 +19,7 @@ from ckptdoctor.model.errors import UsageError
 LARGEST_BATCH = 32
 BATCHES_AHEAD = 4  # for each worker, so that one slow file leaves the others busy
 MOST_PROCESSES_ON_WINDOWS = 61  # it can wait for no more
-Outcome = list[Result] | BaseException
+BatchResult = list[Result] | BaseException
 
 
 def _leave_with_parent() -> None:
@@ -68,7 +68,7 @@ class WorkerPool:
             return self.executor.submit(self.task, batch)
 
     @staticmethod
-    def _outcome(future: Future[list[Result]]) -> Outcome:
+    def _outcome(future: Future[list[Result]]) -> BatchResult:
         while not future.done():  # `cancel` doesn't wake those who wait
             wait([future], timeout=1)
         error = BrokenExecutor("it was cancelled") if future.cancelled() else future.exception()
@@ -77,7 +77,7 @@ class WorkerPool:
         return future.result() if error is None else error
 
     def _alone(self, path: str) -> Result:
-        """Nothing else runs, so a worker that dies twice more has died of this file."""
+        """Retries one file with nothing else running. If that fails twice, the file is the cause."""
         outcome = self._outcome(self._submit([path]))
         if not isinstance(outcome, list):
             outcome = self._outcome(self._submit([path]))

@@ -54,11 +54,11 @@ class _Side:
             key = walk.spell(steps)
             if (tensor := self.graph.tensor(node)) and "_flat_weights[" not in key:
                 self.nodes[key], self.tensors[key] = node, tensor
-        self.bench = GraphEditor(self.graph)
-        self.resolve = resolved_bits(self.bench)
+        self.editor = GraphEditor(self.graph)
+        self.resolve = resolved_bits(self.editor)
 
     def contents(self, key: str) -> Iterator[bytes]:
-        node = self.resolve(from_device(self.bench, self.nodes[key]))
+        node = self.resolve(from_device(self.editor, self.nodes[key]))
         tensor = self.graph.tensor(node) or self.tensors[key]
         if tensor.bits or tensor.dtype.startswith("q"):
             raise Refusal("its stored numbers are not its values")
@@ -89,7 +89,9 @@ def _prefixes(first: Collection[str], second: Collection[str]) -> tuple[str, str
     )
 
 
-def _of_pair(first: _Side, a: str, second: _Side, b: str, deep: bool) -> Iterator[Difference]:
+def _compare_tensors(
+    first: _Side, a: str, second: _Side, b: str, deep: bool
+) -> Iterator[Difference]:
     one, other = first.tensors[a], second.tensors[b]
     if (one.shape, one.layout) != (other.shape, other.layout):
         said = (
@@ -129,7 +131,7 @@ def _compare(first: _Side, second: _Side, deep: bool) -> Comparison:
             is_recomputed = key.endswith(RECOMPUTED)
             found.append(Difference(kind, key, "a buffer that the model computes" * is_recomputed))
     for a, b in partners.items():
-        found += _of_pair(first, a, second, b, deep)
+        found += _compare_tensors(first, a, second, b, deep)
 
     flags = ["--strip-prefix", prefixes[0]] if prefixes[0] else []
     flags += [word for old, new in renames.items() for word in ("--rename-key", f"{old}={new}")]

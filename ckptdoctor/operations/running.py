@@ -55,7 +55,7 @@ def _environment(fix: bool, target: str | None) -> dict[str, str]:
     return {**_inherited_variables(), **added}
 
 
-def _deaf_option(command: Sequence[str]) -> str | None:
+def _option_that_skips_the_guard(command: Sequence[str]) -> str | None:
     """The option, if the command is a Python that is told not to read a `sitecustomize`."""
     if re.match(r"python|pypy", os.path.basename(command[0]), re.IGNORECASE):
         for word in command[1:]:
@@ -75,7 +75,7 @@ def _complain_if_unseen(marker: str) -> None:
 if sys.platform == "win32":
     from ckptdoctor.runtime.windows import end_with_this_process
 
-    def _become(program: str, command: Sequence[str], variables: dict[str, str]) -> int:
+    def _execute(program: str, command: Sequence[str], variables: dict[str, str]) -> int:
         for sent_to_the_command_too in (signal.SIGINT, signal.SIGBREAK):
             signal.signal(sent_to_the_command_too, lambda *_: None)
         with subprocess.Popen([program, *command[1:]], env=variables) as child:
@@ -111,7 +111,7 @@ else:
         finally:
             os._exit(0)
 
-    def _become(program: str, command: Sequence[str], variables: dict[str, str]) -> int:
+    def _execute(program: str, command: Sequence[str], variables: dict[str, str]) -> int:
         """The command replaces this process, so no signal or exit code needs passing on."""
         if UNSEEN_VARIABLE in variables:
             with contextlib.suppress(OSError):  # the command matters more than the complaint
@@ -135,7 +135,7 @@ def run(command: Sequence[str], fix: bool = False, target: str | None = None) ->
         declared.target_of(target)
     variables = _environment(fix, target)
     variables.pop(UNSEEN_VARIABLE, None)
-    if option := _deaf_option(command):
+    if option := _option_that_skips_the_guard(command):
         text = f"ckptdoctor: could not attach to a Python with {option}; it runs without the guard"
         print(text, file=sys.stderr, flush=True)
     elif os.getpid() != 1:  # a container's first process would become the watcher's parent
@@ -143,7 +143,7 @@ def run(command: Sequence[str], fix: bool = False, target: str | None = None) ->
             descriptor, variables[UNSEEN_VARIABLE] = tempfile.mkstemp(prefix="ckptdoctor-")
             os.close(descriptor)
     try:
-        return _become(program, command, variables)
+        return _execute(program, command, variables)
     except OSError as error:
         with contextlib.suppress(OSError):
             os.unlink(variables.get(UNSEEN_VARIABLE, ""))

@@ -37,7 +37,7 @@ def forget(source: Source) -> None:
 
 
 def parse(source: Source) -> Pickle:
-    """The pickle at the start of a source. Raises Broken if there is none.
+    """The pickle at the start of a source. Raises BrokenPickle if there is none.
 
     The result is remembered with the bytes it came from, so a conversion that copies a pickle
     whole doesn't read it again.

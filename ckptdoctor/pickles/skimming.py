@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 
 from ckptdoctor.model.source import Source
-from ckptdoctor.pickles import records
+from ckptdoctor.pickles import list_templates
 from ckptdoctor.pickles.nodes import CallNode, List, Node, Pickle, Span, named
 from ckptdoctor.pickles.window import BrokenPickle, Window
 
@@ -41,7 +41,7 @@ class Skimmer:
         self.skims, self.run_items = skims, run_items
         self.unseen_slots = 0  # memo slots inside Spans
         self.spans: list[tuple[Span, int, Memo]] = []  # with end slot and references
-        self.templates: list[tuple[records.Template, list[CallNode], Memo]] = []
+        self.templates: list[tuple[list_templates.Template, list[CallNode], Memo]] = []
         self.failed_skims = 0
         self.batch_size = 0
         self.unfold_numbers = functools.partial(_unfold, run_items, source, Memo())
@@ -67,7 +67,9 @@ class Skimmer:
         """Adds a batch as one Span if it can. Returns whether it did, and where to go on."""
         window = self.window
         at = offset - window.base
-        numbers = records.FLOAT_BATCH if window.data[at] == 0x47 else records.INTEGER_BATCH
+        numbers = (
+            list_templates.FLOAT_BATCH if window.data[at] == 0x47 else list_templates.INTEGER_BATCH
+        )
         if (found := numbers.match(window.data, at)) and found.end() - at > 32:
             self.pickle.opcodes.setdefault(window.data[at], offset)
             self.pickle.opcodes.setdefault(0x65, offset)
@@ -93,7 +95,7 @@ class Skimmer:
     def learn(self, offset: int) -> None:
         self.templates = []
         at, next_slot = offset - self.window.base, len(self.memo) + self.unseen_slots
-        for template in records.learn(self.window.data, at, self.pickle.protocol >= 4):
+        for template in list_templates.learn(self.window.data, at, self.pickle.protocol >= 4):
             if all(slot in self.memo for slot in template.references):
                 references = {slot: self.recall(slot) for slot in template.references}
                 try:
@@ -110,7 +112,7 @@ class Skimmer:
             return None
         slot = end_slot = len(self.memo) + self.unseen_slots + (0 not in self.memo)  # Python 2: 1
         templates = [template for template, *_ in self.templates]
-        found = records.skim(templates, window.data, offset - window.base, slot)
+        found = list_templates.skim(templates, window.data, offset - window.base, slot)
         if found is None:
             return None
         for (template, calls, _), count in zip(self.templates, found[1], strict=True):

@@ -36,7 +36,7 @@ _QUOTED = ("PermissionError", "ClientConnectorError", "EndpointConnectionError")
 
 
 class Failure(Exception):
-    """A cause that is already in words."""
+    """A failure whose message is ready to be shown to the user."""
 
 
 class IsPrefix(Unreadable):

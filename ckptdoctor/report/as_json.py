@@ -16,7 +16,7 @@ def _present(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def of_finding(finding: Finding, help_lines: Iterable[str]) -> dict[str, Any]:
+def finding_fields(finding: Finding, help_lines: Iterable[str]) -> dict[str, Any]:
     return _present(
         {
             "code": finding.code,
@@ -35,7 +35,7 @@ def of_finding(finding: Finding, help_lines: Iterable[str]) -> dict[str, Any]:
     )
 
 
-def _of_facts(facts: Facts) -> dict[str, Any]:
+def _fact_fields(facts: Facts) -> dict[str, Any]:
     pickle, tensors = facts.pickle, facts.tensors
     devices = (tag for each in (facts, *facts.nested) for tag, _ in each.devices)
     return {
@@ -55,16 +55,16 @@ def _of_facts(facts: Facts) -> dict[str, Any]:
     }
 
 
-def of_file(file: FileReport, invocation: Invocation) -> dict[str, Any]:
+def file_fields(file: FileReport, invocation: Invocation) -> dict[str, Any]:
     helped = zip(file.findings, help_for(file, invocation), strict=True)
     survey = file.survey
     return _present(
         {
             "path": file.path,
             "verdict": file.verdict.value,
-            "findings": [of_finding(finding, lines) for finding, lines in helped],
+            "findings": [finding_fields(finding, lines) for finding, lines in helped],
             "loader": file.loader,
-            **(_of_facts(file.facts) if file.facts else {}),
+            **(_fact_fields(file.facts) if file.facts else {}),
             "written_by": [origin._asdict() for origin in file.origins],
             "torch_releases": survey
             and {

@@ -18,7 +18,7 @@ PLANNED = {CONVERTED: "would be converted", COPIED: "would be copied"}
 
 
 def json_of(outcome: Outcome, invocation: Invocation) -> dict[str, Any]:
-    return as_json.of_file(outcome.report, invocation) | {
+    return as_json.file_fields(outcome.report, invocation) | {
         "path": outcome.path,
         "status": outcome.status,
         "output": outcome.output,

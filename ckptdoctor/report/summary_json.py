@@ -10,8 +10,8 @@ from ckptdoctor.report import as_json
 from ckptdoctor.report.commands import Invocation
 
 
-def of_file(file: FileReport, invocation: Invocation) -> dict[str, Any]:
-    fields = as_json.of_file(file, invocation)
+def file_fields(file: FileReport, invocation: Invocation) -> dict[str, Any]:
+    fields = as_json.file_fields(file, invocation)
     if isinstance(file, Compared):
         codes = (f.code for f in file.before if f.effect is not Verdict.LOADS)
         fields["baseline"] = {
@@ -22,18 +22,18 @@ def of_file(file: FileReport, invocation: Invocation) -> dict[str, Any]:
     return fields
 
 
-def _of_cause(cause: Cause) -> dict[str, Any]:
+def _cause_fields(cause: Cause) -> dict[str, Any]:
     change = {"change": cause.change.value} if cause.change else {}
     counts = {"files": cause.files, "examples": cause.examples}
     return {"code": cause.code, "effect": cause.effect.value, **counts, **change}
 
 
-def of_summary(summary: Summary) -> dict[str, Any]:
+def summary_fields(summary: Summary) -> dict[str, Any]:
     changes = {change.value: summary.changes[change] for change in Transition}
     return {
         "files": summary.files,
         "verdicts": {verdict.value: summary.verdicts[verdict] for verdict in Verdict},
-        "causes": [_of_cause(cause) for cause in summary.causes],
+        "causes": [_cause_fields(cause) for cause in summary.causes],
         "torch_releases": summary.releases._asdict(),
         **({"changes": changes} if summary.changes else {}),
     }

@@ -20,7 +20,7 @@ STYLES = {
     Verdict.UNUSABLE: "bold red",
     Verdict.FAILS: "bold red",
 }
-Part = str | tuple[str, str]  # text, or text and its style
+StyledText = str | tuple[str, str]  # text, or text and its style
 
 
 class Terminal:
@@ -28,7 +28,7 @@ class Terminal:
         # Lines are never wrapped, so that a command can be copied whole.
         self.console = Console(file=stream or sys.stdout, soft_wrap=True, highlight=False)
 
-    def line(self, *parts: Part) -> None:
+    def line(self, *parts: StyledText) -> None:
         styled = [(part, "") if isinstance(part, str) else part for part in parts]
         if self.console.color_system is None:  # much faster, for long listings
             print(*(printable(text) for text, _ in styled), sep="", file=self.console.file)

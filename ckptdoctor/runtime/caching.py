@@ -8,9 +8,10 @@ from typing import Any, Callable, Optional, TypeVar
 
 from ckptdoctor.runtime import doctor, fixing, saving
 from ckptdoctor.runtime.atomic import PathArgument
-from ckptdoctor.runtime.errors import CheckpointError, warn
+from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.loading import Load
 from ckptdoctor.runtime.locks import locked
+from ckptdoctor.runtime.messages import warn
 from ckptdoctor.runtime.staged_save import StagedSave
 from ckptdoctor.runtime.torch_loaders import TORCH_LOAD, portable
 from ckptdoctor.runtime.wording import printable
@@ -33,7 +34,7 @@ def _read(load: Load) -> Any:
     return value
 
 
-def _is_the_machines(error: Exception) -> bool:
+def _is_system_error(error: Exception) -> bool:
     """Errors that say nothing about the file. A cut archive makes torch seek to no place."""
     if isinstance(error, OSError):
         return error.errno not in (None, errno.EINVAL)
@@ -105,7 +106,7 @@ def cached(
                 value = _read(load)
                 return value
             except Exception as error:
-                if _is_the_machines(error) and not isinstance(error, FileNotFoundError):
+                if _is_system_error(error) and not isinstance(error, FileNotFoundError):
                     raise
                 failure = error
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -76,7 +76,7 @@ def spread(items: Collection[Any], count: int) -> List[Any]:
     return list(itertools.islice(items, 0, None, max(1, len(items) // count)))
 
 
-class Scale:
+class CostEstimate:
     """Adds up the cost of objects that go into one file. Long containers are sampled.
 
     A `quick` one is for any save: it bounds its work, calls no pickling method and touches no

@@ -1,4 +1,4 @@
-"""The door to the rest of ckptdoctor: its command line, run as a child that answers in JSON."""
+"""Asks the rest of ckptdoctor, by running its command line as a child process with `--json`."""
 
 import json
 import os
@@ -42,7 +42,7 @@ class ToolReport:
         self.has_more = any(finding["code"] == "trailing-bytes" for finding in self.findings)
 
     def after_loading(self) -> "ToolReport":
-        """Without the reasons not to load, which a load that has worked has refuted."""
+        """The report on a file that did load: only the errors that make it unusable are kept."""
         kept = [finding for finding in self.errors if finding.get("effect") == "unusable"]
         return ToolReport({"verdict": "unusable" if kept else "loads", "findings": kept})
 
@@ -92,7 +92,7 @@ def own_pythonpath() -> Optional[str]:
 
 
 def environment(pythonpath: Optional[str]) -> Dict[str, str]:
-    """For a child of the guard's. The program's wish that warnings be errors is not for it."""
+    """The variables for a child process of the guard, without the program's PYTHONWARNINGS."""
     dropped = ("PYTHONPATH", "PYTHONWARNINGS")
     variables = {name: value for name, value in os.environ.items() if name not in dropped}
     return dict(variables, PYTHONPATH=pythonpath) if pythonpath else variables

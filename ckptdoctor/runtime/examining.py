@@ -6,9 +6,10 @@ import sys
 import traceback
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from ckptdoctor.runtime import calls, doctor, fixing, short_commands
-from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, warn
+from ckptdoctor.runtime import doctor, fixing, tool_flags
+from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.load_source import LoadSource
+from ckptdoctor.runtime.messages import annotate, harmless, warn
 from ckptdoctor.runtime.system_memory import free_memory
 from ckptdoctor.runtime.wording import printable
 
@@ -31,18 +32,18 @@ def _is_about_mmap(error: Optional[Exception]) -> bool:
 
 
 class Examination:
-    """Of one call: a loader's name, what it reads, and its other arguments by name."""
+    """Examines one call, given its loader's name, what it reads and its other arguments."""
 
     def __init__(self, loader: str, origin: LoadSource, arguments: Dict[str, Any]) -> None:
         self.loader, self.origin, self.arguments = loader, origin, arguments
         self.not_fixed = ""
 
     def flags(self) -> List[str]:
-        return calls.flags(self.loader, self.arguments)
+        return tool_flags.for_call(self.loader, self.arguments)
 
     def ask(self, *flags: str) -> doctor.ToolReport:
         with self.origin.on_disk() as path:
-            return short_commands.inspect([*self.flags(), *flags], path)
+            return tool_flags.inspect([*self.flags(), *flags], path)
 
     def suspicion(self) -> Optional[doctor.ToolReport]:
         """The answer, if it is bad, on a file that hasn't failed. A file is asked about once."""
@@ -65,7 +66,7 @@ class Examination:
         lines = ["mmap=True needs a zip archive, and this file is in torch's legacy format"]
         path = self.origin.lasting_path()
         if path is not None and all(finding.get("fixable") for finding in answer.errors):
-            flags = short_commands.shortest(self.flags(), path, answer)[0]
+            flags = tool_flags.shortest(self.flags(), path, answer)[0]
             stem, suffix = os.path.splitext(path)
             output = ["-o", f"{stem}.converted{suffix}"]
             lines.append(f"help: {doctor.spell(['convert', path, *flags, *_AS_ZIP, *output])}")
@@ -108,7 +109,7 @@ class Examination:
         return False
 
     def from_copy(self, load: Callable[[str], Any], error: Optional[Exception] = None) -> List[Any]:
-        """The value of a converted copy, alone in a list; or none, and `not_fixed` says why."""
+        """Loads a converted copy, and returns `[value]`; or `[]`, and `not_fixed` says why."""
         origin = self.origin
         try:
             unknown = sorted(set(self.arguments) - _UNDERSTOOD)

@@ -46,7 +46,7 @@ def state_of(path: str) -> str:
     return _digest(status.st_ino, status.st_size, times, edges.hexdigest())
 
 
-def _content_of(path: str) -> str:
+def _content_hash(path: str) -> str:
     content = hashlib.sha256()
     with open(path, "rb") as stream:
         for chunk in iter(lambda: stream.read(1 << 20), b""):
@@ -62,18 +62,18 @@ def converted_copy(
     A `temporary` file is known by its content. `changes` are flags of `convert` that the call
     needs in any case. Raises CheckpointError if the file can't be converted.
     """
-    identity = _content_of(path) if temporary else os.path.realpath(path)
+    identity = _content_hash(path) if temporary else os.path.realpath(path)
     libraries = [getattr(sys.modules.get(name), "__version__", "") for name in ("torch", "numpy")]
-    shelf = _folder() / _digest(identity, [*flags, *changes])
+    copies = _folder() / _digest(identity, [*flags, *changes])
     before = state_of(path)
     state = _digest(identity if temporary else before, libraries, sys.version, __version__)
-    copy = shelf / state / os.path.basename(path)
-    with locked(str(shelf)):
+    copy = copies / state / os.path.basename(path)
+    with locked(str(copies)):
         if copy.exists():
             return str(copy)
         if not changes and not doctor.ask("inspect", flags, path).is_bad:
             return None
-        shutil.rmtree(shelf, ignore_errors=True)  # copies of what the file used to be
+        shutil.rmtree(copies, ignore_errors=True)  # copies of what the file used to be
         copy.parent.mkdir(parents=True)
         try:
             answer = doctor.ask("convert", [*flags, *changes, "--force", "-o", str(copy)], path)
@@ -83,6 +83,6 @@ def converted_copy(
                 raise CheckpointError("it changed while it was converted")
         except BaseException:
             with contextlib.suppress(OSError):
-                shutil.rmtree(shelf)
+                shutil.rmtree(copies)
             raise
     return str(copy)

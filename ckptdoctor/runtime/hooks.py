@@ -16,7 +16,7 @@ _patches: List[Tuple[Any, str, Function, Function]] = []  # owner, name, origina
 _known_to_torchscript: List[Function] = []
 
 
-def _late(module: str, name: str = "guarded") -> Function:
+def _imported_on_call(module: str, name: str = "guarded") -> Function:
     """A function that is imported at its first call, which keeps attaching quick."""
 
     def call(original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -88,7 +88,9 @@ def _patch_save(torch: Any) -> None:
     """TorchScript can compile `torch.save`, which it knows by the function's `id`."""
     table = sys.modules.get("torch.jit._builtins", torch.jit)
     operator = hasattr(table, "_register_builtin") and table._find_builtin(torch.save)
-    wrapper = _patch([torch, torch.serialization], "save", _late("saving"), ("obj", "f"))
+    wrapper = _patch(
+        [torch, torch.serialization], "save", _imported_on_call("saving"), ("obj", "f")
+    )
     if operator:
         table._register_builtin(wrapper, operator)
         _known_to_torchscript.append(wrapper)
@@ -99,17 +101,22 @@ def attach(torch: Any) -> None:
         return
     import torch.utils.data as data
 
-    jit_homes = [torch.jit, sys.modules.get("torch.jit._serialization")]
+    jit_modules = [torch.jit, sys.modules.get("torch.jit._serialization")]
     _patch(
         [torch, torch.serialization], "load", functools.partial(loading.guarded, TORCH_LOAD), ("f",)
     )
-    _patch(jit_homes, "load", functools.partial(loading.guarded, JIT_LOAD), ("f",))
+    _patch(jit_modules, "load", functools.partial(loading.guarded, JIT_LOAD), ("f",))
     _patch_save(torch)
-    _patch([torch.nn.Module], "load_state_dict", _late("state_dicts"), ("self", "state_dict"))
-    _patch([data.DataLoader], "__iter__", _late("workers"), ("self",))
+    _patch(
+        [torch.nn.Module],
+        "load_state_dict",
+        _imported_on_call("state_dict_mismatch"),
+        ("self", "state_dict"),
+    )
+    _patch([data.DataLoader], "__iter__", _imported_on_call("workers"), ("self",))
     # Set in a spawned child while it reads what its parent sends.
     if getattr(multiprocessing.current_process(), "_inheriting", False):
-        _patch([sys], "excepthook", _late("workers", "explain_echo"), ())
+        _patch([sys], "excepthook", _imported_on_call("workers", "explain_echo"), ())
 
 
 def detach() -> None:

@@ -10,7 +10,7 @@ Shapes = Mapping[str, Optional[Tuple[int, ...]]]
 MOST_PAIRS = 40_000
 
 
-class Match(NamedTuple):
+class KeyChanges(NamedTuple):
     prefix: str  # to strip from the keys that have it; the rest is in terms of the stripped keys
     renames: Dict[str, str]
     stale: List[str]  # the model has no place for them
@@ -53,7 +53,7 @@ def _pair(old: List[str], new: List[str]) -> Dict[str, str]:
     return {a: b for a, b in chosen if best([(rival, b) for rival in old]) == (a, b)}
 
 
-def match(given: Shapes, model: Shapes, missing: List[str], unexpected: List[str]) -> Match:
+def match(given: Shapes, model: Shapes, missing: List[str], unexpected: List[str]) -> KeyChanges:
     """`missing` and `unexpected` are torch's own lists, which take a model's hooks into account."""
     prefix = surplus_prefix(list(given), [*model, *missing]) if missing and unexpected else ""
     if prefix:
@@ -73,7 +73,7 @@ def match(given: Shapes, model: Shapes, missing: List[str], unexpected: List[str
     missing = [key for key in missing if key not in filled]
     open_shapes = {model.get(key) for key in missing}
     left = [key for key in unexpected if key not in renames]
-    return Match(
+    return KeyChanges(
         prefix,
         {key: renames[key] for key in unexpected if key in renames},
         [key for key in left if given.get(key) not in open_shapes],
@@ -82,7 +82,7 @@ def match(given: Shapes, model: Shapes, missing: List[str], unexpected: List[str
     )
 
 
-def _gist(old: str, new: str) -> Tuple[str, str]:
+def _differing_steps(old: str, new: str) -> Tuple[str, str]:
     """The dotted steps that differ, if both keys have some."""
     before, after = old.split("."), new.split(".")
     start = len(_shared_start(before, after))
@@ -91,9 +91,9 @@ def _gist(old: str, new: str) -> Tuple[str, str]:
     return (".".join(before), ".".join(after)) if before else (old, new)
 
 
-def rules(keys: Set[str], found: Match) -> List[Tuple[str, str]]:
+def rules(keys: Set[str], found: KeyChanges) -> List[Tuple[str, str]]:
     """Values for `--rename-key`: a few general ones, if they make just these renames."""
-    general = dict(_gist(old, new) for old, new in found.renames.items())
+    general = dict(_differing_steps(old, new) for old, new in found.renames.items())
     most_steps = max((old.count(".") + 1 for old in general), default=0)
     for key in keys - set(found.stale):
         new, _ = key_renames.rename(key, keys, most_steps, lambda run, _: general.get(run))

@@ -6,8 +6,9 @@ import threading
 from typing import TYPE_CHECKING, Any, Callable, Dict, Iterable, Optional, Tuple
 
 from ckptdoctor.runtime import fix_in_effect, state_dict_sources
-from ckptdoctor.runtime.errors import CheckpointError, harmless, warn
+from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.load_source import LoadSource
+from ckptdoctor.runtime.messages import harmless, warn
 from ckptdoctor.runtime.torch_loaders import JIT_LOAD, TORCH_LOAD, portable
 
 if TYPE_CHECKING:

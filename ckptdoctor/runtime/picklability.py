@@ -36,7 +36,7 @@ _CLASS = "local classes never pickle: define the class at the top level of a mod
 _FILE = "open files never pickle: keep the path, and open it in the worker"
 _MAIN = "a worker can't import what a notebook or `python -c` defines: move it into a module"
 
-Path = Optional[Tuple[Any, str]]  # the path of the parent, and one step
+_AttributePath = Optional[Tuple[Any, str]]  # the path of the parent, and one step
 
 
 class Problem(NamedTuple):
@@ -50,7 +50,7 @@ class Problem(NamedTuple):
         return f"{self.path}: {self.what}; {self.fix}"
 
 
-def _spell(path: Path) -> str:
+def _spell(path: _AttributePath) -> str:
     steps = []
     while path is not None:
         path, step = path
@@ -85,7 +85,7 @@ def _travels_by_itself(value: Any) -> bool:
     return special and not callable(value)
 
 
-class _Search:
+class _PickleWalk:
     def __init__(self, glance: bool) -> None:
         self.glance = glance
         self.most = GLANCE_ITEMS if glance else None
@@ -130,7 +130,9 @@ class _Search:
     def run(self, root: Any, name: str) -> Iterator[Problem]:
         """Breadth first, so that each fault is named by its shortest path."""
         seen: Dict[int, Any] = {id(root): root}
-        queue: Deque[Tuple[Any, Path, str, int]] = collections.deque([(root, (None, name), "", 0)])
+        queue: Deque[Tuple[Any, _AttributePath, str, int]] = collections.deque(
+            [(root, (None, name), "", 0)]
+        )
         while queue and not (self.glance and len(seen) > GLANCE_OBJECTS):
             value, path, fix, depth = queue.popleft()
             if issubclass(type(value), logging.Logger) and sys.hexversion < 0x03070000:
@@ -176,7 +178,7 @@ def _judge(value: Any, error: Exception) -> Tuple[str, str]:
 
 def glance(value: object, name: str) -> List[Problem]:
     """A bounded look that trusts, and never calls, a class's own pickling methods."""
-    return list(_Search(glance=True).run(value, name))
+    return list(_PickleWalk(glance=True).run(value, name))
 
 
 def check_picklable(obj: object, name: Optional[str] = None) -> List[Problem]:
@@ -191,7 +193,7 @@ def check_picklable(obj: object, name: Optional[str] = None) -> List[Problem]:
     is_dataset = isinstance(obj, getattr(data, "Dataset", ())) or (
         hasattr(obj, "__getitem__") and hasattr(obj, "__dict__") and not isinstance(obj, dict)
     )
-    return list(_Search(glance=False).run(obj, name or ("dataset" if is_dataset else "obj")))
+    return list(_PickleWalk(glance=False).run(obj, name or ("dataset" if is_dataset else "obj")))
 
 
 def sent_by(loader: object) -> List[Tuple[str, object]]:

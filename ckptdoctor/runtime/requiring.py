@@ -1,11 +1,12 @@
-"""Fails at the start of a job for a file that it would fail on later."""
+"""Checks at the start of a job that a file which it needs later will load."""
 
 import os
 from typing import Any, Optional
 
-from ckptdoctor.runtime import calls, doctor, fix_in_effect, short_commands
+from ckptdoctor.runtime import doctor, fix_in_effect, tool_flags
 from ckptdoctor.runtime.atomic import PathArgument
-from ckptdoctor.runtime.errors import CheckpointError, warn
+from ckptdoctor.runtime.errors import CheckpointError
+from ckptdoctor.runtime.messages import warn
 from ckptdoctor.runtime.wording import printable
 
 
@@ -24,10 +25,12 @@ def require(
     """
     path = os.fspath(path)
     os.stat(path)
-    flags = calls.flags(loader, {"map_location": map_location, "weights_only": weights_only})
+    flags = tool_flags.for_call(
+        loader, {"map_location": map_location, "weights_only": weights_only}
+    )
     name = printable(path)
     try:
-        answer = short_commands.inspect(flags, path)
+        answer = tool_flags.inspect(flags, path)
         if answer.is_bad and fix_in_effect(fix):
             trial = doctor.ask("convert", [*flags, "--in-place", "--dry-run"], path)
             answer = answer if trial.is_bad else trial

@@ -17,9 +17,10 @@ from ckptdoctor.runtime import (
     torch_writer,
     wording,
 )
-from ckptdoctor.runtime.costs import Scale
-from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, warn
+from ckptdoctor.runtime.costs import CostEstimate
+from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.load_source import as_path, path_behind
+from ckptdoctor.runtime.messages import annotate, harmless, warn
 from ckptdoctor.runtime.staged_save import StagedSave
 from ckptdoctor.runtime.system_memory import free_memory
 from ckptdoctor.runtime.torch_writer import writes_zip
@@ -32,20 +33,20 @@ _SHARDS = "ckptdoctor.save_shards(items, folder) writes a long list in pieces th
 _thread = threading.local()
 
 
-def _weigh(obj: object, name: str, kwargs: Dict[str, Any]) -> Set[str]:
+def _check_memory(obj: object, name: str, kwargs: Dict[str, Any]) -> Set[str]:
     """Warns if the save won't fit. Returns the packages whose objects it saw."""
-    scale = Scale(quick=True)
+    estimate = CostEstimate(quick=True)
     with harmless("estimate the memory of a save"):
-        scale.add(obj)
-        free = free_memory() if scale.saving() > _WORTH_A_LOOK else None
-        needed = 0 if free is None else scale.saving(writes_zip(kwargs))
+        estimate.add(obj)
+        free = free_memory() if estimate.saving() > _WORTH_A_LOOK else None
+        needed = 0 if free is None else estimate.saving(writes_zip(kwargs))
         if free is not None and needed > free:
             warn(
                 f"saving {name} takes about {wording.size(needed)} more memory, for about "
-                f"{scale.memoized:,.0f} objects, and {wording.size(free)} is free"
+                f"{estimate.memoized:,.0f} objects, and {wording.size(free)} is free"
                 f"\n  help: {_SHARDS}"
             )
-    return scale.packages()
+    return estimate.packages()
 
 
 class Save:
@@ -100,7 +101,7 @@ class Save:
         raise CheckpointError(f"{name} can't be made to load in {printable(target)}{reason}")
 
     def write(self, draft: StagedSave, name: str) -> Any:
-        packages = _weigh(self.obj, name, self.kwargs)
+        packages = _check_memory(self.obj, name, self.kwargs)
         result = self.call(draft.for_torch())
         draft.stream.flush()
         if self.target:
@@ -180,7 +181,7 @@ class Save:
                 previous = disk_space.taken(path)
                 if previous and disk_space.says_full(error):
                     if self.size() > previous + disk_space.free(path):
-                        raise _about(path, error) from None
+                        raise _with_path(path, error) from None
                 reason = f"no file can be made beside it: {error.strerror}"
             else:
                 try:
@@ -200,7 +201,7 @@ class Save:
             try:
                 draft = stack.enter_context(StagedSave(path))
             except OSError as error:
-                raise _about(path, error) from None
+                raise _with_path(path, error) from None
             return self.atomically(draft, printable(path))
 
     def to_stream(self, f: Any) -> Any:
@@ -216,7 +217,7 @@ class Save:
             )
         with _explained(text):
             if not (self.by_name or self.target):
-                _weigh(self.obj, name, self.kwargs)
+                _check_memory(self.obj, name, self.kwargs)
                 return self.call(f)
             result = self.through_scratch(lambda: f, name, path)
             f.flush()
@@ -231,7 +232,7 @@ class Save:
         return self.call(f)
 
 
-def _about(path: str, error: OSError) -> OSError:
+def _with_path(path: str, error: OSError) -> OSError:
     """The same error, naming the program's path in place of a hidden one."""
     return type(error)(error.errno, error.strerror, path)
 

@@ -99,7 +99,7 @@ def whole(folder: PathArgument) -> Index:
     return index
 
 
-class Writer:
+class ShardSetWriter:
     """Names the shards of a new set, and lists each once it is written."""
 
     def __init__(self, folder: str, replaces: bool) -> None:
@@ -134,13 +134,13 @@ def _remove_unlisted(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def writing(folder: PathArgument) -> Iterator[Writer]:
+def writing(folder: PathArgument) -> Iterator[ShardSetWriter]:
     """A new set. A complete one in the folder stays readable until the new one is complete."""
     folder = os.fspath(folder)
     os.makedirs(folder, exist_ok=True)
     with locked(os.path.join(folder, NAME)):
         previous = read(folder)
-        writer = Writer(folder, replaces=previous is not None and previous.complete)
+        writer = ShardSetWriter(folder, replaces=previous is not None and previous.complete)
         if not writer.replaces:
             writer.publish(complete=False)
         try:

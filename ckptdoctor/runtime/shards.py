@@ -9,8 +9,9 @@ from typing import Any, Dict, Iterable, Iterator, List, Mapping, Optional, Union
 
 from ckptdoctor.runtime import loading, saving, shard_index, wording
 from ckptdoctor.runtime.atomic import PathArgument
-from ckptdoctor.runtime.costs import Scale, is_loose_view
-from ckptdoctor.runtime.errors import CheckpointError, warn
+from ckptdoctor.runtime.costs import CostEstimate, is_loose_view
+from ckptdoctor.runtime.errors import CheckpointError
+from ckptdoctor.runtime.messages import warn
 from ckptdoctor.runtime.system_memory import free_memory
 from ckptdoctor.runtime.wording import parse_size, printable
 
@@ -60,21 +61,21 @@ def save_shards(
             shard.clear()
 
         batch: List[Any] = []
-        scale, most, warned = Scale(), room, False
+        estimate, most, warned = CostEstimate(), room, False
         for item in items:
-            scale.add(item)
-            if batch and scale.alive + scale.saving() > most:
+            estimate.add(item)
+            if batch and estimate.alive + estimate.saving() > most:
                 write(batch)
-                scale = Scale()
-                scale.add(item)
+                estimate = CostEstimate()
+                estimate.add(item)
             if not batch:
                 # If every item refers to one huge object, a file for each would fill the disk.
-                cost = scale.alive + scale.saving()
+                cost = estimate.alive + estimate.saving()
                 most = max(room, 1.1 * cost)
                 if cost > budget and not warned:
                     warned = True
                     warn(f"one item takes about {wording.size(cost)} to save, more than {memory}")
-            scale.alive += 8
+            estimate.alive += 8
             batch.append(item)
         if batch:
             write(batch)

@@ -11,7 +11,7 @@ from typing import BinaryIO, Set, Union
 
 from ckptdoctor.runtime import file_identity, torch_writer
 from ckptdoctor.runtime.atomic import PathArgument, Pending, draft_folder_name, is_draft_folder
-from ckptdoctor.runtime.errors import warn
+from ckptdoctor.runtime.messages import warn
 from ckptdoctor.runtime.wording import printable
 
 ABANDONED_SECONDS = 24 * 3600

@@ -20,7 +20,7 @@ _recent: Deque[Tuple[Tuple[int, int], StateDictSource]] = collections.deque(maxl
 
 
 def _fingerprint(state: Dict[Any, Any]) -> Tuple[int, int]:
-    """It calls no method of a subclass, which could load or count something."""
+    """Identifies a dict without calling a subclass's methods, which could have side effects."""
     return hash(tuple(dict.keys(state))), id(next(iter(dict.values(state)), None))
 
 
@@ -36,8 +36,8 @@ def remember(
             remember(inner, path, arguments, f"{section}{key}.", depth - 1)
 
 
-def of(state: Mapping[Any, Any]) -> Optional[StateDictSource]:
+def look_up(state: Mapping[Any, Any]) -> Optional[StateDictSource]:
     if not isinstance(state, dict):
         return None
     fingerprint = _fingerprint(state)
-    return next((home for known, home in list(_recent) if known == fingerprint), None)
+    return next((source for known, source in list(_recent) if known == fingerprint), None)

@@ -7,7 +7,7 @@ import traceback
 import weakref
 from typing import Any, Callable, List
 
-from ckptdoctor.runtime.errors import annotate, harmless, warn
+from ckptdoctor.runtime.messages import annotate, harmless, warn
 from ckptdoctor.runtime.picklability import Problem, check_picklable, glance, sent_by
 
 MOST_SHOWN = 20

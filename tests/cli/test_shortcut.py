@@ -33,13 +33,13 @@ def by_typer(name):
     return functools.partial(built.main, standalone_mode=False), flags
 
 
-@pytest.mark.parametrize("name", main.HURRIED)
+@pytest.mark.parametrize("name", main.WITH_SHORTCUT)
 def test_the_usual_line_takes_the_shortcut(name):
     words = ["a.pt", "--json", "--target=torch==1.4", "--no-weights-only", "--path", "src", "b.pt"]
     assert shortcut.arguments(command_of(name), words) == by_typer(name)[0](words)
 
 
-@pytest.mark.parametrize("name", main.HURRIED)
+@pytest.mark.parametrize("name", main.WITH_SHORTCUT)
 @settings(deadline=None, max_examples=80, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_any_line_is_read_as_typer_reads_it_or_not_at_all(name, data):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import ckptdoctor
-from ckptdoctor.runtime import errors
+from ckptdoctor.runtime import messages
 
 PACKAGE = Path(ckptdoctor.__file__).parent
 
@@ -115,6 +115,6 @@ def test_type_checkers_see_the_names_that_are_exported():
 )
 def test_an_addition_follows_the_errors_own_text_and_survives_pickling(error):
     before = str(error)
-    errors.annotate(error, "the cause\n  help: the cure")
+    messages.annotate(error, "the cause\n  help: the cure")
     assert str(error) == before + "\n\nckptdoctor: the cause\n  help: the cure"
     assert type(pickle.loads(pickle.dumps(error))) is type(error)

@@ -9,7 +9,7 @@ import torch
 import ckptdoctor
 from ckptdoctor.operations.sharding import shard
 from ckptdoctor.runtime import system_memory, wording
-from ckptdoctor.runtime.costs import Scale
+from ckptdoctor.runtime.costs import CostEstimate
 
 RNG = random.Random(0)
 VALUES = {
@@ -39,7 +39,7 @@ def finding(limit, **call):
 @pytest.mark.parametrize("kind", VALUES)
 def test_estimates_follow_what_is_allocated(kind):
     value = VALUES[kind]()
-    scale = Scale(quick=True)
+    scale = CostEstimate(quick=True)
     scale.add(value)
     assert scale.saving() == pytest.approx(peak_of(lambda: torch.save(value, "a.pt")), rel=0.3)
     loading = peak_of(lambda: torch.load("a.pt", weights_only=False))

@@ -213,7 +213,7 @@ def test_story_a_save_that_runs_out_of_memory_or_is_killed(program):
 
 
 def test_a_fault_in_the_estimate_doesnt_stop_the_save(guarded, monkeypatch, capsys):
-    monkeypatch.setattr(saving.Scale, "add", None)
+    monkeypatch.setattr(saving.CostEstimate, "add", None)
     torch.save([1], "a.pt")
     assert torch.load("a.pt") == [1]
     assert "could not estimate" in capsys.readouterr().err

@@ -10,9 +10,9 @@ from ckptdoctor.model.errors import UsageError
 VERBS = ("restore", "purge")
 
 
-def _of_quarantine(run: Run, verb: str, folders: list[str], idle: float, dry_run: bool) -> None:
+def _restore_or_purge(run: Run, verb: str, folders: list[str], idle: float, dry_run: bool) -> None:
     from ckptdoctor.operations import cache_health, cache_upkeep
-    from ckptdoctor.report import caches
+    from ckptdoctor.report import cache_listing
     from ckptdoctor.report.terminal import Terminal
 
     actions: list[cache_upkeep.Action] = []
@@ -22,10 +22,10 @@ def _of_quarantine(run: Run, verb: str, folders: list[str], idle: float, dry_run
         else:
             actions += cache_upkeep.purge(cache, dry_run)
     if run.as_json:
-        caches.emit((), actions, dry_run, (), run.invocation)
+        cache_listing.emit((), actions, dry_run, (), run.invocation)
     else:
-        caches.show_actions(out := Terminal(), actions, dry_run)
-        caches.show_total(out, actions, dry_run)
+        cache_listing.show_actions(out := Terminal(), actions, dry_run)
+        cache_listing.show_total(out, actions, dry_run)
     is_undone = any(action.verb == cache_upkeep.LEFT for action in actions)
     raise typer.Exit(exits.PROBLEM if is_undone else exits.FINE)
 
@@ -66,11 +66,11 @@ def command(
     if folders and folders[0] in VERBS:
         if fix or deep:
             raise UsageError(f"cache {folders[0]} takes neither --fix nor --deep")
-        _of_quarantine(run, folders[0], folders[1:], idle * 60, dry_run)
+        _restore_or_purge(run, folders[0], folders[1:], idle * 60, dry_run)
 
     from ckptdoctor.diagnosis.judge import Judge
     from ckptdoctor.operations import cache_health, cache_upkeep
-    from ckptdoctor.report import caches
+    from ckptdoctor.report import cache_listing
     from ckptdoctor.report.terminal import Terminal
 
     chosen, judge = cache_health.caches(folders), Judge(run.options)
@@ -84,10 +84,10 @@ def command(
         shown = (replace(e, files=tuple(map(run.shown, e.files))) for e in health.entries)
         found.append(replace(health, entries=tuple(shown)))
     if run.as_json:
-        caches.emit(found, actions, dry_run, judge.labels, run.invocation)
+        cache_listing.emit(found, actions, dry_run, judge.labels, run.invocation)
     else:
-        caches.show_actions(out := Terminal(), actions, dry_run)
-        caches.show(out, found)
+        cache_listing.show_actions(out := Terminal(), actions, dry_run)
+        cache_listing.show(out, found)
         flags = None if fix and not dry_run else ["--deep"] * deep
-        caches.show_summary(out, found, judge.labels, run.invocation, folders, flags)
+        cache_listing.show_summary(out, found, judge.labels, run.invocation, folders, flags)
     raise run.exit(file for cache in found for entry in cache.entries for file in entry.files)

@@ -17,7 +17,7 @@ def command(run: Run) -> None:
         if descriptions[1:]:
             raise UsageError("env --json describes one environment")
         only = descriptions[0]
-        findings = [as_json.of_finding(finding, finding.advice) for finding in only.findings]
+        findings = [as_json.finding_fields(finding, finding.advice) for finding in only.findings]
         as_json.emit(label=only.label, target=only.spec, reads=dict(only.reads), findings=findings)
     else:
         from ckptdoctor.report.terminal import Terminal
@@ -28,4 +28,6 @@ def command(run: Run) -> None:
             out.rows(description.reads)
             for finding in description.findings:
                 out.finding(finding, description.label, None, finding.advice)
-    raise typer.Exit(exits.of((f for each in descriptions for f in each.findings), run.ignored))
+    raise typer.Exit(
+        exits.code_for((f for each in descriptions for f in each.findings), run.ignored)
+    )

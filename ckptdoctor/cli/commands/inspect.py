@@ -21,7 +21,7 @@ MOST_IN_FULL = 3  # files; in a longer list, a healthy one takes a line
 def _print_json(run: Run, reports: Iterable[FileReport], work: "Inspection", lines: bool) -> None:
     from ckptdoctor.report import as_json, passed_over, summary_json
 
-    files = (summary_json.of_file(file, run.invocation) for file in reports)
+    files = (summary_json.file_fields(file, run.invocation) for file in reports)
     if lines:
         for file in files:
             as_json.emit(**file)
@@ -31,7 +31,7 @@ def _print_json(run: Run, reports: Iterable[FileReport], work: "Inspection", lin
             passed_over.show(Terminal(sys.stderr), work.passed_over)
         return
     baseline = {"baseline": work.baseline_labels} if work.baseline_labels else {}
-    listed, summary = list(files), summary_json.of_summary(work.summary)
+    listed, summary = list(files), summary_json.summary_fields(work.summary)
     as_json.emit(
         targets=work.judge.labels,
         **baseline,
@@ -44,7 +44,7 @@ def _print_json(run: Run, reports: Iterable[FileReport], work: "Inspection", lin
 def _print_text(
     run: Run, reports: Iterable[FileReport], work: "Inspection", matrix: bool, brief: bool
 ) -> None:
-    from ckptdoctor.report import files, passed_over, summary
+    from ckptdoctor.report import files, passed_over, summary_text
     from ckptdoctor.report.terminal import Terminal
 
     out, in_matrix = Terminal(), []
@@ -55,7 +55,7 @@ def _print_text(
             files.show(out, report, run.invocation, brief)
     files.show_matrix(out, in_matrix)
     passed_over.show(out, work.passed_over)
-    summary.show(out, work.summary, work.judge.labels, work.baseline_labels, run.invocation)
+    summary_text.show(out, work.summary, work.judge.labels, work.baseline_labels, run.invocation)
 
 
 @judging
@@ -106,7 +106,7 @@ def command(
 
     def shown(reports: Iterable[FileReport]) -> Iterator[FileReport]:
         for report in reports:
-            codes.add(exits.of(counted(report), run.ignored))
+            codes.add(exits.code_for(counted(report), run.ignored))
             yield run.shown(report)
 
     with contextlib.ExitStack() as stack:

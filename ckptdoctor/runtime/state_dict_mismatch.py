@@ -7,7 +7,7 @@ import sys
 from typing import Any, Callable, Dict, List, Mapping, Optional, Tuple
 
 from ckptdoctor.runtime import key_matching, state_dict_sources
-from ckptdoctor.runtime.errors import annotate, harmless, warn
+from ckptdoctor.runtime.messages import annotate, harmless, warn
 from ckptdoctor.runtime.state_dict_sources import MOST_SECTIONS, StateDictSource
 from ckptdoctor.runtime.torch_loaders import TORCH_LOAD
 from ckptdoctor.runtime.wording import printable, some
@@ -37,11 +37,11 @@ def _slots(module: Any, prefix: str = "") -> Dict[str, Any]:
 
 
 def _command(
-    match: key_matching.Match, keys: List[str], home: Optional[StateDictSource]
+    match: key_matching.KeyChanges, keys: List[str], source: Optional[StateDictSource]
 ) -> List[str]:
-    from ckptdoctor.runtime import calls, doctor, short_commands
+    from ckptdoctor.runtime import doctor, tool_flags
 
-    section = home.section if home else ""
+    section = source.section if source else ""
     rules = key_matching.rules({key[len(match.prefix) :] for key in keys}, match)
     dropped = [section + match.prefix + key for key in match.stale]
     edits = ["--strip-prefix", match.prefix] if match.prefix else []
@@ -56,21 +56,21 @@ def _command(
     )
     if not 0 < len(edits) <= 2 * MOST_FLAGS or any("=" in old for old, _ in rules) or not is_exact:
         return []
-    if home is None or not os.path.isfile(home.path):
+    if source is None or not os.path.isfile(source.path):
         command = doctor.spell(["convert", "FILE", *edits, "-o", "NEW_FILE"])
         return [f"help: if the program takes these keys from a file as they are: {command}"]
-    stem, suffix = os.path.splitext(home.path)
-    flags = short_commands.needed_flags(calls.flags(TORCH_LOAD, home.arguments), home.path)
-    arguments = ["convert", home.path, *flags, *edits, "-o", f"{stem}.fixed{suffix}"]
+    stem, suffix = os.path.splitext(source.path)
+    flags = tool_flags.needed_flags(tool_flags.for_call(TORCH_LOAD, source.arguments), source.path)
+    arguments = ["convert", source.path, *flags, *edits, "-o", f"{stem}.fixed{suffix}"]
     return [f"help: {doctor.spell(arguments)}"]
 
 
 def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str]) -> str:
     given, model = _shapes(state), _shapes(_slots(module))
-    home = state_dict_sources.of(state)
-    where = f" at {home.section[:-1]}" if home and home.section else ""
-    source = f"the state_dict{where} in {home.path}" if home else "the state_dict"
-    lines = [f"{source} doesn't fit this {type(module).__name__}"]
+    source = state_dict_sources.look_up(state)
+    where = f" at {source.section[:-1]}" if source and source.section else ""
+    subject = f"the state_dict{where} in {source.path}" if source else "the state_dict"
+    lines = [f"{subject} doesn't fit this {type(module).__name__}"]
     wrapper = key_matching.surplus_prefix(list(model), list(given)) if missing else ""
     if wrapper:
         lines.append(f"the model's keys start with {wrapper} and the state_dict's don't")
@@ -93,7 +93,7 @@ def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str])
         ("of another shape, so build the model as it was built for the save", misfits),
     ):
         lines += [f"{label}: {some(keys)}"] if keys else []
-    return "\n  ".join(map(printable, lines + _command(match, list(given), home)))
+    return "\n  ".join(map(printable, lines + _command(match, list(given), source)))
 
 
 def _listed(kind: str, error: Exception) -> List[str]:

@@ -94,7 +94,7 @@ def show_summary(
             out.line((f"{does}: ", "bold"), invocation.line("cache", word, *paths))
 
 
-def _of_cache(cache: CacheHealth) -> dict[str, Any]:
+def _cache_fields(cache: CacheHealth) -> dict[str, Any]:
     entries = [
         {
             "path": health.entry.path,
@@ -119,9 +119,9 @@ def emit(
     files = (file for cache in found for health in cache.entries for file in health.files)
     as_json.emit(
         targets=labels,
-        files=[as_json.of_file(file, invocation) for file in files],
+        files=[as_json.file_fields(file, invocation) for file in files],
         passed_over=passed_over.json_of([each for cache in found for each in cache.passed_over]),
-        caches=[_of_cache(cache) for cache in found],
+        caches=[_cache_fields(cache) for cache in found],
         actions=[
             {"action": a.verb, "path": a.path, "reason": a.reason, "size": a.size} for a in actions
         ],
