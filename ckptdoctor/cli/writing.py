@@ -9,6 +9,7 @@ import typer
 
 from ckptdoctor.cli import exits, signals
 from ckptdoctor.cli.flags import Run
+from ckptdoctor.report.terminal import Terminal
 from ckptdoctor.runtime.wording import printable
 
 if TYPE_CHECKING:
@@ -91,8 +92,6 @@ def carry_out(
                 passed_over=passed_over.json_of(work.passed_over),
             )
         else:
-            from ckptdoctor.report.terminal import Terminal
-
             out = Terminal()
             for outcome in work.outcomes(progress):
                 done.append(outcome)

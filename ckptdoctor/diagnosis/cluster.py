@@ -74,7 +74,7 @@ def connected(address: str) -> Iterator[Cluster]:
     except Exception as error:
         cause = urls.scrubbed(str(error), address)
         raise UsageError(f"can't reach a Dask scheduler at {where}: {cause}") from None
-    try:
+    with contextlib.closing(client):
         try:
             client.run_on_scheduler(metadata.version, "ckptdoctor")
             client.run(metadata.version, "ckptdoctor", on_error="raise")
@@ -87,5 +87,3 @@ def connected(address: str) -> Iterator[Cluster]:
             yield cluster
         finally:
             cluster.closing.set()
-    finally:
-        client.close()

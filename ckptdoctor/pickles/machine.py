@@ -10,7 +10,6 @@ from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles import opcodes
 from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, Persistent, Pickle
 from ckptdoctor.pickles.rare_opcodes import COUNTED, RareOpcodes
-from ckptdoctor.pickles.skimming import MOST_FAILED_SKIMS as MOST_FAILED_SKIMS
 from ckptdoctor.pickles.window import BrokenPickle
 
 _u4 = struct.Struct("<I").unpack_from

@@ -75,10 +75,8 @@ class Skimmer:
             self.pickle.opcodes.setdefault(0x65, offset)
             target.items.append(Span(offset, window.base + found.end() - 1, self.unfold_numbers))
             return True, found.end()
-        long = len(target.items) >= BATCH and window.source.size - offset >= WORTH_SKIMMING
-        if not (long or (self.templates and len(target.items) >= BATCH)):
-            return False, at
-        if self.failed_skims >= MOST_FAILED_SKIMS:
+        is_worth_it = self.templates or window.source.size - offset >= WORTH_SKIMMING
+        if len(target.items) < BATCH or not is_worth_it or self.failed_skims >= MOST_FAILED_SKIMS:
             return False, at
         for wanted in (2 * self.batch_size, 1 << 24):  # a batch must lie in the window whole
             if window.last - (offset - window.base) < min(wanted, window.source.size - offset - 1):

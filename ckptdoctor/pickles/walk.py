@@ -54,25 +54,21 @@ def step_for(key: Node) -> str:
     return f"[{key}]" if small or isinstance(key, float) or key is None else "[...]"
 
 
-def _indexed(items: Iterable[Node], unfold: bool) -> Iterator[tuple[str, Node]]:
-    index = 0
-    for position, item in enumerate(items):
-        if type(item) is not Span:
-            if isinstance(item, _BRANCHES):
-                yield f"[{index}]" if unfold or index == position else "[...]", item
-            index += 1
-        elif unfold:
-            nodes = item.nodes()
-            yield from ((f"[{index + n}]", node) for n, node in enumerate(nodes))
-            index += len(nodes)
+def _indexed(items: Iterable[Node]) -> Iterator[tuple[str, Node]]:
+    is_index_known = True  # until a Span, whose items are not counted
+    for index, item in enumerate(items):
+        if type(item) is Span:
+            is_index_known = False
+        elif isinstance(item, _BRANCHES):
+            yield f"[{index}]" if is_index_known else "[...]", item
 
 
-def children(node: Node, unfold: bool = False) -> Iterator[tuple[str, Node]]:
+def children(node: Node) -> Iterator[tuple[str, Node]]:
     """What a node refers to, each with its step. Parts with no name of their own have none."""
     if type(node) is tuple:
-        yield from _indexed(node, unfold)
+        yield from _indexed(node)
     elif type(node) is List or type(node) is Set:
-        yield from _indexed(node.items, unfold)
+        yield from _indexed(node.items)
     elif type(node) is Persistent and type(node.identity) is tuple:
         yield from (("", part) for part in node.identity)
     entries = pairs(node)
@@ -82,10 +78,10 @@ def children(node: Node, unfold: bool = False) -> Iterator[tuple[str, Node]]:
     if type(node) is CallNode:
         yield "", node.callee
         if is_like_tuple(node):
-            yield from _indexed(node.arguments, unfold)
+            yield from _indexed(node.arguments)
         elif type(node.arguments) is tuple and not (entries and node.items is None):
             yield from (("", argument) for argument in node.arguments)
-        yield from _indexed(node.appends or (), unfold)
+        yield from _indexed(node.appends or ())
         if node.state is not ABSENT:
             yield from (
                 ("", part) for part in (node.state if type(node.state) is tuple else [node.state])
@@ -93,12 +89,12 @@ def children(node: Node, unfold: bool = False) -> Iterator[tuple[str, Node]]:
 
 
 def walk(
-    root: Node, enter: Callable[[Node], bool] = lambda node: True, unfold: bool = False
+    root: Node, enter: Callable[[Node], bool] = lambda node: True
 ) -> Iterator[tuple[Path, Node]]:
     """Every reference to something that is no scalar, in the order of the file.
 
     A shared node is given at each place, and entered at the first only. Spans hold no tensors
-    and no name that doesn't also occur outside them, so they are skipped unless `unfold` is set.
+    and no name that doesn't also occur outside them, so they are skipped.
     """
     entered: dict[int, Node] = {}
     pending: list[tuple[Path, Iterator[tuple[str, Node]]]] = [(None, iter([("", root)]))]
@@ -110,7 +106,7 @@ def walk(
                 yield path, node
                 if id(node) not in entered and enter(node):
                     entered[id(node)] = node
-                    pending.append((path, children(node, unfold)))
+                    pending.append((path, children(node)))
                     break
         else:
             pending.pop()

@@ -12,5 +12,4 @@ def open_file(url: str) -> Source:
 def listing(url: str) -> list[tuple[str, str]] | None:
     """The URL and relative name of each file under a prefix; None if the URL names a file."""
     with failures.explained(url):
-        found = web.listing(url) if urls.scheme(url) in urls.WEB else stores.listing(url)
-        return None if found is None else list(found)
+        return web.listing(url) if urls.scheme(url) in urls.WEB else stores.listing(url)

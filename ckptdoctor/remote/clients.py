@@ -67,8 +67,3 @@ def filesystem(scheme: str, by_version: bool = False) -> Any:
     scheme = {"http": "https", "gcs": "gs"}.get(scheme, scheme)
     with _LOCK:
         return _filesystem(scheme, by_version, os.getpid())
-
-
-def forget() -> None:
-    """The next request takes its endpoint and credentials from the environment again."""
-    _filesystem.cache_clear()

@@ -1,6 +1,5 @@
 """`s3://`, `gs://` and `hf://`."""
 
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -89,7 +88,7 @@ def open_file(url: str) -> Ranged:
     return Ranged(url, file.size, in_pieces(request))
 
 
-def listing(url: str) -> Iterator[tuple[str, str]] | None:
+def listing(url: str) -> list[tuple[str, str]] | None:
     """The URL and relative name of each object under a prefix; None if it names an object."""
     system, path = _located(url)
     if _version(url) is not None:
@@ -100,4 +99,4 @@ def listing(url: str) -> Iterator[tuple[str, str]] | None:
     top = found["name"].rstrip("/") + "/"
     names = (name[len(top) :] for name in system.find(top) if name.startswith(top))
     kept = sorted(name for name in names if name and not name.endswith("/"))
-    return ((f"{url.rstrip('/')}/{name}", name) for name in kept)
+    return [(f"{url.rstrip('/')}/{name}", name) for name in kept]

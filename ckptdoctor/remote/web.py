@@ -8,7 +8,6 @@ import contextlib
 import html
 import re
 import time
-from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 from urllib.parse import quote, unquote, urljoin
 
@@ -131,9 +130,8 @@ def open_file(url: str) -> Ranged:
         if answer.status == 200:
             _check_is_no_page(answer)
         mark = "ETag" if "ETag" in opening.headers else "Last-Modified"
-        if _size(answer, start, end) != size or answer.headers.get(mark) != opening.headers.get(
-            mark
-        ):
+        is_same_version = answer.headers.get(mark) == opening.headers.get(mark)
+        if _size(answer, start, end) != size or not is_same_version:
             raise Failure(failures.CHANGED)
         return answer.body
 
@@ -152,7 +150,7 @@ def _links(folder: str) -> set[str]:
     return {link[len(base) :] for link in linked if link.startswith(base) and link != base}
 
 
-def listing(url: str) -> Iterator[tuple[str, str]] | None:
+def listing(url: str) -> list[tuple[str, str]] | None:
     """The URL and relative name of each file under a URL that ends in a slash, by index pages."""
     if not urls.address(url).endswith("/"):
         return None
@@ -169,4 +167,4 @@ def listing(url: str) -> Iterator[tuple[str, str]] | None:
                 pending.append(folder + link)
             else:
                 files.add(folder + link)
-    return ((top + name + mark + query, unquote(name)) for name in sorted(files))
+    return [(top + name + mark + query, unquote(name)) for name in sorted(files)]

@@ -2,16 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, SKIPPED, Outcome
 from ckptdoctor.model import tree, wording
 from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.report import as_json
 from ckptdoctor.report.commands import Invocation
-
-if TYPE_CHECKING:
-    from ckptdoctor.report.terminal import Terminal
+from ckptdoctor.report.terminal import Terminal
 
 MOST_SHOWN = 40  # changes of one file; the JSON has them all
 PLANNED = {CONVERTED: "would be converted", COPIED: "would be copied"}
@@ -29,7 +27,7 @@ def json_of(outcome: Outcome, invocation: Invocation) -> dict[str, Any]:
     }
 
 
-def show(out: "Terminal", outcome: Outcome, invocation: Invocation, is_dry: bool) -> None:
+def show(out: Terminal, outcome: Outcome, invocation: Invocation, is_dry: bool) -> None:
     from ckptdoctor.report.files import show_findings
 
     name, report = (outcome.path, "bold"), outcome.report
@@ -66,7 +64,7 @@ def _wholes(outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
 
 
 def show_summary(
-    out: "Terminal", outcomes: Sequence[Outcome], labels: Sequence[str], is_dry: bool
+    out: Terminal, outcomes: Sequence[Outcome], labels: Sequence[str], is_dry: bool
 ) -> None:
     tally = ", ".join(
         f"{n:,} {status}" for status, n in Counter(o.status for o in outcomes).items()

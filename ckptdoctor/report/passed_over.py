@@ -1,13 +1,10 @@
 """The files that may hold a model and were not judged, as terminal text and as JSON."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ckptdoctor.diagnosis.entries import PassedOver
 from ckptdoctor.model import wording
-
-if TYPE_CHECKING:
-    from ckptdoctor.report.terminal import Terminal
+from ckptdoctor.report.terminal import Terminal
 
 MOST_SHOWN = 20  # for each reason
 
@@ -16,7 +13,7 @@ def json_of(passed_over: Sequence[PassedOver]) -> list[dict[str, str]]:
     return [each._asdict() for each in passed_over]
 
 
-def show(out: "Terminal", passed_over: Sequence[PassedOver]) -> None:
+def show(out: Terminal, passed_over: Sequence[PassedOver]) -> None:
     by_reason: dict[str, list[str]] = {}
     for path, reason in passed_over:
         by_reason.setdefault(reason, []).append(path)

@@ -4,9 +4,6 @@ import sys
 from collections.abc import Iterable
 from typing import TextIO
 
-from rich.console import Console
-from rich.text import Text
-
 from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.runtime.wording import printable
 
@@ -25,6 +22,8 @@ StyledText = str | tuple[str, str]  # text, or text and its style
 
 class Terminal:
     def __init__(self, stream: TextIO | None = None) -> None:
+        from rich.console import Console  # slow to import, and not needed for JSON
+
         # Lines are never wrapped, so that a command can be copied whole.
         self.console = Console(file=stream or sys.stdout, soft_wrap=True, highlight=False)
 
@@ -33,6 +32,8 @@ class Terminal:
         if self.console.color_system is None:  # much faster, for long listings
             print(*(printable(text) for text, _ in styled), sep="", file=self.console.file)
         else:
+            from rich.text import Text
+
             self.console.print(Text.assemble(*((printable(t), style) for t, style in styled)))
 
     def rows(self, rows: Iterable[tuple[str, str]], indent: int = 2) -> None:

@@ -72,7 +72,7 @@ def is_shard(name: str) -> bool:
 
 
 def _is_sane(shard: Shard) -> bool:
-    return bool(_SHARD_NAME.fullmatch(shard.file)) and type(shard.items) is type(shard.bytes) is int
+    return is_shard(shard.file) and type(shard.items) is type(shard.bytes) is int
 
 
 def whole(folder: PathArgument) -> Index:
@@ -128,7 +128,7 @@ def _remove_unlisted(folder: str) -> None:
     listed = {shard.file for shard in index.shards} if index else set()
     for name in set(os.listdir(folder)) - listed:
         path = os.path.join(folder, name)
-        if _SHARD_NAME.fullmatch(name) or (is_temporary(name) and name.startswith(".shard-")):
+        if is_shard(name) or (is_temporary(name) and name.startswith(".shard-")):
             with contextlib.suppress(OSError):
                 shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
 

@@ -3,17 +3,16 @@
 import collections
 import itertools
 import sys
-from typing import Any, Deque, Dict, Mapping, Optional, Tuple
+from typing import Any, Deque, Dict, Mapping, NamedTuple, Optional, Tuple
 
 MOST_SECTIONS = 64  # entries of a checkpoint that are looked into
 MOST_KEYS = 100_000
 
 
-class StateDictSource:
-    """`section` is the key path in the file, with a final dot; `arguments` are torch.load's."""
-
-    def __init__(self, path: str, section: str, arguments: Dict[str, Any]) -> None:
-        self.path, self.section, self.arguments = path, section, arguments
+class StateDictSource(NamedTuple):
+    path: str
+    section: str  # the key path in the file, with a final dot
+    arguments: Dict[str, Any]  # of torch.load
 
 
 _recent: Deque[Tuple[Tuple[int, int], StateDictSource]] = collections.deque(maxlen=64)

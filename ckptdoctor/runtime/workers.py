@@ -81,14 +81,11 @@ def explain_echo(original: Callable[..., Any], kind: Any, error: Any, trace: Any
     with harmless("explain a worker's failure"):
         frames = [frame for frame, _ in traceback.walk_tb(trace)]
         in_spawn = frames and frames[-1].f_globals.get("__name__") == "multiprocessing.spawn"
-        if in_spawn and (kind is EOFError or (kind is pickle.UnpicklingError and _cut(error))):
+        is_cut = kind is pickle.UnpicklingError and "truncated" in str(error)
+        if in_spawn and (kind is EOFError or is_cut):
             annotate(
                 error,
                 "this is only an echo, and no file is damaged: the parent was stopped while it "
                 "sent this worker its data. The cause is another rank's error, or a kill",
             )
     return original(kind, error, trace)
-
-
-def _cut(error: Exception) -> bool:
-    return "truncated" in str(error)

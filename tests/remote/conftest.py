@@ -29,7 +29,7 @@ def _loopback_only(monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
-    clients.forget()
+    clients._filesystem.cache_clear()  # so that endpoints and credentials are read again
 
 
 @pytest.fixture

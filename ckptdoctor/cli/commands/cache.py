@@ -6,6 +6,7 @@ import typer
 from ckptdoctor.cli import exits, signals
 from ckptdoctor.cli.flags import Run, judging
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.report.terminal import Terminal
 
 VERBS = ("restore", "purge")
 
@@ -13,7 +14,6 @@ VERBS = ("restore", "purge")
 def _restore_or_purge(run: Run, verb: str, folders: list[str], idle: float, dry_run: bool) -> None:
     from ckptdoctor.operations import cache_health, cache_upkeep
     from ckptdoctor.report import cache_listing
-    from ckptdoctor.report.terminal import Terminal
 
     actions: list[cache_upkeep.Action] = []
     for cache in cache_health.caches(folders, must_exist=False):
@@ -71,7 +71,6 @@ def command(
     from ckptdoctor.diagnosis.judge import Judge
     from ckptdoctor.operations import cache_health, cache_upkeep
     from ckptdoctor.report import cache_listing
-    from ckptdoctor.report.terminal import Terminal
 
     chosen, judge = cache_health.caches(folders), Judge(run.options)
     examiner, found, actions = cache_health.Examiner(judge, deep), [], []

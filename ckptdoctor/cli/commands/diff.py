@@ -4,6 +4,8 @@ import typer
 
 from ckptdoctor.cli import exits
 from ckptdoctor.cli.flags import JsonFlag, program
+from ckptdoctor.report.commands import Invocation
+from ckptdoctor.report.terminal import Terminal
 
 
 def command(
@@ -28,8 +30,6 @@ def command(
         )
     else:
         from ckptdoctor.report import comparisons
-        from ckptdoctor.report.commands import Invocation
-        from ckptdoctor.report.terminal import Terminal
 
         comparisons.show(Terminal(), found, (first, second), deep, Invocation(program()))
     is_open = {d.kind for d in found.differences} == {"not-compared"} and not any(found.prefixes)

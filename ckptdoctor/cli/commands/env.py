@@ -3,6 +3,7 @@ import typer
 from ckptdoctor.cli import exits
 from ckptdoctor.cli.flags import Run, judging
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.report.terminal import Terminal
 
 
 @judging
@@ -20,8 +21,6 @@ def command(run: Run) -> None:
         findings = [as_json.finding_fields(finding, finding.advice) for finding in only.findings]
         as_json.emit(label=only.label, target=only.spec, reads=dict(only.reads), findings=findings)
     else:
-        from ckptdoctor.report.terminal import Terminal
-
         out = Terminal()
         for description in descriptions:
             out.line((description.label, "bold"))

@@ -5,6 +5,8 @@ import typer
 
 from ckptdoctor.cli import exits
 from ckptdoctor.cli.flags import JsonFlag, program
+from ckptdoctor.report.commands import Invocation
+from ckptdoctor.report.terminal import Terminal
 
 
 def command(
@@ -20,8 +22,6 @@ def command(
     from ckptdoctor.operations import explaining
     from ckptdoctor.report import explanations
     from ckptdoctor.report.as_json import emit
-    from ckptdoctor.report.commands import Invocation
-    from ckptdoctor.report.terminal import Terminal
 
     text = (
         sys.stdin.buffer.read().decode(errors="replace")

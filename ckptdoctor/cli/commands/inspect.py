@@ -11,6 +11,7 @@ from ckptdoctor.cli.flags import Run, judging
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.report.terminal import Terminal
 
 if TYPE_CHECKING:
     from ckptdoctor.operations.inspection import Inspection
@@ -26,8 +27,6 @@ def _print_json(run: Run, reports: Iterable[FileReport], work: "Inspection", lin
         for file in files:
             as_json.emit(**file)
         if work.passed_over:  # each line of the output is a file's verdict
-            from ckptdoctor.report.terminal import Terminal
-
             passed_over.show(Terminal(sys.stderr), work.passed_over)
         return
     baseline = {"baseline": work.baseline_labels} if work.baseline_labels else {}
@@ -45,7 +44,6 @@ def _print_text(
     run: Run, reports: Iterable[FileReport], work: "Inspection", matrix: bool, brief: bool
 ) -> None:
     from ckptdoctor.report import files, passed_over, summary_text
-    from ckptdoctor.report.terminal import Terminal
 
     out, in_matrix = Terminal(), []
     for report in reports:

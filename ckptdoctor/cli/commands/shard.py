@@ -5,6 +5,7 @@ import typer
 from ckptdoctor.cli import signals, writing
 from ckptdoctor.cli.flags import JsonFlag, size_in_bytes
 from ckptdoctor.model import wording
+from ckptdoctor.report.terminal import Terminal
 
 
 def command(
@@ -44,8 +45,6 @@ def command(
             skipped=not split.is_written,
         )
         return
-
-    from ckptdoctor.report.terminal import Terminal
 
     out = Terminal()
     items = sum(each.items for each in split.shards)
