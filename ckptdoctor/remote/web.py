@@ -8,6 +8,7 @@ import contextlib
 import html
 import re
 import time
+from html.parser import HTMLParser
 from typing import Any, NamedTuple, cast
 from urllib.parse import quote, unquote, urljoin
 
@@ -138,6 +139,21 @@ def open_file(url: str) -> Ranged:
     return Ranged(url, size, in_pieces(request), opening.body)
 
 
+class _IndexPage(HTMLParser):
+    """Collects the `href` of each link."""
+
+    def __init__(self, page: str) -> None:
+        super().__init__()
+        self.targets: list[str] = []
+        # Older Pythons raise on an unknown `<![...`, which a browser takes for a comment. There is
+        # no `close()`, which takes them quadratic time on a page that ends in unfinished tags.
+        self.feed(page.replace("<![", "<! ["))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (target := dict(attrs).get("href")):
+            self.targets.append(target)
+
+
 def _links(folder: str) -> set[str]:
     """What an index page names directly under its own address, as it is spelled in a URL."""
     answer = _get(folder, {}, LONGEST_INDEX)
@@ -145,8 +161,7 @@ def _links(folder: str) -> set[str]:
     if not answer.is_whole:
         raise Failure(f"its index page has more than {LONGEST_INDEX:,} bytes")
     base, page = urls.address(folder), answer.body.decode("utf-8", "replace")
-    targets = re.findall(r"""<a\s[^>]{0,500}?href=["']([^"']+)""", page, re.IGNORECASE)
-    linked = (urls.address(urljoin(base, html.unescape(target))) for target in targets)
+    linked = (urls.address(urljoin(base, target)) for target in _IndexPage(page).targets)
     return {link[len(base) :] for link in linked if link.startswith(base) and link != base}
 
 

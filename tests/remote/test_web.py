@@ -14,6 +14,7 @@ import torch
 
 import ckptdoctor
 from ckptdoctor.model.installation import install_command
+from ckptdoctor.remote.web import _IndexPage
 
 NEW, OLD = "torch==2.6.0,python==3.12", "torch==1.4.0,python==3.6"
 
@@ -138,6 +139,12 @@ def test_an_index_is_followed_down_and_odd_names_are_looked_into(web):
     files = ckptdoctor.inspect(f"{web.url}/", target=NEW).files
     assert [f.path[len(web.url) :] for f in files] == ["/cached_train_512", "/run%201/last.ckpt"]
     assert "/notes.txt" not in [path for path, _ in web.requests]
+
+
+def test_an_index_is_read_as_html():
+    page = """<![odd]><A class=x HREF=a.pt>a</A> <a href='b&amp;c.pt'>b</a> <a name="top">
+    <!-- <a href="old.pt"> --> <a data-href="no.pt" href="it's.pt">c</a> <a href="cut"""
+    assert _IndexPage(page).targets == ["a.pt", "b&c.pt", "it's.pt"]
 
 
 @pytest.mark.parametrize(("fault", "flags"), [(None, []), ("circle", ["--json"])])
