@@ -77,7 +77,7 @@ class WorkerPool:
         return future.result() if error is None else error
 
     def _alone(self, path: str) -> Result:
-        """Retries one file with nothing else running. If that fails twice, the file is the cause."""
+        """Retries one file with nothing else running. Two more failures are the file's fault."""
         outcome = self._outcome(self._submit([path]))
         if not isinstance(outcome, list):
             outcome = self._outcome(self._submit([path]))

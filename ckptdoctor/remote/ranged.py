@@ -14,28 +14,6 @@ SPARE_PIECES = 1 << 10  # a range may come in this many answers, and in one more
 Request = Callable[[int, int], bytes]  # it takes a start and an end
 
 
-def in_pieces(request: Request) -> Request:
-    """Asks for the rest of a range, as long as the server sends only the first part of it."""
-
-    def request_whole(start: int, end: int) -> bytes:
-        pieces: list[bytes] = []
-        most_pieces = SPARE_PIECES + (end - start) // LEAST
-        while start < end:
-            if len(pieces) == most_pieces:
-                raise failures.Failure(
-                    "the server sends only a few bytes for each request; "
-                    "download the file, and inspect the copy"
-                )
-            piece = request(start, end)
-            if not piece:
-                raise failures.Failure(failures.DROPPED)
-            pieces.append(piece)
-            start += len(piece)
-        return b"".join(pieces)
-
-    return request_whole
-
-
 class Ranged(Source):
     def __init__(self, url: str, size: int, request: Request, head: bytes = b"") -> None:
         """`head` is what has already arrived."""
@@ -73,11 +51,27 @@ class Ranged(Source):
     def _get(self, start: int, end: int) -> tuple[int, bytes]:
         start, end = self._widened(start, end)
         with failures.explained(self.url):
-            data = self.request(start, end)
-            if len(data) != end - start:
-                is_short = len(data) < end - start
-                raise failures.Failure(failures.DROPPED if is_short else failures.IGNORES_RANGES)
+            data = self._request_whole(start, end)
         self.parts.append((start, data))
         while len(self.parts) > 64 or sum(len(d) for _, d in self.parts[:-1]) > MOST_KEPT:
             del self.parts[0]
         return start, data
+
+    def _request_whole(self, start: int, end: int) -> bytes:
+        """Asks for the rest of a range, as long as the server sends only the first part of it."""
+        pieces: list[bytes] = []
+        most_pieces = SPARE_PIECES + (end - start) // LEAST
+        while start < end:
+            if len(pieces) == most_pieces:
+                raise failures.Failure(
+                    "the server sends only a few bytes for each request; "
+                    "download the file, and inspect the copy"
+                )
+            piece = self.request(start, end)
+            if not piece:
+                raise failures.Failure(failures.DROPPED)
+            pieces.append(piece)
+            start += len(piece)
+        if start > end:
+            raise failures.Failure(failures.IGNORES_RANGES)
+        return b"".join(pieces)

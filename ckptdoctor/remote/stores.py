@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from ckptdoctor.remote import clients, urls
 from ckptdoctor.remote.failures import CHANGED, Failure, IsPrefix
-from ckptdoctor.remote.ranged import Ranged, in_pieces
+from ckptdoctor.remote.ranged import Ranged
 
 SCHEMES = ("s3", "gs", "gcs", "hf")
 NO_VERSION = "there is no such version of the file"
@@ -85,7 +85,7 @@ def open_file(url: str) -> Ranged:
             raise Failure(CHANGED)
         return data
 
-    return Ranged(url, file.size, in_pieces(request))
+    return Ranged(url, file.size, request)
 
 
 def listing(url: str) -> list[tuple[str, str]] | None:

@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote, urljoin
 
 from ckptdoctor.remote import clients, failures, retries, urls
 from ckptdoctor.remote.failures import Failure
-from ckptdoctor.remote.ranged import EDGE, Ranged, in_pieces
+from ckptdoctor.remote.ranged import EDGE, Ranged
 
 PAUSES = (0.1, 0.4)  # seconds, before each further try, unless the server names a time
 LONGEST_INDEX = 1 << 26
@@ -136,7 +136,7 @@ def open_file(url: str) -> Ranged:
             raise Failure(failures.CHANGED)
         return answer.body
 
-    return Ranged(url, size, in_pieces(request), opening.body)
+    return Ranged(url, size, request, opening.body)
 
 
 class _IndexPage(HTMLParser):

@@ -16,7 +16,7 @@ _patches: List[Tuple[Any, str, Function, Function]] = []  # owner, name, origina
 _known_to_torchscript: List[Function] = []
 
 
-def _imported_on_call(module: str, name: str = "guarded") -> Function:
+def _lazy(module: str, name: str = "guarded") -> Function:
     """A function that is imported at its first call, which keeps attaching quick."""
 
     def call(original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -88,9 +88,7 @@ def _patch_save(torch: Any) -> None:
     """TorchScript can compile `torch.save`, which it knows by the function's `id`."""
     table = sys.modules.get("torch.jit._builtins", torch.jit)
     operator = hasattr(table, "_register_builtin") and table._find_builtin(torch.save)
-    wrapper = _patch(
-        [torch, torch.serialization], "save", _imported_on_call("saving"), ("obj", "f")
-    )
+    wrapper = _patch([torch, torch.serialization], "save", _lazy("saving"), ("obj", "f"))
     if operator:
         table._register_builtin(wrapper, operator)
         _known_to_torchscript.append(wrapper)
@@ -110,13 +108,13 @@ def attach(torch: Any) -> None:
     _patch(
         [torch.nn.Module],
         "load_state_dict",
-        _imported_on_call("state_dict_mismatch"),
+        _lazy("state_dict_mismatch"),
         ("self", "state_dict"),
     )
-    _patch([data.DataLoader], "__iter__", _imported_on_call("workers"), ("self",))
+    _patch([data.DataLoader], "__iter__", _lazy("workers"), ("self",))
     # Set in a spawned child while it reads what its parent sends.
     if getattr(multiprocessing.current_process(), "_inheriting", False):
-        _patch([sys], "excepthook", _imported_on_call("workers", "explain_echo"), ())
+        _patch([sys], "excepthook", _lazy("workers", "explain_echo"), ())
 
 
 def detach() -> None:

@@ -30,11 +30,6 @@ def path_behind(stream: Any) -> Optional[str]:
     return None
 
 
-def is_plain(stream: object) -> bool:
-    """Whether seeking in it costs nothing, unlike in a compressed or remote file."""
-    return isinstance(stream, (*_PLAIN_FILES, io.BytesIO))
-
-
 class LoadSource:
     """A path, or an open file and the position at which the load found it."""
 
@@ -82,7 +77,8 @@ class LoadSource:
         return False
 
     def looks_like_torchscript(self) -> bool:
-        if not (is_plain(self.f) if self.is_stream else os.path.isfile(self.f)):
+        seeks_cheaply = isinstance(self.f, (*_PLAIN_FILES, io.BytesIO))  # not compressed or remote
+        if not (seeks_cheaply if self.is_stream else os.path.isfile(self.f)):
             return False
         with contextlib.suppress(OSError, ValueError, TypeError), self.reading() as stream:
             if stream.read(4) == b"PK\3\4":

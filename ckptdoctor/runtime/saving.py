@@ -8,23 +8,15 @@ import threading
 import traceback
 from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
-from ckptdoctor.runtime import (
-    disk_space,
-    doctor,
-    file_identity,
-    stamp,
-    target_in_effect,
-    torch_writer,
-    wording,
-)
+from ckptdoctor.runtime import disk_space, doctor, file_identity, stamp, target_in_effect
 from ckptdoctor.runtime.costs import CostEstimate
 from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.load_source import as_path, path_behind
 from ckptdoctor.runtime.messages import annotate, harmless, warn
 from ckptdoctor.runtime.staged_save import StagedSave
 from ckptdoctor.runtime.system_memory import free_memory
-from ckptdoctor.runtime.torch_writer import writes_zip
-from ckptdoctor.runtime.wording import printable
+from ckptdoctor.runtime.torch_writer import takes_as, writes_zip
+from ckptdoctor.runtime.wording import printable, size
 
 _WORTH_A_LOOK = 1 << 24  # bytes that a save must need before the free memory is looked up
 _NO_ROOM = "the disk has no room for both the previous file and the new one"
@@ -42,8 +34,8 @@ def _check_memory(obj: object, name: str, kwargs: Dict[str, Any]) -> Set[str]:
         needed = 0 if free is None else estimate.saving(writes_zip(kwargs))
         if free is not None and needed > free:
             warn(
-                f"saving {name} takes about {wording.size(needed)} more memory, for about "
-                f"{estimate.memoized:,.0f} objects, and {wording.size(free)} is free"
+                f"saving {name} takes about {size(needed)} more memory, for about "
+                f"{estimate.memoized:,.0f} objects, and {size(free)} is free"
                 f"\n  help: {_SHARDS}"
             )
     return estimate.packages()
@@ -110,7 +102,7 @@ class Save:
             stamp.add(draft, stamp.versions(packages))
         return result
 
-    def size(self) -> float:
+    def file_size(self) -> float:
         """The bytes of the file, found by a save that keeps none. It is infinite if that fails."""
         counter = disk_space.ByteCounter()
         try:
@@ -158,7 +150,7 @@ class Save:
     def is_known_to_fit_only_in_place(self, path: str) -> bool:
         """Some releases abort the process on a full disk, so a tight one is not left to chance."""
         previous, free = disk_space.taken(path), disk_space.free(path)
-        return 0 < free < previous and free < self.size() <= free + previous
+        return 0 < free < previous and free < self.file_size() <= free + previous
 
     def has_filled_the_disk_but_fits(self, draft: StagedSave, error: Exception) -> bool:
         if not (disk_space.says_full(error) or disk_space.cannot_grow(draft.temporary)):
@@ -168,7 +160,7 @@ class Save:
         room += disk_space.taken(draft.folder)
         with contextlib.suppress(OSError):
             os.truncate(draft.temporary, 0)  # torch's writer may still have it open
-        return self.size() <= room
+        return self.file_size() <= room
 
     def guarded_to_path(self, f: Any, path: str) -> Any:
         """Atomic where it can be, and else the plain save. A save that can't fit is not risked."""
@@ -180,7 +172,7 @@ class Save:
             except OSError as error:
                 previous = disk_space.taken(path)
                 if previous and disk_space.says_full(error):
-                    if self.size() > previous + disk_space.free(path):
+                    if self.file_size() > previous + disk_space.free(path):
                         raise _with_path(path, error) from None
                 reason = f"no file can be made beside it: {error.strerror}"
             else:
@@ -227,7 +219,7 @@ class Save:
         path = as_path(f)
         if path is None:
             return self.to_stream(f)
-        if self.by_name or self.target or torch_writer.takes_as(f, path):
+        if self.by_name or self.target or takes_as(f, path):
             return self.to_path(f, path)
         return self.call(f)
 

@@ -34,18 +34,13 @@ def test_reading_everything_keeps_a_bounded_part():
 
 
 @pytest.mark.parametrize(
-    ("body", "said"), [(b"short", "dropped"), (DATA, "ignores range")], ids=len
+    ("body", "said"),
+    [(b"", "dropped"), (b"x", "only a few bytes"), (DATA, "ignores range")],
+    ids=len,
 )
 def test_an_answer_of_another_length_is_unreadable(body, said):
     with pytest.raises(Unreadable, match=said):
         ranged.Ranged("s3://bucket/a.pt", len(DATA), lambda start, end: body).read(0, 10)
-
-
-@pytest.mark.parametrize(("piece", "said"), [(b"", "dropped"), (b"x", "only a few bytes")])
-def test_answers_that_hardly_advance_are_given_up(piece, said):
-    request = ranged.in_pieces(lambda start, end: piece)
-    with pytest.raises(Unreadable, match=said):
-        ranged.Ranged("s3://bucket/a.pt", len(DATA), request).read(0, 10)
 
 
 @pytest.mark.parametrize("version", ["?generation=7", "#7"])

@@ -12,7 +12,7 @@ from ckptdoctor.formats.graph import Reading, integers
 from ckptdoctor.libraries.joblib import LOAD, is_wrapper
 from ckptdoctor.model.facts import Facts, Format, Global, Record
 from ckptdoctor.model.source import Source
-from ckptdoctor.pickles.machine import MOST_FAILED_SKIMS, Machine
+from ckptdoctor.pickles.machine import Machine
 from ckptdoctor.pickles.nodes import (
     Blob,
     CallNode,
@@ -24,6 +24,7 @@ from ckptdoctor.pickles.nodes import (
     name,
     named,
 )
+from ckptdoctor.pickles.skimming import MOST_FAILED_SKIMS
 from ckptdoctor.pickles.window import BrokenPickle
 
 
