@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Unreadable
-from ckptdoctor.runtime import atomic, locks
+from ckptdoctor.runtime import atomic, process_locks
 
 SCHEMA = 1
 
@@ -108,7 +108,7 @@ def _undo(folder: str) -> None:
 def exclusive(folder: str) -> Iterator[None]:
     """No other ckptdoctor renames anything in the folder, and what a dead one began is undone."""
     journal = os.path.join(folder, naming.JOURNAL)
-    with locks.locked(journal):
+    with process_locks.locked(journal):
         if os.path.lexists(journal):
             _undo(folder)
         yield

@@ -18,7 +18,7 @@ from ckptdoctor.formats import small_files
 from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.source import Memory
-from ckptdoctor.runtime import locks
+from ckptdoctor.runtime import process_locks
 
 NAME = naming.QUARANTINE
 NOTE, CONTENT = "note.json", "content"
@@ -44,7 +44,7 @@ def locked(top: str) -> contextlib.AbstractContextManager[None]:
     """No other ckptdoctor changes the cache meanwhile. The lock lies beside it, if it may."""
     real = os.path.realpath(top)
     is_beside = os.access(os.path.dirname(real), os.W_OK) and os.path.basename(real)
-    return locks.locked(real if is_beside else os.path.join(real, NAME))
+    return process_locks.locked(real if is_beside else os.path.join(real, NAME))
 
 
 def _new_item(home: str, item: Item) -> Item:

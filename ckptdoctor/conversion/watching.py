@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.runtime import atomic, locks
+from ckptdoctor.runtime import atomic, process_locks
 
 
 def identity(path: str) -> object:
@@ -22,7 +22,7 @@ def identity(path: str) -> object:
 
 def is_ours(name: str) -> bool:
     """Whether ckptdoctor keeps a file or folder of this name for its own work."""
-    is_working = atomic.is_temporary(name) or locks.is_lock(name)
+    is_working = atomic.is_temporary(name) or process_locks.is_lock(name)
     return is_working or name in (naming.JOURNAL, naming.QUARANTINE)
 
 

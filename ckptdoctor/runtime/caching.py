@@ -10,8 +10,8 @@ from ckptdoctor.runtime import doctor, fixing, saving
 from ckptdoctor.runtime.atomic import PathArgument
 from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.loading import Load
-from ckptdoctor.runtime.locks import locked
 from ckptdoctor.runtime.messages import warn
+from ckptdoctor.runtime.process_locks import locked
 from ckptdoctor.runtime.staged_save import StagedSave
 from ckptdoctor.runtime.torch_loaders import TORCH_LOAD, portable
 from ckptdoctor.runtime.wording import printable

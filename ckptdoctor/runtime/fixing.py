@@ -11,8 +11,8 @@ from typing import List, Optional, Sequence
 from ckptdoctor import __version__
 from ckptdoctor.runtime import doctor
 from ckptdoctor.runtime.errors import CheckpointError
-from ckptdoctor.runtime.locks import locked
 from ckptdoctor.runtime.own_cache import CACHE_VARIABLE, own_cache
+from ckptdoctor.runtime.process_locks import locked
 from ckptdoctor.runtime.wording import printable
 
 _EDGE = 1 << 16

@@ -9,7 +9,7 @@ from typing import Iterator, List, NamedTuple, Optional
 
 from ckptdoctor.runtime.atomic import PathArgument, Pending, is_temporary
 from ckptdoctor.runtime.errors import CheckpointError
-from ckptdoctor.runtime.locks import locked
+from ckptdoctor.runtime.process_locks import locked
 from ckptdoctor.runtime.wording import printable
 
 NAME = "index.json"

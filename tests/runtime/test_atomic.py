@@ -10,7 +10,7 @@ import pytest
 
 from ckptdoctor.runtime import staged_save
 from ckptdoctor.runtime.atomic import Pending, inherit, temporary_name
-from ckptdoctor.runtime.locks import locked
+from ckptdoctor.runtime.process_locks import locked
 from ckptdoctor.runtime.staged_save import StagedSave
 
 posix = pytest.mark.skipif(
