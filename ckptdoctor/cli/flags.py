@@ -39,9 +39,8 @@ class Run:
         return replace(file, findings=tuple(kept)) if self.ignored else file
 
     def exit(self, files: Iterable[FileReport]) -> typer.Exit:
-        return typer.Exit(
-            exits.code_for((f for file in files for f in file.findings), self.ignored)
-        )
+        findings = (finding for file in files for finding in file.findings)
+        return typer.Exit(exits.code_for(findings, self.ignored))
 
 
 def program() -> tuple[str, ...]:

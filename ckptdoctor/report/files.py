@@ -9,7 +9,7 @@ from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Facts, Format, ZipRecord
 from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.report.commands import Invocation, help_for
-from ckptdoctor.report.terminal import STYLES, StyledText, Terminal
+from ckptdoctor.report.terminal import STYLES, Terminal
 
 MARKS = {Verdict.LOADS: "+", Verdict.UNKNOWN: "?", Verdict.UNUSABLE: "!", Verdict.FAILS: "."}
 CHANGES = {
@@ -99,9 +99,7 @@ def show_matrix(out: Terminal, files: Sequence[FileReport]) -> None:
     out.line((" " + "".join(majors).rstrip(), "bold"))
     out.line(("".join(minor.rjust(2) + " " for _, minor in releases).rstrip(), "bold"))
     for path, verdicts in surveyed:
-        marks: list[StyledText] = [
-            (f" {MARKS[verdict]} ", STYLES[verdict]) for _, verdict in verdicts
-        ]
+        marks = [(f" {MARKS[verdict]} ", STYLES[verdict]) for _, verdict in verdicts]
         out.line(*marks, " ", path)
     out.line(("   ".join(f"{mark} {verdict}" for verdict, mark in MARKS.items()), "dim"))
     out.line()

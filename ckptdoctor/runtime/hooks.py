@@ -105,12 +105,8 @@ def attach(torch: Any) -> None:
     )
     _patch(jit_modules, "load", functools.partial(loading.guarded, JIT_LOAD), ("f",))
     _patch_save(torch)
-    _patch(
-        [torch.nn.Module],
-        "load_state_dict",
-        _lazy("state_dict_mismatch"),
-        ("self", "state_dict"),
-    )
+    load_state_dict = _lazy("state_dict_mismatch")
+    _patch([torch.nn.Module], "load_state_dict", load_state_dict, ("self", "state_dict"))
     _patch([data.DataLoader], "__iter__", _lazy("workers"), ("self",))
     # Set in a spawned child while it reads what its parent sends.
     if getattr(multiprocessing.current_process(), "_inheriting", False):

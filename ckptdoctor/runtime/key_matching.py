@@ -31,10 +31,10 @@ def surplus_prefix(keys: Sequence[str], wanted: Sequence[str]) -> str:
     return max(prefixes, key=lambda prefix: sum(key[len(prefix) :] in known for key in keys))
 
 
-def _likeness(old: List[str], new: List[str]) -> int:
-    """How many parts two keys share at their two ends."""
+def _shared_ends(old: List[str], new: List[str]) -> Tuple[int, int]:
+    """How many parts two keys share at their start, and how many more at their end."""
     start = len(_shared_start(old, new))
-    return start + len(_shared_start(old[start:][::-1], new[start:][::-1]))
+    return start, len(_shared_start(old[start:][::-1], new[start:][::-1]))
 
 
 def _pair(old: List[str], new: List[str]) -> Dict[str, str]:
@@ -42,7 +42,7 @@ def _pair(old: List[str], new: List[str]) -> Dict[str, str]:
     if len(old) * len(new) > MOST_PAIRS:
         return {}
     parts = {key: key.split(".") for key in (*old, *new)}
-    scores = {(a, b): _likeness(parts[a], parts[b]) for a in old for b in new}
+    scores = {(a, b): sum(_shared_ends(parts[a], parts[b])) for a in old for b in new}
 
     def best(rivals: List[Tuple[str, str]]) -> Optional[Tuple[str, str]]:
         top = max(scores[pair] for pair in rivals)
@@ -85,8 +85,7 @@ def match(given: Shapes, model: Shapes, missing: List[str], unexpected: List[str
 def _differing_steps(old: str, new: str) -> Tuple[str, str]:
     """The dotted steps that differ, if both keys have some."""
     before, after = old.split("."), new.split(".")
-    start = len(_shared_start(before, after))
-    end = len(_shared_start(before[start:][::-1], after[start:][::-1]))
+    start, end = _shared_ends(before, after)
     before, after = before[start : len(before) - end], after[start : len(after) - end]
     return (".".join(before), ".".join(after)) if before else (old, new)
 

@@ -25,9 +25,8 @@ def require(
     """
     path = os.fspath(path)
     os.stat(path)
-    flags = tool_flags.for_call(
-        loader, {"map_location": map_location, "weights_only": weights_only}
-    )
+    arguments = {"map_location": map_location, "weights_only": weights_only}
+    flags = tool_flags.for_call(loader, arguments)
     name = printable(path)
     try:
         answer = tool_flags.inspect(flags, path)

@@ -27,6 +27,5 @@ def command(run: Run) -> None:
             out.rows(description.reads)
             for finding in description.findings:
                 out.finding(finding, description.label, None, finding.advice)
-    raise typer.Exit(
-        exits.code_for((f for each in descriptions for f in each.findings), run.ignored)
-    )
+    found = (finding for description in descriptions for finding in description.findings)
+    raise typer.Exit(exits.code_for(found, run.ignored))
