@@ -17,7 +17,7 @@ from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.model.findings import Verdict
 from ckptdoctor.report.commands import Invocation
-from ckptdoctor.runtime.memory import parse_size
+from ckptdoctor.runtime.wording import parse_size
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -39,7 +39,8 @@ class Run:
         return replace(file, findings=tuple(kept)) if self.ignored else file
 
     def exit(self, files: Iterable[FileReport]) -> typer.Exit:
-        return typer.Exit(exits.of((f for file in files for f in file.findings), self.ignored))
+        findings = (finding for file in files for finding in file.findings)
+        return typer.Exit(exits.code_for(findings, self.ignored))
 
 
 def program() -> tuple[str, ...]:

@@ -10,7 +10,6 @@ from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles import opcodes
 from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, Persistent, Pickle
 from ckptdoctor.pickles.rare_opcodes import COUNTED, RareOpcodes
-from ckptdoctor.pickles.skimming import MOST_FAILED_SKIMS as MOST_FAILED_SKIMS
 from ckptdoctor.pickles.window import BrokenPickle
 
 _u4 = struct.Struct("<I").unpack_from
@@ -37,7 +36,7 @@ def forget(source: Source) -> None:
 
 
 def parse(source: Source) -> Pickle:
-    """The pickle at the start of a source. Raises Broken if there is none.
+    """The pickle at the start of a source. Raises BrokenPickle if there is none.
 
     The result is remembered with the bytes it came from, so a conversion that copies a pickle
     whole doesn't read it again.

@@ -1,12 +1,11 @@
 """`s3://`, `gs://` and `hf://`."""
 
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
 from ckptdoctor.remote import clients, urls
 from ckptdoctor.remote.failures import CHANGED, Failure, IsPrefix
-from ckptdoctor.remote.ranged import Ranged, in_pieces
+from ckptdoctor.remote.ranged import Ranged
 
 SCHEMES = ("s3", "gs", "gcs", "hf")
 NO_VERSION = "there is no such version of the file"
@@ -86,10 +85,10 @@ def open_file(url: str) -> Ranged:
             raise Failure(CHANGED)
         return data
 
-    return Ranged(url, file.size, in_pieces(request))
+    return Ranged(url, file.size, request)
 
 
-def listing(url: str) -> Iterator[tuple[str, str]] | None:
+def listing(url: str) -> list[tuple[str, str]] | None:
     """The URL and relative name of each object under a prefix; None if it names an object."""
     system, path = _located(url)
     if _version(url) is not None:
@@ -100,4 +99,4 @@ def listing(url: str) -> Iterator[tuple[str, str]] | None:
     top = found["name"].rstrip("/") + "/"
     names = (name[len(top) :] for name in system.find(top) if name.startswith(top))
     kept = sorted(name for name in names if name and not name.endswith("/"))
-    return ((f"{url.rstrip('/')}/{name}", name) for name in kept)
+    return [(f"{url.rstrip('/')}/{name}", name) for name in kept]

@@ -8,13 +8,13 @@ import contextlib
 import html
 import re
 import time
-from collections.abc import Iterator
+from html.parser import HTMLParser
 from typing import Any, NamedTuple, cast
 from urllib.parse import quote, unquote, urljoin
 
 from ckptdoctor.remote import clients, failures, retries, urls
 from ckptdoctor.remote.failures import Failure
-from ckptdoctor.remote.ranged import EDGE, Ranged, in_pieces
+from ckptdoctor.remote.ranged import EDGE, Ranged
 
 PAUSES = (0.1, 0.4)  # seconds, before each further try, unless the server names a time
 LONGEST_INDEX = 1 << 26
@@ -131,13 +131,27 @@ def open_file(url: str) -> Ranged:
         if answer.status == 200:
             _check_is_no_page(answer)
         mark = "ETag" if "ETag" in opening.headers else "Last-Modified"
-        if _size(answer, start, end) != size or answer.headers.get(mark) != opening.headers.get(
-            mark
-        ):
+        is_same_version = answer.headers.get(mark) == opening.headers.get(mark)
+        if _size(answer, start, end) != size or not is_same_version:
             raise Failure(failures.CHANGED)
         return answer.body
 
-    return Ranged(url, size, in_pieces(request), opening.body)
+    return Ranged(url, size, request, opening.body)
+
+
+class _IndexPage(HTMLParser):
+    """Collects the `href` of each link."""
+
+    def __init__(self, page: str) -> None:
+        super().__init__()
+        self.targets: list[str] = []
+        # Older Pythons raise on an unknown `<![...`, which a browser takes for a comment. There is
+        # no `close()`, which takes them quadratic time on a page that ends in unfinished tags.
+        self.feed(page.replace("<![", "<! ["))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (target := dict(attrs).get("href")):
+            self.targets.append(target)
 
 
 def _links(folder: str) -> set[str]:
@@ -147,12 +161,11 @@ def _links(folder: str) -> set[str]:
     if not answer.is_whole:
         raise Failure(f"its index page has more than {LONGEST_INDEX:,} bytes")
     base, page = urls.address(folder), answer.body.decode("utf-8", "replace")
-    targets = re.findall(r"""<a\s[^>]{0,500}?href=["']([^"']+)""", page, re.IGNORECASE)
-    linked = (urls.address(urljoin(base, html.unescape(target))) for target in targets)
+    linked = (urls.address(urljoin(base, target)) for target in _IndexPage(page).targets)
     return {link[len(base) :] for link in linked if link.startswith(base) and link != base}
 
 
-def listing(url: str) -> Iterator[tuple[str, str]] | None:
+def listing(url: str) -> list[tuple[str, str]] | None:
     """The URL and relative name of each file under a URL that ends in a slash, by index pages."""
     if not urls.address(url).endswith("/"):
         return None
@@ -169,4 +182,4 @@ def listing(url: str) -> Iterator[tuple[str, str]] | None:
                 pending.append(folder + link)
             else:
                 files.add(folder + link)
-    return ((top + name + mark + query, unquote(name)) for name in sorted(files))
+    return [(top + name + mark + query, unquote(name)) for name in sorted(files)]

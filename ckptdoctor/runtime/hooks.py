@@ -7,8 +7,8 @@ import sys
 import types
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from ckptdoctor.runtime import guarding, loading
-from ckptdoctor.runtime.loading import JIT_LOAD, TORCH_LOAD
+from ckptdoctor.runtime import active_guards, loading
+from ckptdoctor.runtime.torch_loaders import JIT_LOAD, TORCH_LOAD
 
 Function = Callable[..., Any]
 
@@ -16,7 +16,7 @@ _patches: List[Tuple[Any, str, Function, Function]] = []  # owner, name, origina
 _known_to_torchscript: List[Function] = []
 
 
-def _late(module: str, name: str = "guarded") -> Function:
+def _lazy(module: str, name: str = "guarded") -> Function:
     """A function that is imported at its first call, which keeps attaching quick."""
 
     def call(original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -70,7 +70,7 @@ def _patch(owners: List[Any], name: str, guarded: Function, needs: Tuple[str, ..
         try:
             function = _called_from(sys._getframe().f_back, original)
             by_name = needs[len(args) :]
-            if not guarding.active or any(key not in kwargs for key in by_name):
+            if not active_guards or any(key not in kwargs for key in by_name):
                 return function(*args, **kwargs)
             return guarded(function, *args, *[kwargs.pop(key) for key in by_name], **kwargs)
         finally:
@@ -88,7 +88,7 @@ def _patch_save(torch: Any) -> None:
     """TorchScript can compile `torch.save`, which it knows by the function's `id`."""
     table = sys.modules.get("torch.jit._builtins", torch.jit)
     operator = hasattr(table, "_register_builtin") and table._find_builtin(torch.save)
-    wrapper = _patch([torch, torch.serialization], "save", _late("saving"), ("obj", "f"))
+    wrapper = _patch([torch, torch.serialization], "save", _lazy("saving"), ("obj", "f"))
     if operator:
         table._register_builtin(wrapper, operator)
         _known_to_torchscript.append(wrapper)
@@ -99,17 +99,18 @@ def attach(torch: Any) -> None:
         return
     import torch.utils.data as data
 
-    jit_homes = [torch.jit, sys.modules.get("torch.jit._serialization")]
+    jit_modules = [torch.jit, sys.modules.get("torch.jit._serialization")]
     _patch(
         [torch, torch.serialization], "load", functools.partial(loading.guarded, TORCH_LOAD), ("f",)
     )
-    _patch(jit_homes, "load", functools.partial(loading.guarded, JIT_LOAD), ("f",))
+    _patch(jit_modules, "load", functools.partial(loading.guarded, JIT_LOAD), ("f",))
     _patch_save(torch)
-    _patch([torch.nn.Module], "load_state_dict", _late("state_dicts"), ("self", "state_dict"))
-    _patch([data.DataLoader], "__iter__", _late("workers"), ("self",))
+    load_state_dict = _lazy("state_dict_mismatch")
+    _patch([torch.nn.Module], "load_state_dict", load_state_dict, ("self", "state_dict"))
+    _patch([data.DataLoader], "__iter__", _lazy("workers"), ("self",))
     # Set in a spawned child while it reads what its parent sends.
     if getattr(multiprocessing.current_process(), "_inheriting", False):
-        _patch([sys], "excepthook", _late("workers", "explain_echo"), ())
+        _patch([sys], "excepthook", _lazy("workers", "explain_echo"), ())
 
 
 def detach() -> None:

@@ -7,8 +7,8 @@ import shutil
 import tempfile
 from typing import Any, Iterator, Optional
 
-from ckptdoctor.runtime.errors import printable
 from ckptdoctor.runtime.file_identity import lasting_name
+from ckptdoctor.runtime.wording import printable
 
 _PLAIN_FILES = (io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 # Members that only TorchScript has. The archive's directory, at its end, lists them late.
@@ -28,11 +28,6 @@ def path_behind(stream: Any) -> Optional[str]:
         if name and os.path.samestat(os.fstat(stream.fileno()), os.stat(name)):
             return name if os.path.isfile(name) else None
     return None
-
-
-def is_plain(stream: object) -> bool:
-    """Whether seeking in it costs nothing, unlike in a compressed or remote file."""
-    return isinstance(stream, (*_PLAIN_FILES, io.BytesIO))
 
 
 class LoadSource:
@@ -82,7 +77,8 @@ class LoadSource:
         return False
 
     def looks_like_torchscript(self) -> bool:
-        if not (is_plain(self.f) if self.is_stream else os.path.isfile(self.f)):
+        seeks_cheaply = isinstance(self.f, (*_PLAIN_FILES, io.BytesIO))  # not compressed or remote
+        if not (seeks_cheaply if self.is_stream else os.path.isfile(self.f)):
             return False
         with contextlib.suppress(OSError, ValueError, TypeError), self.reading() as stream:
             if stream.read(4) == b"PK\3\4":

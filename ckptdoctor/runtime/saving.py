@@ -8,13 +8,15 @@ import threading
 import traceback
 from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
-from ckptdoctor.runtime import disk_space, doctor, file_identity, guarding, stamp, torch_writer
-from ckptdoctor.runtime.costs import Scale
-from ckptdoctor.runtime.errors import CheckpointError, annotate, harmless, printable, warn
+from ckptdoctor.runtime import disk_space, doctor, file_identity, stamp, target_in_effect
+from ckptdoctor.runtime.costs import CostEstimate
+from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.load_source import as_path, path_behind
-from ckptdoctor.runtime.memory import free_memory, spell_size
+from ckptdoctor.runtime.messages import annotate, harmless, warn
 from ckptdoctor.runtime.staged_save import StagedSave
-from ckptdoctor.runtime.torch_writer import writes_zip
+from ckptdoctor.runtime.system_memory import free_memory
+from ckptdoctor.runtime.torch_writer import takes_as, writes_zip
+from ckptdoctor.runtime.wording import printable, size
 
 _WORTH_A_LOOK = 1 << 24  # bytes that a save must need before the free memory is looked up
 _NO_ROOM = "the disk has no room for both the previous file and the new one"
@@ -23,19 +25,20 @@ _SHARDS = "ckptdoctor.save_shards(items, folder) writes a long list in pieces th
 _thread = threading.local()
 
 
-def _weigh(obj: object, name: str, kwargs: Dict[str, Any]) -> Set[str]:
+def _check_memory(obj: object, name: str, kwargs: Dict[str, Any]) -> Set[str]:
     """Warns if the save won't fit. Returns the packages whose objects it saw."""
-    scale = Scale(quick=True)
+    estimate = CostEstimate(quick=True)
     with harmless("estimate the memory of a save"):
-        scale.add(obj)
-        free = free_memory() if scale.saving() > _WORTH_A_LOOK else None
-        needed = 0 if free is None else scale.saving(writes_zip(kwargs))
+        estimate.add(obj)
+        free = free_memory() if estimate.saving() > _WORTH_A_LOOK else None
+        needed = 0 if free is None else estimate.saving(writes_zip(kwargs))
         if free is not None and needed > free:
             warn(
-                f"saving {name} takes about {spell_size(needed)} more memory, for about "
-                f"{scale.memoized:,.0f} objects, and {spell_size(free)} is free\n  help: {_SHARDS}"
+                f"saving {name} takes about {size(needed)} more memory, for about "
+                f"{estimate.memoized:,.0f} objects, and {size(free)} is free"
+                f"\n  help: {_SHARDS}"
             )
-    return scale.packages()
+    return estimate.packages()
 
 
 class Save:
@@ -90,7 +93,7 @@ class Save:
         raise CheckpointError(f"{name} can't be made to load in {printable(target)}{reason}")
 
     def write(self, draft: StagedSave, name: str) -> Any:
-        packages = _weigh(self.obj, name, self.kwargs)
+        packages = _check_memory(self.obj, name, self.kwargs)
         result = self.call(draft.for_torch())
         draft.stream.flush()
         if self.target:
@@ -99,7 +102,7 @@ class Save:
             stamp.add(draft, stamp.versions(packages))
         return result
 
-    def size(self) -> float:
+    def file_size(self) -> float:
         """The bytes of the file, found by a save that keeps none. It is infinite if that fails."""
         counter = disk_space.ByteCounter()
         try:
@@ -147,7 +150,7 @@ class Save:
     def is_known_to_fit_only_in_place(self, path: str) -> bool:
         """Some releases abort the process on a full disk, so a tight one is not left to chance."""
         previous, free = disk_space.taken(path), disk_space.free(path)
-        return 0 < free < previous and free < self.size() <= free + previous
+        return 0 < free < previous and free < self.file_size() <= free + previous
 
     def has_filled_the_disk_but_fits(self, draft: StagedSave, error: Exception) -> bool:
         if not (disk_space.says_full(error) or disk_space.cannot_grow(draft.temporary)):
@@ -157,7 +160,7 @@ class Save:
         room += disk_space.taken(draft.folder)
         with contextlib.suppress(OSError):
             os.truncate(draft.temporary, 0)  # torch's writer may still have it open
-        return self.size() <= room
+        return self.file_size() <= room
 
     def guarded_to_path(self, f: Any, path: str) -> Any:
         """Atomic where it can be, and else the plain save. A save that can't fit is not risked."""
@@ -169,8 +172,8 @@ class Save:
             except OSError as error:
                 previous = disk_space.taken(path)
                 if previous and disk_space.says_full(error):
-                    if self.size() > previous + disk_space.free(path):
-                        raise _about(path, error) from None
+                    if self.file_size() > previous + disk_space.free(path):
+                        raise _with_path(path, error) from None
                 reason = f"no file can be made beside it: {error.strerror}"
             else:
                 try:
@@ -190,7 +193,7 @@ class Save:
             try:
                 draft = stack.enter_context(StagedSave(path))
             except OSError as error:
-                raise _about(path, error) from None
+                raise _with_path(path, error) from None
             return self.atomically(draft, printable(path))
 
     def to_stream(self, f: Any) -> Any:
@@ -206,7 +209,7 @@ class Save:
             )
         with _explained(text):
             if not (self.by_name or self.target):
-                _weigh(self.obj, name, self.kwargs)
+                _check_memory(self.obj, name, self.kwargs)
                 return self.call(f)
             result = self.through_scratch(lambda: f, name, path)
             f.flush()
@@ -216,12 +219,12 @@ class Save:
         path = as_path(f)
         if path is None:
             return self.to_stream(f)
-        if self.by_name or self.target or torch_writer.takes_as(f, path):
+        if self.by_name or self.target or takes_as(f, path):
             return self.to_path(f, path)
         return self.call(f)
 
 
-def _about(path: str, error: OSError) -> OSError:
+def _with_path(path: str, error: OSError) -> OSError:
     """The same error, naming the program's path in place of a hidden one."""
     return type(error)(error.errno, error.strerror, path)
 
@@ -239,7 +242,7 @@ def _explained(text: str) -> Iterator[None]:
 def guarded(original: Callable[..., Any], obj: object, f: Any, *args: Any, **kwargs: Any) -> Any:
     if getattr(_thread, "saving", False):
         return original(obj, f, *args, **kwargs)
-    return Save(original, obj, args, kwargs, guarding.target(), by_name=False).run(f)
+    return Save(original, obj, args, kwargs, target_in_effect(), by_name=False).run(f)
 
 
 def write(draft: StagedSave, obj: object) -> None:
@@ -266,4 +269,4 @@ def save(
     if as_path(f) is None and not hasattr(f, "write"):
         raise TypeError(f"f must be a path or a file open for writing, not {type(f).__name__}")
     reader = {None: (), True: ("--weights-only",), False: ("--no-weights-only",)}[weights_only]
-    Save(torch.save, obj, (), kwargs, guarding.target(target), reader=reader).run(f)
+    Save(torch.save, obj, (), kwargs, target_in_effect(target), reader=reader).run(f)

@@ -8,8 +8,9 @@ import shutil
 from typing import Iterator, List, NamedTuple, Optional
 
 from ckptdoctor.runtime.atomic import PathArgument, Pending, is_temporary
-from ckptdoctor.runtime.errors import CheckpointError, printable
-from ckptdoctor.runtime.locks import locked
+from ckptdoctor.runtime.errors import CheckpointError
+from ckptdoctor.runtime.process_locks import locked
+from ckptdoctor.runtime.wording import printable
 
 NAME = "index.json"
 FORMAT, SCHEMA = "ckptdoctor-shards", 1
@@ -71,7 +72,7 @@ def is_shard(name: str) -> bool:
 
 
 def _is_sane(shard: Shard) -> bool:
-    return bool(_SHARD_NAME.fullmatch(shard.file)) and type(shard.items) is type(shard.bytes) is int
+    return is_shard(shard.file) and type(shard.items) is type(shard.bytes) is int
 
 
 def whole(folder: PathArgument) -> Index:
@@ -98,7 +99,7 @@ def whole(folder: PathArgument) -> Index:
     return index
 
 
-class Writer:
+class ShardSetWriter:
     """Names the shards of a new set, and lists each once it is written."""
 
     def __init__(self, folder: str, replaces: bool) -> None:
@@ -127,19 +128,19 @@ def _remove_unlisted(folder: str) -> None:
     listed = {shard.file for shard in index.shards} if index else set()
     for name in set(os.listdir(folder)) - listed:
         path = os.path.join(folder, name)
-        if _SHARD_NAME.fullmatch(name) or (is_temporary(name) and name.startswith(".shard-")):
+        if is_shard(name) or (is_temporary(name) and name.startswith(".shard-")):
             with contextlib.suppress(OSError):
                 shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
 
 
 @contextlib.contextmanager
-def writing(folder: PathArgument) -> Iterator[Writer]:
+def writing(folder: PathArgument) -> Iterator[ShardSetWriter]:
     """A new set. A complete one in the folder stays readable until the new one is complete."""
     folder = os.fspath(folder)
     os.makedirs(folder, exist_ok=True)
     with locked(os.path.join(folder, NAME)):
         previous = read(folder)
-        writer = Writer(folder, replaces=previous is not None and previous.complete)
+        writer = ShardSetWriter(folder, replaces=previous is not None and previous.complete)
         if not writer.replaces:
             writer.publish(complete=False)
         try:

@@ -3,24 +3,23 @@
 import collections
 import itertools
 import sys
-from typing import Any, Deque, Dict, Mapping, Optional, Tuple
+from typing import Any, Deque, Dict, Mapping, NamedTuple, Optional, Tuple
 
 MOST_SECTIONS = 64  # entries of a checkpoint that are looked into
 MOST_KEYS = 100_000
 
 
-class StateDictSource:
-    """`section` is the key path in the file, with a final dot; `arguments` are torch.load's."""
-
-    def __init__(self, path: str, section: str, arguments: Dict[str, Any]) -> None:
-        self.path, self.section, self.arguments = path, section, arguments
+class StateDictSource(NamedTuple):
+    path: str
+    section: str  # the key path in the file, with a final dot
+    arguments: Dict[str, Any]  # of torch.load
 
 
 _recent: Deque[Tuple[Tuple[int, int], StateDictSource]] = collections.deque(maxlen=64)
 
 
 def _fingerprint(state: Dict[Any, Any]) -> Tuple[int, int]:
-    """It calls no method of a subclass, which could load or count something."""
+    """Identifies a dict without calling a subclass's methods, which could have side effects."""
     return hash(tuple(dict.keys(state))), id(next(iter(dict.values(state)), None))
 
 
@@ -36,8 +35,8 @@ def remember(
             remember(inner, path, arguments, f"{section}{key}.", depth - 1)
 
 
-def of(state: Mapping[Any, Any]) -> Optional[StateDictSource]:
+def look_up(state: Mapping[Any, Any]) -> Optional[StateDictSource]:
     if not isinstance(state, dict):
         return None
     fingerprint = _fingerprint(state)
-    return next((home for known, home in list(_recent) if known == fingerprint), None)
+    return next((source for known, source in list(_recent) if known == fingerprint), None)

@@ -3,6 +3,7 @@ import typer
 from ckptdoctor.cli import exits
 from ckptdoctor.cli.flags import Run, judging
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.report.terminal import Terminal
 
 
 @judging
@@ -17,15 +18,14 @@ def command(run: Run) -> None:
         if descriptions[1:]:
             raise UsageError("env --json describes one environment")
         only = descriptions[0]
-        findings = [as_json.of_finding(finding, finding.advice) for finding in only.findings]
+        findings = [as_json.finding_fields(finding, finding.advice) for finding in only.findings]
         as_json.emit(label=only.label, target=only.spec, reads=dict(only.reads), findings=findings)
     else:
-        from ckptdoctor.report.terminal import Terminal
-
         out = Terminal()
         for description in descriptions:
             out.line((description.label, "bold"))
             out.rows(description.reads)
             for finding in description.findings:
                 out.finding(finding, description.label, None, finding.advice)
-    raise typer.Exit(exits.of((f for each in descriptions for f in each.findings), run.ignored))
+    found = (finding for description in descriptions for finding in description.findings)
+    raise typer.Exit(exits.code_for(found, run.ignored))

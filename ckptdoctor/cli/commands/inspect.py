@@ -11,6 +11,7 @@ from ckptdoctor.cli.flags import Run, judging
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.report.terminal import Terminal
 
 if TYPE_CHECKING:
     from ckptdoctor.operations.inspection import Inspection
@@ -21,17 +22,15 @@ MOST_IN_FULL = 3  # files; in a longer list, a healthy one takes a line
 def _print_json(run: Run, reports: Iterable[FileReport], work: "Inspection", lines: bool) -> None:
     from ckptdoctor.report import as_json, passed_over, summary_json
 
-    files = (summary_json.of_file(file, run.invocation) for file in reports)
+    files = (summary_json.file_fields(file, run.invocation) for file in reports)
     if lines:
         for file in files:
             as_json.emit(**file)
         if work.passed_over:  # each line of the output is a file's verdict
-            from ckptdoctor.report.terminal import Terminal
-
             passed_over.show(Terminal(sys.stderr), work.passed_over)
         return
     baseline = {"baseline": work.baseline_labels} if work.baseline_labels else {}
-    listed, summary = list(files), summary_json.of_summary(work.summary)
+    listed, summary = list(files), summary_json.summary_fields(work.summary)
     as_json.emit(
         targets=work.judge.labels,
         **baseline,
@@ -44,8 +43,7 @@ def _print_json(run: Run, reports: Iterable[FileReport], work: "Inspection", lin
 def _print_text(
     run: Run, reports: Iterable[FileReport], work: "Inspection", matrix: bool, brief: bool
 ) -> None:
-    from ckptdoctor.report import files, passed_over, summary
-    from ckptdoctor.report.terminal import Terminal
+    from ckptdoctor.report import files, passed_over, summary_text
 
     out, in_matrix = Terminal(), []
     for report in reports:
@@ -55,7 +53,7 @@ def _print_text(
             files.show(out, report, run.invocation, brief)
     files.show_matrix(out, in_matrix)
     passed_over.show(out, work.passed_over)
-    summary.show(out, work.summary, work.judge.labels, work.baseline_labels, run.invocation)
+    summary_text.show(out, work.summary, work.judge.labels, work.baseline_labels, run.invocation)
 
 
 @judging
@@ -106,7 +104,7 @@ def command(
 
     def shown(reports: Iterable[FileReport]) -> Iterator[FileReport]:
         for report in reports:
-            codes.add(exits.of(counted(report), run.ignored))
+            codes.add(exits.code_for(counted(report), run.ignored))
             yield run.shown(report)
 
     with contextlib.ExitStack() as stack:

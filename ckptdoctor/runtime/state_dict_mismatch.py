@@ -4,12 +4,13 @@ import itertools
 import os
 import re
 import sys
-from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Mapping, Optional, Tuple
 
 from ckptdoctor.runtime import key_matching, state_dict_sources
-from ckptdoctor.runtime.errors import annotate, harmless, printable, warn
-from ckptdoctor.runtime.loading import TORCH_LOAD
+from ckptdoctor.runtime.messages import annotate, harmless, warn
 from ckptdoctor.runtime.state_dict_sources import MOST_SECTIONS, StateDictSource
+from ckptdoctor.runtime.torch_loaders import TORCH_LOAD
+from ckptdoctor.runtime.wording import printable, some
 
 MOST_FLAGS = 200  # a longer command is no longer one to read before it is pasted
 _PLAIN_PATH = re.compile(r"[\w.-]+")
@@ -35,16 +36,12 @@ def _slots(module: Any, prefix: str = "") -> Dict[str, Any]:
     return slots
 
 
-def _some(keys: Sequence[str]) -> str:
-    return ", ".join(keys[:4]) + (f" and {len(keys) - 4:,} more" if len(keys) > 4 else "")
-
-
 def _command(
-    match: key_matching.Match, keys: List[str], home: Optional[StateDictSource]
+    match: key_matching.KeyChanges, keys: List[str], source: Optional[StateDictSource]
 ) -> List[str]:
-    from ckptdoctor.runtime import calls, doctor, short_commands
+    from ckptdoctor.runtime import doctor, tool_flags
 
-    section = home.section if home else ""
+    section = source.section if source else ""
     rules = key_matching.rules({key[len(match.prefix) :] for key in keys}, match)
     dropped = [section + match.prefix + key for key in match.stale]
     edits = ["--strip-prefix", match.prefix] if match.prefix else []
@@ -59,21 +56,21 @@ def _command(
     )
     if not 0 < len(edits) <= 2 * MOST_FLAGS or any("=" in old for old, _ in rules) or not is_exact:
         return []
-    if home is None or not os.path.isfile(home.path):
+    if source is None or not os.path.isfile(source.path):
         command = doctor.spell(["convert", "FILE", *edits, "-o", "NEW_FILE"])
         return [f"help: if the program takes these keys from a file as they are: {command}"]
-    stem, suffix = os.path.splitext(home.path)
-    flags = short_commands.needed_flags(calls.flags(TORCH_LOAD, home.arguments), home.path)
-    arguments = ["convert", home.path, *flags, *edits, "-o", f"{stem}.fixed{suffix}"]
+    stem, suffix = os.path.splitext(source.path)
+    flags = tool_flags.needed_flags(tool_flags.for_call(TORCH_LOAD, source.arguments), source.path)
+    arguments = ["convert", source.path, *flags, *edits, "-o", f"{stem}.fixed{suffix}"]
     return [f"help: {doctor.spell(arguments)}"]
 
 
 def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str]) -> str:
     given, model = _shapes(state), _shapes(_slots(module))
-    home = state_dict_sources.of(state)
-    where = f" at {home.section[:-1]}" if home and home.section else ""
-    source = f"the state_dict{where} in {home.path}" if home else "the state_dict"
-    lines = [f"{source} doesn't fit this {type(module).__name__}"]
+    source = state_dict_sources.look_up(state)
+    where = f" at {source.section[:-1]}" if source and source.section else ""
+    subject = f"the state_dict{where} in {source.path}" if source else "the state_dict"
+    lines = [f"{subject} doesn't fit this {type(module).__name__}"]
     wrapper = key_matching.surplus_prefix(list(model), list(given)) if missing else ""
     if wrapper:
         lines.append(f"the model's keys start with {wrapper} and the state_dict's don't")
@@ -95,8 +92,8 @@ def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str])
         ("missing, which no conversion can supply", match.missing),
         ("of another shape, so build the model as it was built for the save", misfits),
     ):
-        lines += [f"{label}: {_some(keys)}"] if keys else []
-    return "\n  ".join(map(printable, lines + _command(match, list(given), home)))
+        lines += [f"{label}: {some(keys)}"] if keys else []
+    return "\n  ".join(map(printable, lines + _command(match, list(given), source)))
 
 
 def _listed(kind: str, error: Exception) -> List[str]:

@@ -10,9 +10,8 @@ from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.operations.cache_health import CacheHealth, Health
 from ckptdoctor.operations.cache_upkeep import DELETED, LEFT, RESTORED, Action
 from ckptdoctor.report import as_json, passed_over
-from ckptdoctor.report.commands import Invocation
+from ckptdoctor.report.commands import Invocation, as_argument
 from ckptdoctor.report.terminal import STYLES, Terminal
-from ckptdoctor.report.text import as_argument
 from ckptdoctor.rules import registry
 
 # These speak of the environment, so one mention serves all entries.
@@ -95,7 +94,7 @@ def show_summary(
             out.line((f"{does}: ", "bold"), invocation.line("cache", word, *paths))
 
 
-def _of_cache(cache: CacheHealth) -> dict[str, Any]:
+def _cache_fields(cache: CacheHealth) -> dict[str, Any]:
     entries = [
         {
             "path": health.entry.path,
@@ -120,9 +119,9 @@ def emit(
     files = (file for cache in found for health in cache.entries for file in health.files)
     as_json.emit(
         targets=labels,
-        files=[as_json.of_file(file, invocation) for file in files],
+        files=[as_json.file_fields(file, invocation) for file in files],
         passed_over=passed_over.json_of([each for cache in found for each in cache.passed_over]),
-        caches=[_of_cache(cache) for cache in found],
+        caches=[_cache_fields(cache) for cache in found],
         actions=[
             {"action": a.verb, "path": a.path, "reason": a.reason, "size": a.size} for a in actions
         ],
