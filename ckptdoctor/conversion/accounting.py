@@ -60,8 +60,15 @@ def places_for(extras: Iterable[Extra], taken: Mapping[str, Member]) -> dict[Ext
     return places
 
 
-def refusal(lost: Collection[Extra], way_out: str = "--drop-extras leaves that out") -> Refusal:
-    return Refusal(f"{wording.some(extra.name for extra in lost)} would be lost; {way_out}")
+def refuse_loss(lost: Iterable[Extra]) -> None:
+    """Refuses to leave out extras that are the user's data."""
+    if names := [extra.name for extra in lost if not extra.is_minor]:
+        raise Refusal(f"{wording.some(names)} would be lost; --drop-extras leaves that out")
+
+
+def refuse_bad_checksums(members: Iterable[str]) -> None:
+    for member in members:
+        raise Refusal(f"the checksum of {member} differs, so its values have changed")
 
 
 def _entries(node: Node) -> dict[str, Node]:

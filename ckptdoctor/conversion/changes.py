@@ -1,7 +1,7 @@
 """The changes that only the user can ask for, and the record of what was changed."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ckptdoctor.model import dtypes, wording
@@ -29,8 +29,6 @@ class Requests:
     renames: Pairs = ()
     casts: Pairs = ()
     format: str | None = None
-    # For one of several files: a key pattern that matches nothing in it is no error.
-    ignore_unmatched: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -62,23 +60,11 @@ class Requests:
     def touches_keys(self) -> bool:
         return bool(self.key_patterns)
 
-
-class NoMatch(Refusal):
-    """Key patterns that match no key."""
-
-    def __init__(self, patterns: Iterable[KeyPattern]) -> None:
-        self.patterns = tuple(patterns)
-        super().__init__(self.patterns)
-
-    def __str__(self) -> str:
-        texts = wording.some(pattern.text for pattern in self.patterns)
-        return f"no key matches {texts}; `inspect --tensors` lists the keys"
-
-    @classmethod
-    def check(cls, requests: Requests, matched: Collection[KeyPattern]) -> None:
-        """Raises the error unless every key pattern of the requests is among those that matched."""
-        if unmatched := [pattern for pattern in requests.key_patterns if pattern not in matched]:
-            raise cls(dict.fromkeys(unmatched))
+    def check_matched(self, matched: Collection[KeyPattern]) -> None:
+        """Refuses unless every key pattern is among those that matched a key."""
+        if unmatched := [pattern for pattern in self.key_patterns if pattern not in matched]:
+            texts = wording.some(pattern.text for pattern in dict.fromkeys(unmatched))
+            raise Refusal(f"no key matches {texts}; `inspect --tensors` lists the keys")
 
 
 class Change(NamedTuple):

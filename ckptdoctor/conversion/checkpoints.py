@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ckptdoctor.conversion import contents, indexes, moving, verifying
 from ckptdoctor.conversion.approval import Approval
-from ckptdoctor.conversion.changes import Change, KeyPattern, NoMatch, Requests
+from ckptdoctor.conversion.changes import Change, KeyPattern, Requests
 from ckptdoctor.conversion.draft import Draft
 from ckptdoctor.conversion.indexes import ShardChange
 from ckptdoctor.conversion.outcome import CONVERTED, COPIED, SKIPPED, Outcome
@@ -36,7 +36,7 @@ class Checkpoints:
         path, output = draft.source_of(member), draft.output_of(member)
         findings = functools.partial(approval.findings, path=path, output=output)
         plan = Plan(reading, source)
-        plan.request(replace(requests, ignore_unmatched=True), findings(reading.facts))
+        plan.request(requests, findings(reading.facts))
         plan.cure(findings, approval.is_wanted)
         is_foreign = approval.judge.call_for(reading.facts, output).loader == OWN_LOADER
         if plan.is_changed and is_foreign:
@@ -90,7 +90,7 @@ class Checkpoints:
         plan = self._plan(member, reading, source, Requests() if earlier else requests)
         matched = earlier or plan.matched
         if is_alone:
-            NoMatch.check(requests, matched)
+            requests.check_matched(matched)
         report, content = approval.report(plan.reading, output, before), plan.source
         if content is None or (source is None and draft.is_in_place):
             raise Refusal("a folder can't become a file in place; name the output with -o")
@@ -118,7 +118,7 @@ class Checkpoints:
         draft, path = self.draft, self.draft.source_of(member)
         with inputs.opened(path) as (reading, source):
             plan = Plan(reading, source)
-            plan.request(replace(requests, format="safetensors", ignore_unmatched=True), [])
+            plan.request(replace(requests, format="safetensors"), [])
             if plan.source is None or not plan.is_changed:
                 raise Refusal(f"{path} holds no tensors that torch saved")
             if draft.put(name, plan.source, like=path):

@@ -30,8 +30,10 @@ class Listing:
 
 def _only_leads_to(folder: str, left_out: Collection[str]) -> bool:
     """Whether a folder is one of those, or was made only to hold one."""
-    if folder in left_out or not any(tree.is_within(each, folder) for each in left_out):
-        return folder in left_out
+    if folder in left_out:
+        return True
+    if not any(tree.is_within(each, folder) for each in left_out):
+        return False
     names = tree.names_in(folder)
     return len(names) == 1 and _only_leads_to(os.path.join(folder, names[0]), left_out)
 
@@ -82,28 +84,20 @@ def _under(member: str, prefix: str) -> str | None:
     return member[len(prefix) + 1 :] if member.startswith(prefix + os.sep) else None
 
 
+@dataclass(eq=False)
 class Draft:
-    def __init__(
-        self,
-        source: str,
-        output: str,
-        listing: Listing,
-        publication: Publication,
-        is_in_place: bool,
-        force: bool,
-        place: str | None = None,
-    ) -> None:
-        """`source` and `output` are folders as the user spells them, and `place` is the output's
-        real path, if it is not the publication's own folder.
-        """
-        self.place = place or publication.folder
-        self.source, self.output, self.listing = source, output, listing
-        self.publication, self.is_in_place, self.force = publication, is_in_place, force
-        self.names: dict[str, str] = {}  # for the members that the output names otherwise
-        # By name in the output: a file that has the new content. A dry run may have none.
-        self.ready: dict[str, str | None] = {}
-        self.written: dict[str, int] = {}  # the sizes of those that are not in the output yet
-        self.is_folder = False  # False: the other files of both folders are no concern
+    source: str  # a folder, as the user spells it
+    output: str  # likewise
+    place: str  # the real path of the output
+    listing: Listing
+    publication: Publication
+    is_in_place: bool = False
+    force: bool = False
+    is_folder: bool = False  # False: the other files of both folders are no concern
+    names: dict[str, str] = field(default_factory=dict)  # of members that the output renames
+    # By name in the output: a file that has the new content. A dry run may have none.
+    ready: dict[str, str | None] = field(default_factory=dict)
+    written: dict[str, int] = field(default_factory=dict)  # sizes of those not in the output yet
 
     def source_of(self, member: str) -> str:
         return os.path.join(self.source, member) if member else self.source

@@ -1,7 +1,8 @@
 """What the edits of one pass share: the graph, new storages, and the record of changes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from ckptdoctor.conversion.changes import Change, KeyPattern
 from ckptdoctor.formats.graph import Graph, Storage, Tensor, dense_node
@@ -10,9 +11,22 @@ from ckptdoctor.model.dtypes import Dtype
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles import walk
-from ckptdoctor.pickles.nodes import CallNode, List, Name, Node, Persistent, Span
+from ckptdoctor.pickles.nodes import CallNode, Dict, List, Name, Node, Persistent, Span
 
 Edit = Callable[[Node], Node]
+
+
+def in_turn(entries: Iterable[tuple[Node, Node]]) -> list[Node]:
+    """Returns keys and values in turn, as a node holds them."""
+    return [part for entry in entries for part in entry]
+
+
+def with_entries(node: Node, entries: Iterable[tuple[Node, Node]]) -> Node:
+    """Returns a dict of the same type that has these entries."""
+    items = in_turn(entries)
+    if type(node) is Dict:
+        return Dict(items)
+    return replace(node, items=items, arguments=node.arguments if node.items is not None else ())
 
 
 def _spans_of(node: Node) -> list[Span]:
@@ -101,9 +115,7 @@ class GraphEditor:
         count = content.size // stored.size
         return self.graph.add(Storage(key, stored, device, count, content=lambda: content))
 
-    def dense(self, tensor: Tensor, storage: Node = None, requires_grad: bool = False) -> CallNode:
-        """A plain tensor like the given one, on its own storage or on another."""
-        if storage is None and tensor.storage:
-            storage = self.graph.add(tensor.storage)
+    def dense(self, tensor: Tensor, storage: Node, requires_grad: bool = False) -> CallNode:
+        """A plain tensor like the given one, on another storage."""
         dtype = dtypes.named(tensor.dtype)
         return dense_node(storage, dtype, tensor.start, tensor.shape, tensor.strides, requires_grad)

@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from ckptdoctor.conversion import folders, moving, publishing
+from ckptdoctor.conversion import folders, publishing
 from ckptdoctor.conversion.approval import Approval
-from ckptdoctor.conversion.changes import NoMatch, Requests
+from ckptdoctor.conversion.changes import Requests
 from ckptdoctor.conversion.checkpoints import Checkpoints
 from ckptdoctor.conversion.draft import Draft, Listing, list_members
 from ckptdoctor.conversion.folders import Folders
@@ -61,19 +61,16 @@ class Job:
         for member in listing.files:
             watch.add(os.path.join(source, member))
         place = os.path.realpath(folder)
-        if not write_options.dry_run:
-            moving.recover(place)
         publication = Publication(place, watch, self.inputs, write_options.dry_run, self.progress)
         stack.enter_context(publication)
         if is_folder and not os.path.isdir(place):
             if os.path.lexists(output):
                 raise Refusal(f"{output} is in the way, and is no folder")
             publication.add_new_folder(place, like=source)
-        draft = Draft(
-            source, folder, listing, publication, self.output is None, write_options.force
+        is_in_place, force = self.output is None, write_options.force
+        return Draft(
+            source, folder, place, listing, publication, is_in_place, force, is_folder, names
         )
-        draft.names, draft.is_folder = names, is_folder
-        return draft
 
     def _convert(self, work: Folders, reading: Reading, source: Source | None) -> list[Outcome]:
         draft, requests = work.draft, self.approval.requests
@@ -87,7 +84,7 @@ class Job:
                 "it holds no tensors, so the flags for keys, dtypes and formats can't apply"
             )
         outcomes = work.convert(self.subject, reading)
-        NoMatch.check(requests, work.checkpoints.matched)
+        requests.check_matched(work.checkpoints.matched)
         if not draft.is_in_place:
             draft.carry_the_rest()
         if draft.written and (others := draft.others()) and not draft.force:
@@ -103,28 +100,23 @@ class Job:
         backup = publishing.backup_name(self.path if has_name else tree.place_of(self.path))
         place = tree.place_of(backup)
         draft.publication.add_new_folder(place, like=self.path)
-        copy = Draft(self.path, backup, draft.listing, draft.publication, False, False, place)
-        copy.is_folder = True
+        copy = Draft(self.path, backup, place, draft.listing, draft.publication, is_folder=True)
         copy.carry_the_rest()
         return backup
 
     def _publish(self, work: Folders, outcomes: list[Outcome]) -> list[Outcome]:
         draft, keeper = work.draft, self.keeper
         backups = {}
-        if draft.is_in_place and draft.is_folder and "" in work.revised and not keeper:
-            if naming.is_named_by_hash(os.path.realpath(self.path)):
+        if draft.is_in_place and not keeper:
+            is_revised = draft.is_folder and "" in work.revised
+            wants_backup = draft.written and self.approval.write_options.backup
+            if is_revised and naming.is_named_by_hash(os.path.realpath(self.path)):
                 raise Refusal(
                     "a snapshot is named after its commit, so it must stay as it is; use -o"
                 )
-        if (
-            draft.is_in_place
-            and draft.written
-            and self.approval.write_options.backup
-            and not keeper
-        ):
-            if draft.is_folder and "" in work.revised:
+            if wants_backup and is_revised:
                 backups[self.path] = self._back_up_folder(draft)
-            else:
+            elif wants_backup:
                 keeper = publishing.keep_backup
                 replaced = [draft.source_of(n) for n in draft.written if n in draft.listing.files]
                 backups = {path: publishing.backup_name(path) for path in replaced}

@@ -46,6 +46,11 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def hidden_beside(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, atomic.temporary_name(name))
+
+
 def backup_names(path: str) -> Iterator[str]:
     return (f"{path}.{n}.bak" if n > 1 else f"{path}.bak" for n in itertools.count(1))
 
@@ -133,10 +138,7 @@ def swap(folder: str, old: Sequence[str], new: Sequence[Move]) -> None:
         move(*new[0], replaces=bool(old))
         atomic.sync_folder(os.path.dirname(new[0].target))
         return
-    away = []
-    for path in old:
-        parent, name = os.path.split(path)
-        away.append(Move(path, os.path.join(parent, atomic.temporary_name(name))))
+    away = [Move(path, hidden_beside(path)) for path in old]
     moves, journal = [*away, *new], os.path.join(folder, naming.JOURNAL)
     try:
         _write_journal(folder, moves)

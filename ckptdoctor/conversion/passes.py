@@ -8,7 +8,6 @@ from ckptdoctor.conversion.edits import (
     arrays,
     attributes,
     casts,
-    keys,
     plain,
     salvage,
     stand_ins,
@@ -16,7 +15,8 @@ from ckptdoctor.conversion.edits import (
     strings,
     tensors,
 )
-from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
+from ckptdoctor.conversion.edits.keys.editor import KeyEditor
+from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.conversion.storing import Pass
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import fixes as kinds
@@ -53,7 +53,7 @@ OF_STORAGES = (
     Form.STORAGE_OF_CUDA_TYPE,
     Form.STORAGE_UNTYPED,
 )
-Maker = Callable[[GraphEditor, Reading, Container], Pass]
+Maker = Callable[[GraphEditor, Reading], Pass]
 
 
 def _renamer(
@@ -64,9 +64,8 @@ def _renamer(
             if name.module == old or name.module.startswith(old + "."):
                 return Global(new + name.module[len(old) :], name.name)
             if (str(name) + ".").startswith(old + ".") and "." in new:
-                return Global(
-                    Global.parse(new).module, Global.parse(new).name + str(name)[len(old) :]
-                )
+                start = Global.parse(new)
+                return Global(start.module, start.name + str(name)[len(old) :])
         return name
 
     changed = [name for name in editor.graph.pickle.names if rename(name) != name]
@@ -74,40 +73,32 @@ def _renamer(
     return rename
 
 
-def requested(requests: Requests) -> Iterator[Maker]:
+def requested(requests: Requests, container: Container) -> Iterator[Maker]:
     """Each works on the result of the one before, so that `--drop` sees a state_dict's keys."""
 
-    def first(editor: GraphEditor, reading: Reading, container: Container) -> Pass:
-        edits = [
-            state_dicts.replacing_modules(editor, reading.script_weights)
-        ] * requests.state_dict
-        return Pass(
-            container, edits=edits + ([salvage.dropping_lost(editor)] if requests.salvage else [])
-        )
+    def extracting(editor: GraphEditor, reading: Reading) -> Pass:
+        work = Pass(container)
+        if requests.state_dict:
+            work.edits.append(state_dicts.replacing_modules(editor, reading.script_weights or {}))
+        if requests.salvage:
+            work.edits.append(salvage.dropping_lost(editor))
+        return work
 
     if requests.state_dict or requests.salvage:
-        yield first
+        yield extracting
     if requests.touches_keys:
-        yield lambda editor, _, container: Pass(
-            container, root=keys.KeyEditor(editor, requests).root
-        )
+        yield lambda editor, _: Pass(container, root=KeyEditor(editor, requests).root)
     if requests.plain:
-        yield lambda editor, _, container: Pass(container, edits=[plain.for_file(editor)])
+        yield lambda editor, _: Pass(container, edits=[plain.for_file(editor)])
     if requests.casts:
-        yield lambda editor, _, container: Pass(
-            container, edits=[casts.Caster(editor, dict(requests.casts))]
-        )
+        yield lambda editor, _: Pass(container, edits=[casts.Caster(editor, dict(requests.casts))])
     if requests.renames:
-        yield lambda editor, _, container: Pass(
-            container, rename=_renamer(editor, requests.renames)
-        )
+        yield lambda editor, _: Pass(container, rename=_renamer(editor, requests.renames))
 
 
 def fixing(editor: GraphEditor, fixes: Collection[Fix], container: Container) -> Pass:
     work, said = Pass(container), []
-    edits: list[Edit] = []
     renames: dict[Global, Global] = {}
-    tags: dict[str, str] = {}
     protocols, added = [], []
     for fix in fixes:
         match fix:
@@ -116,13 +107,13 @@ def fixing(editor: GraphEditor, fixes: Collection[Fix], container: Container) ->
             case kinds.PlainOpcodes():
                 protocols.append(2)
             case kinds.DecodeStrings():
-                edits.append(functools.partial(strings.decoding, editor))
+                work.edits.append(functools.partial(strings.decoding, editor))
                 said.append("Python 2 strings become text, or bytes where they are data")
             case kinds.Rename(old, new):
                 renames[old] = new
                 said.append(f"{old} becomes {new}")
             case kinds.Retag(old_tag, new_tag):
-                tags[old_tag] = new_tag
+                work.tags[old_tag] = new_tag
                 said.append(f"tensors on {old_tag} move to {new_tag}")
             case kinds.SetAttribute(cls, attribute, value):
                 added.append(fix)
@@ -134,9 +125,9 @@ def fixing(editor: GraphEditor, fixes: Collection[Fix], container: Container) ->
                 if form in OF_STORAGES:
                     work.rebuilds_storages = True
                 elif form == Form.TENSOR_WITH_NEGATIVE_BIT:
-                    edits.append(tensors.resolved_bits(editor))
+                    work.edits.append(tensors.resolved_bits(editor))
                 else:
-                    edits.append(functools.partial(REWRITERS[form], editor))
+                    work.edits.append(functools.partial(REWRITERS[form], editor))
                 said.append(
                     f"values of the form '{form.value}' are stored as the target takes them"
                 )
@@ -145,9 +136,11 @@ def fixing(editor: GraphEditor, fixes: Collection[Fix], container: Container) ->
             case _:
                 raise Refusal(f"{type(fix).__name__} doesn't apply to a pickle")
     if protocols:
-        said.append(f"the pickle is written at protocol {min(protocols)}")
+        work.protocol = min(protocols)
+        said.append(f"the pickle is written at protocol {work.protocol}")
+    if added:
+        work.edits.append(attributes.adding(editor, added))
+    if renames:
+        work.rename = lambda name: renames.get(name, name)
     editor.listed += map(Change, said)
-    work.protocol, work.tags = min(protocols, default=None), tags
-    work.edits = edits + ([attributes.adding(editor, added)] if added else [])
-    work.rename = (lambda name: renames.get(name, name)) if renames else None
     return work

@@ -5,19 +5,21 @@ any file, and the fixes of its findings make the next pass, until no error is le
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from ckptdoctor.conversion import accounting, flattening, passes, storing
+from ckptdoctor.conversion.accounting import refuse_bad_checksums
 from ckptdoctor.conversion.changes import Change, KeyPattern, Requests
 from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
+from ckptdoctor.conversion.storing import container_of
 from ckptdoctor.formats import detect, registry, torch_zip
 from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import wording
 from ckptdoctor.model.assembly import Lazy, Summed
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.facts import Facts, Format, Harm, ZipRecord
+from ckptdoctor.model.facts import Facts, Format, Harm
 from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.model.fixes import ChangeContainer, Container, Fix, Repack
 from ckptdoctor.model.source import Source
@@ -25,7 +27,6 @@ from ckptdoctor.pickles.nodes import ABSENT, Node
 
 MOST_ROUNDS = 12
 SALVAGEABLE = (Harm.TRUNCATED, Harm.MEMBER_MISSING)
-Judging = Callable[[Facts], list[Finding]]
 
 
 class Blocked(Refusal):
@@ -36,19 +37,6 @@ class Blocked(Refusal):
         ways = [f"add {' '.join(first.flags)}"] if first.flags else []
         ways += [line for line in first.advice if line[:1].islower()]
         super().__init__("; ".join(filter(None, (first.message, ", or ".join(ways)))))
-
-
-def _container_of(facts: Facts) -> Container | None:
-    is_early = isinstance(facts.record, ZipRecord) and facts.record.storage_folder == "tensors"
-    if is_early and facts.format is Format.ZIP:
-        return Container.EARLY_ZIP
-    known = registry.formats().get(facts.format)
-    return known.writers[0].container if known and known.writers else None
-
-
-def _refuse_changed(members: Iterable[str]) -> None:
-    for member in members:
-        raise Refusal(f"the checksum of {member} differs, so its values have changed")
 
 
 class Plan:
@@ -72,13 +60,13 @@ class Plan:
             return
         reading, self.is_guarded = self.reading, True
         if reading.members is None:
-            _refuse_changed(reading.bad_checksums() if reading.bad_checksums else ())
+            refuse_bad_checksums(reading.bad_checksums() if reading.bad_checksums else ())
             return
         by_opener = {
             id(s.content): s for s in (reading.graph.storages.values() if reading.graph else ())
         }
         others = {name: m for name, m in reading.members.items() if id(m.open) not in by_opener}
-        _refuse_changed(torch_zip.bad_checksums(others))
+        refuse_bad_checksums(torch_zip.bad_checksums(others))
         for name, member in reading.members.items():
             if name not in others and member.crc is not None:
                 self.checked.append(Summed(Lazy(member.size, member.open), member.crc, name))
@@ -112,10 +100,10 @@ class Plan:
             if lost := list(accounting.lost_keys(editor.graph, root, result, listed)):
                 raise Refusal(f"the result would lack {wording.some(lost)}, which no flag drops")
 
-    def _run(self, make: passes.Maker, container: Container, is_optional: bool = False) -> None:
+    def _run(self, make: passes.Maker, is_optional: bool = False) -> None:
         """An optional pass that finds nothing to edit leaves the file as it is."""
-        editor, was = self._editor(), _container_of(self.reading.facts)
-        work, root = make(editor, self.reading, container), editor.graph.pickle.root
+        editor, was = self._editor(), container_of(self.reading.facts)
+        work, root = make(editor, self.reading), editor.graph.pickle.root
         self.matched |= editor.matched
         has_edited = work.root is not ABSENT and work.root is not root
 
@@ -142,7 +130,7 @@ class Plan:
     def _repack(self) -> None:
         reading = self.reading
         if reading.unwrapped is not None:
-            _refuse_changed(reading.bad_checksums() if reading.bad_checksums else ())
+            refuse_bad_checksums(reading.bad_checksums() if reading.bad_checksums else ())
             self.changes += [
                 Change(f"the {w.kind} wrapper is taken off") for w in reading.facts.wrappers
             ]
@@ -163,11 +151,7 @@ class Plan:
         faults = [finding for finding in findings if finding.effect is not Verdict.LOADS]
         if lost and faults and not is_salvaged:
             raise Blocked(faults)
-        makers, was = list(passes.requested(requests)), _container_of(facts)
-        is_edited = makers or requests.format
-        if is_edited and facts.format is Format.TORCHSCRIPT and not requests.state_dict:
-            raise Refusal("TorchScript is not edited; --state-dict gets its weights")
-        named = requests.format
+        named, was = requests.format, container_of(facts)
         is_flat = named == "safetensors" or (named is None and was is Container.SAFETENSORS)
         through: Container = was if was and was is not Container.SAFETENSORS else Container.ZIP
         if named in ("zip", "legacy"):
@@ -175,10 +159,13 @@ class Plan:
             self.accepted = frozenset({through})
         elif named == "torch" and was is Container.PICKLE:
             through = Container.ZIP
+        makers = list(passes.requested(requests, through))
+        if (makers or named) and facts.format is Format.TORCHSCRIPT and not requests.state_dict:
+            raise Refusal("TorchScript is not edited; --state-dict gets its weights")
         for make in makers:
-            self._run(make, through, is_optional=not requests.salvage)
-        if named and not is_flat and _container_of(self.reading.facts) is not through:
-            self._run(lambda editor, reading, container: storing.Pass(container), through)
+            self._run(make, is_optional=not requests.salvage)
+        if named and not is_flat and container_of(self.reading.facts) is not through:
+            self._run(lambda *_: storing.Pass(through))
         if is_flat and self.reading.facts.format is not Format.SAFETENSORS:
             self._flatten(facts)
 
@@ -187,14 +174,16 @@ class Plan:
             return self._repack()
         wanted = [fix.accepted for fix in fixes if isinstance(fix, ChangeContainer)]
         self.accepted = self.accepted.intersection(*wanted)
-        was = _container_of(self.reading.facts)
+        was = container_of(self.reading.facts)
         choices = [c for c in ([] if wanted else [was]) + list(Container) if c in self.accepted]
         container = next((c for c in choices if c and c is not Container.SAFETENSORS), None)
         if container is None:
             raise Refusal("no container fits these values, every target, and any --format")
-        return self._run(lambda editor, _, chosen: passes.fixing(editor, fixes, chosen), container)
+        return self._run(lambda editor, _: passes.fixing(editor, fixes, container))
 
-    def cure(self, judge: Judging, is_wanted: Callable[[Finding], bool]) -> None:
+    def cure(
+        self, judge: Callable[[Facts], list[Finding]], is_wanted: Callable[[Finding], bool]
+    ) -> None:
         """Applies fixes until no wanted finding is an error."""
         tried: set[tuple[Facts, frozenset[Fix]]] = set()
         for _ in range(MOST_ROUNDS):
@@ -220,7 +209,7 @@ class Plan:
         if not places:
             return extras
         added = {name: extra.member for extra, name in places.items() if extra.member}
-        _refuse_changed(torch_zip.bad_checksums(added))
+        refuse_bad_checksums(torch_zip.bad_checksums(added))
         self._guard()
         self._become(torch_zip.repacked({**members, **added}))
         for extra, name in places.items():
@@ -236,16 +225,15 @@ class Plan:
         if self.is_rewritten:
             extras = accounting.missing_from(self.reading, extras)
         lost = self._carry(extras)
-        needed = [e for e in lost if not (e.is_minor or (e.is_key and drops_metadata))]
-        if needed and not drops_extras:
-            raise accounting.refusal(needed)
+        if not drops_extras:
+            accounting.refuse_loss(each for each in lost if not (each.is_key and drops_metadata))
         for extra in lost:
             dropped = Change("dropped", extra.name)
             self.changes.append(dropped if extra.is_key else Change(f"left out: {extra.name}"))
 
     def describe(self) -> None:
         """Puts the change of container first."""
-        container = _container_of(self.reading.facts)
-        if container and container is not _container_of(self.input.facts):
+        container = container_of(self.reading.facts)
+        if container and container is not container_of(self.input.facts):
             description = registry.writer_for(container).description
             self.changes.insert(0, Change(f"the container becomes {description}"))

@@ -9,6 +9,7 @@ import shutil
 import stat
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 
 from ckptdoctor.conversion import contents, moving
 from ckptdoctor.conversion.moving import Move
@@ -22,11 +23,6 @@ from ckptdoctor.runtime import atomic
 Progress = Callable[[str, int, int], None]  # the output's name, bytes written, bytes in all
 # Keeps what is at a path, before that changes. If its block fails, it takes its copy away again.
 Keeper = Callable[[str], AbstractContextManager[object]]
-
-
-def _hidden_beside(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(folder, atomic.temporary_name(name))
 
 
 def backup_name(path: str) -> str:
@@ -67,29 +63,28 @@ def keep_backup(path: str) -> Iterator[None]:
         raise
 
 
+@dataclass(eq=False)
 class Publication:
     """The outputs of one job. Leaving the `with` block without `commit()` leaves no trace of them.
 
-    Its paths are absolute, and lie in `folder` or in a new folder.
+    Its paths are absolute, and lie in `folder` or in a new folder. Entering the block undoes a
+    change of `folder` that was interrupted.
     """
 
-    def __init__(
-        self,
-        folder: str,
-        watch: Watch,
-        inputs: Collection[object] = (),
-        is_dry: bool = False,
-        progress: Progress | None = None,
-    ) -> None:
-        """`inputs` are the identities of the files that must stay as they are."""
-        self.folder, self.inputs, self.is_dry, self.progress = folder, inputs, is_dry, progress
-        self.watch = watch
-        self.staged: dict[str, str] = {}  # by output: the hidden file that will become it
-        self.new_folders: dict[str, str] = {}  # likewise
-        self.obsolete: list[str] = []
-        self.made_parents: list[str] = []
+    folder: str
+    watch: Watch
+    inputs: Collection[object] = ()  # the identities of the files that must stay as they are
+    is_dry: bool = False
+    progress: Progress | None = None
+    # By output: the hidden file, or the hidden folder, that will become it.
+    staged: dict[str, str] = field(default_factory=dict)
+    new_folders: dict[str, str] = field(default_factory=dict)
+    obsolete: list[str] = field(default_factory=list)
+    made_parents: list[str] = field(default_factory=list)
 
     def __enter__(self) -> "Publication":
+        if not self.is_dry:
+            moving.recover(self.folder)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -122,7 +117,7 @@ class Publication:
             raise Refusal(f"{path} is in the way, and is no folder")
         if not self.is_dry:
             self.add_folder(os.path.dirname(path))
-            hidden = self.new_folders[path] = _hidden_beside(path)
+            hidden = self.new_folders[path] = moving.hidden_beside(path)
             os.mkdir(hidden)
             if like and os.name != "nt":
                 os.chmod(hidden, stat.S_IMODE(os.stat(like).st_mode) | stat.S_IRWXU)
@@ -160,7 +155,7 @@ class Publication:
     def link(self, path: str, target: str) -> None:
         if not self.is_dry:
             self.add_folder(os.path.dirname(path))
-            hidden = self.staged[path] = _hidden_beside(self._place(path))
+            hidden = self.staged[path] = moving.hidden_beside(self._place(path))
             os.symlink(target, hidden)
 
     def discard(self, path: str) -> None:

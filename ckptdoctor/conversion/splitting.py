@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ckptdoctor.conversion import storing
-from ckptdoctor.conversion.edits.keys import with_entries
-from ckptdoctor.conversion.graph_editor import GraphEditor
+from ckptdoctor.conversion.graph_editor import GraphEditor, with_entries
 from ckptdoctor.formats import elements, object_sizes
 from ckptdoctor.formats.graph import DENSE, Graph, Tensor, torch_function
 from ckptdoctor.model import dtypes
@@ -83,6 +82,10 @@ class Part:
     peak: int = 0
     stored_bytes: int = 0
 
+    @property
+    def entries(self) -> list[tuple[Node, Node]]:
+        return list(zip(self.nodes[::2], self.nodes[1::2], strict=True))
+
 
 Step = tuple[list[Node], Sequence[Node], int]  # nodes for a part, the same unfolded, their count
 
@@ -126,13 +129,9 @@ def of_entries(graph: Graph, entries: list[tuple[Node, Node]], budget: int) -> I
     return _parts(graph, ((nodes, nodes, len(nodes) // 2) for nodes in groups.values()), budget)
 
 
-def entries_of(part: Part) -> list[tuple[Node, Node]]:
-    return list(zip(part.nodes[::2], part.nodes[1::2], strict=True))
-
-
 def file_of(graph: Graph, whole: Node, part: Part, container: Container) -> Source:
     """A torch file of the same type of value as `whole`, with only the storages that it needs."""
-    root = List(part.nodes) if type(whole) is List else with_entries(whole, entries_of(part))
+    root = List(part.nodes) if type(whole) is List else with_entries(whole, part.entries)
     editor = GraphEditor(replace(graph, pickle=replace(graph.pickle, root=root)))
     cuts: dict[object, Node] = {}
 

@@ -1,6 +1,6 @@
 """One pass over a graph: its edits are applied, and it is put in a container."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
@@ -8,22 +8,23 @@ from ckptdoctor.formats import elements, legacy, registry
 from ckptdoctor.formats.graph import DENSE, Storage, torch_function
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.facts import Global
+from ckptdoctor.model.facts import Facts, Format, Global, ZipRecord
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source, spool
 from ckptdoctor.pickles.emitter import Emitter, dumps
 from ckptdoctor.pickles.nodes import ABSENT, Blob, CallNode, Node, Persistent, call, name, named
 
 MOST_EDITS = 64  # of one node; more would be a circle
+ZIPS = (Container.ZIP, Container.EARLY_ZIP)
 
 
 @dataclass
 class Pass:
     container: Container
     protocol: int | None = None  # None: as it is
-    edits: Sequence[Edit] = ()
+    edits: list[Edit] = field(default_factory=list)
     rename: Callable[[Global], Global] | None = None
-    tags: Mapping[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
     rebuilds_storages: bool = False
     root: Node = ABSENT  # a value to write in place of the graph's own
 
@@ -132,10 +133,17 @@ def _chained(edits: Sequence[Edit], editor: GraphEditor) -> Edit:
     return edit
 
 
+def container_of(facts: Facts) -> Container | None:
+    is_early = isinstance(facts.record, ZipRecord) and facts.record.storage_folder == "tensors"
+    if is_early and facts.format is Format.ZIP:
+        return Container.EARLY_ZIP
+    known = registry.formats().get(facts.format)
+    return known.writers[0].container if known and known.writers else None
+
+
 def store(editor: GraphEditor, work: Pass, was: Container | None) -> Source:
     graph, pickle = editor.graph, editor.graph.pickle
-    zips = (Container.ZIP, Container.EARLY_ZIP)
-    fits = was is work.container or (was in zips and work.container in zips)
+    fits = was is work.container or (was in ZIPS and work.container in ZIPS)
     has_references = bool(pickle.persistents or graph.storages)
     is_swapped = any(storage.big_endian for storage in graph.storages.values())
     is_copyable = pickle.size and pickle.is_verbatim and not is_swapped

@@ -7,9 +7,7 @@ import signal
 import sys
 import time
 
-from ckptdoctor.libraries.common.caches import (
-    all_caches,
-)
+from ckptdoctor.libraries.common.caches import all_caches
 
 # On these, the kernel sees every writer. On a shared file system it sees only this machine's.
 LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay")

@@ -11,9 +11,7 @@ from ckptdoctor.conversion.watching import identity
 from ckptdoctor.diagnosis import discovery, file_names
 from ckptdoctor.diagnosis.entries import Entry, Found, PassedOver
 from ckptdoctor.formats import shard_sets
-from ckptdoctor.libraries.common.caches import (
-    INTERRUPTED,
-)
+from ckptdoctor.libraries.common.caches import INTERRUPTED
 from ckptdoctor.model import tree
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.remote import urls
@@ -83,9 +81,8 @@ def _check_name_of_index(path: str, usual: str, output: str) -> None:
     if shard_sets.is_list_index(path):
         fits = name == usual
     else:
-        fits = shard_sets.is_weights_index(name) and (indexes.FLAT in name) == (
-            indexes.FLAT in usual
-        )
+        has_same_format = (indexes.FLAT in name) == (indexes.FLAT in usual)
+        fits = shard_sets.is_weights_index(name) and has_same_format
     if not fits:
         raise UsageError(
             f"the shards of {path} are not joined, so its output needs a name like {usual}; "

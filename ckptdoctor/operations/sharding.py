@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.conversion import accounting, contents, moving, splitting
+from ckptdoctor.conversion import accounting, contents, splitting, storing
 from ckptdoctor.conversion.draft import Draft, Listing
 from ckptdoctor.conversion.publishing import Publication
 from ckptdoctor.conversion.splitting import Part
@@ -18,7 +18,7 @@ from ckptdoctor.formats.safetensors import SafetensorsRecord
 from ckptdoctor.formats.zip_archive import BadZip
 from ckptdoctor.model import assembly, tree, wording
 from ckptdoctor.model.errors import LimitExceeded, Refusal, UsageError
-from ckptdoctor.model.facts import Facts, Format, ZipRecord
+from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles import walk
@@ -52,8 +52,7 @@ def _graph_of(reading: Reading, path: str) -> Graph:
         raise Refusal(f"{path} holds no list and no state_dict; see `ckptdoctor inspect`")
     if graph.pickle.irregular:
         raise Refusal(f"the pickle can't be rewritten safely: {graph.pickle.irregular}")
-    if reading.bad_checksums and (bad := next(reading.bad_checksums(), None)):
-        raise Refusal(f"the checksum of {bad} differs, so its values have changed")
+    accounting.refuse_bad_checksums(reading.bad_checksums() if reading.bad_checksums else ())
     return graph
 
 
@@ -82,16 +81,15 @@ def _whole(graph: Graph, key: str | None) -> Node:
 
 def _container(facts: Facts) -> Container:
     """The file's own, so that the shards load where it would have."""
-    if not isinstance(facts.record, ZipRecord):
-        return Container.LEGACY
-    return Container.EARLY_ZIP if facts.record.storage_folder == "tensors" else Container.ZIP
+    own = storing.container_of(facts)
+    return own if own in storing.ZIPS else Container.LEGACY
 
 
 def _left_out(reading: Reading, graph: Graph, key: str | None, drop_extras: bool) -> list[str]:
     """Every shard of a safetensors file gets its metadata, and no shard gets any other extra."""
     extras = [extra for extra in accounting.extras_of(reading) if not extra.is_key]
-    if not drop_extras and (needed := [extra for extra in extras if not extra.is_minor]):
-        raise accounting.refusal(needed)
+    if not drop_extras:
+        accounting.refuse_loss(extras)
     sections = [] if key is None else [name for name, _ in pairs(graph.pickle.root) or ()]
     others = [walk.step_for(name).removeprefix(".") for name in sections if name != key]
     return [*others, *(extra.name for extra in extras)]
@@ -108,7 +106,7 @@ class _Splitter:
     def _file_of(self, part: Part) -> Source:
         if not isinstance(record := self.facts.record, SafetensorsRecord):
             return splitting.file_of(self.graph, self.whole, part, _container(self.facts))
-        entries = ((key, self.graph.tensor(value)) for key, value in splitting.entries_of(part))
+        entries = ((key, self.graph.tensor(value)) for key, value in part.entries)
         return safetensors.write([(k, t) for k, t in entries if t], record.metadata)
 
     def _put(self, name: str, part: Part) -> tuple[WrittenShard, int]:
@@ -137,7 +135,7 @@ class _Splitter:
             digest.update(chunk)
         return digest.hexdigest()[:8]
 
-    def of_list(self) -> tuple[str, list[WrittenShard]]:
+    def put_list(self) -> tuple[str, list[WrittenShard]]:
         index = self.draft.place_of(shard_index.NAME)
         if os.path.lexists(index) and not shard_sets.is_list_index(index):
             raise Refusal(f"{self.draft.output_of(shard_index.NAME)} is no index of shards")
@@ -153,7 +151,7 @@ class _Splitter:
         self.draft.put(shard_index.NAME, Memory(shard_index.encode(shard_index.Index(True, rows))))
         return shard_index.NAME, shards
 
-    def of_state_dict(self, file_name: str) -> tuple[str, list[WrittenShard]]:
+    def put_state_dict(self, file_name: str) -> tuple[str, list[WrittenShard]]:
         """The shards are named as transformers names them."""
         parts = list(splitting.of_entries(self.graph, pairs(self.whole) or [], self.budget))
         is_safetensors = self.facts.format is Format.SAFETENSORS
@@ -190,24 +188,20 @@ def shard(
         raise UsageError(f"{folder} is no folder")
     place, watch = os.path.realpath(folder), Watch()
     watch.add(path)
-    if not dry_run:
-        moving.recover(place)
     with Publication(place, watch, {identity(path)}, dry_run) as publication:
         with inputs.opened(path) as (reading, _):
             graph = _graph_of(reading, path)
             whole, left_out = _whole(graph, key), _left_out(reading, graph, key, drop_extras)
             if not os.path.isdir(place):
                 publication.add_new_folder(place)
-            draft = Draft("", folder, Listing(), publication, is_in_place=False, force=force)
+            draft = Draft("", folder, place, Listing(), publication, force=force)
             splitter = _Splitter(reading.facts, graph, whole, memory, draft)
+            kind = "list" if type(whole) is List else "state_dict"
             try:
-                if type(whole) is List:
-                    kind, (index, shards) = "list", splitter.of_list()
+                if kind == "list":
+                    index, shards = splitter.put_list()
                 else:
-                    kind, (index, shards) = (
-                        "state_dict",
-                        splitter.of_state_dict(os.path.basename(path)),
-                    )
+                    index, shards = splitter.put_state_dict(os.path.basename(path))
             except BrokenPickle as error:  # in a part that the first reading only skimmed
                 raise Refusal(f"{path} is damaged: {error.what}") from None
             except (BadZip, LimitExceeded) as error:

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from kit import convert, converted
 
 from ckptdoctor.conversion import passes, storing
-from ckptdoctor.conversion.changes import KeyPattern, NoMatch, Requests
-from ckptdoctor.conversion.edits import keys
+from ckptdoctor.conversion.changes import Requests
+from ckptdoctor.conversion.edits.keys.editor import KeyEditor
 from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import detect
 from ckptdoctor.model.errors import Refusal, UsageError
@@ -39,16 +39,18 @@ class OwnAttributes(dict):
 
 
 def run(value, **flags):
-    """Returns the edited value as pickle loads it, and the bench of the pass."""
+    """Returns the edited value as pickle loads it, and the editor of the pass."""
     reading = detect.read(Memory(pickle.dumps(value, 2)))
-    bench = GraphEditor(reading.graph)
-    (make,) = passes.requested(Requests(**flags))
-    source = storing.store(bench, make(bench, reading, Container.PICKLE), Container.PICKLE)
-    return pickle.loads(source.read()), bench
+    editor = GraphEditor(reading.graph)
+    (make,) = passes.requested(Requests(**flags), Container.PICKLE)
+    source = storing.store(editor, make(editor, reading), Container.PICKLE)
+    return pickle.loads(source.read()), editor
 
 
 def edited(value, **flags):
-    return run(value, **flags)[0]
+    got, editor = run(value, **flags)
+    Requests(**flags).check_matched(editor.matched)
+    return got
 
 
 def test_only_the_named_path_to_a_shared_dict_changes():
@@ -143,21 +145,20 @@ def test_attributes_that_repeat_the_entries_change_with_them(kind, monkeypatch):
 
 def test_a_long_list_is_edited_where_it_matches_and_else_stays_in_the_file():
     value = {"rows": [{"id": n, "text": f"row {n}"} for n in range(12000)], "epoch": 1}
-    got, bench = run(value, drop=("rows[7500].text",))
-    assert any(type(item) is Span for item in bench.graph.pickle.root.items[1].items)
+    got, editor = run(value, drop=("rows[7500].text",))
+    assert any(type(item) is Span for item in editor.graph.pickle.root.items[1].items)
     assert got["rows"] == [*value["rows"][:7500], {"id": 7500}, *value["rows"][7501:]]
-    renamed = keys.KeyEditor(bench, Requests(rename_keys=(("epoch", "step"),))).root
-    assert renamed.items[1] is bench.graph.pickle.root.items[1]
+    renamed = KeyEditor(editor, Requests(rename_keys=(("epoch", "step"),))).root
+    assert renamed.items[1] is editor.graph.pickle.root.items[1]
     assert edited(value, rename_keys=(("id", "n"),))["rows"][-1]["n"] == 11999
 
 
 def test_patterns_that_match_nothing():
     flags = {"drop": ("a", "a.b", "x"), "rename_keys": (("y", "z"),)}
-    with pytest.raises(NoMatch, match="no key matches x, y") as raised:
-        edited({"a": {"b": 1}, "c": 2}, **flags)
-    assert raised.value.patterns == (KeyPattern("--drop", "x"), KeyPattern("--rename-key", "y"))
-    got, bench = run({"a": {"b": 1}, "c": 2}, ignore_unmatched=True, **flags)
-    assert got == {"c": 2} and {pattern.text for pattern in bench.matched} == {"a", "a.b"}
+    got, editor = run({"a": {"b": 1}, "c": 2}, **flags)
+    assert got == {"c": 2} and {pattern.text for pattern in editor.matched} == {"a", "a.b"}
+    with pytest.raises(Refusal, match="no key matches x, y;"):
+        Requests(**flags).check_matched(editor.matched)
 
 
 def test_the_list_of_changes_is_in_the_order_of_the_file():
@@ -252,12 +253,12 @@ def test_key_edits_agree_with_a_plain_model(case):
         wanted = model(value, select, drop, renames)
     except KeyError:
         with pytest.raises(Refusal, match="both become"):
-            run(value, ignore_unmatched=True, **flags)
+            run(value, **flags)
         return
-    got, bench = run(value, ignore_unmatched=True, **flags)
+    got, editor = run(value, **flags)
     assert repr(got) == repr(wanted)
 
-    listed = [change.key_path for change in bench.changes()]
+    listed = [change.key_path for change in editor.changes()]
     after = collections.defaultdict(list)
     for path, item in places(got):
         after[path].append(item)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor, in_turn
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.model.facts import Global
 from ckptdoctor.model.fixes import SetAttribute
@@ -32,15 +32,13 @@ def _derived(cls: Global, attribute: str, has: dict[str, Node]) -> dict[str, Nod
         weights = List([has.get(weight) for weight in names])
         return {"_flat_weights_names": List(list(names)), "_flat_weights": weights}
     parameters, activation = fields(has["_parameters"]), named(has.get("activation"))
-    is_standard = activation and activation.package == "torch"
+    function = activation.name if activation and activation.package == "torch" else ""
     values = {
-        "activation_relu_or_gelu": _ACTIVATIONS.get(activation.name, 0)
-        if activation and is_standard
-        else 0,
+        "activation_relu_or_gelu": _ACTIVATIONS.get(function, 0),
         "_non_persistent_buffers_set": call("builtins.set", List([])),
         "_backend": call("torch.nn.backends.thnn._get_thnn_function_backend"),
         "_size": len(parameters),
-        "_keys": Dict([part for key in parameters for part in (key, None)]),
+        "_keys": Dict(in_turn((key, None) for key in parameters)),
         "name": cls.name,
     }
     return {attribute: values.get(attribute, call("collections.OrderedDict"))}  # else: hooks
@@ -64,12 +62,11 @@ def adding(editor: GraphEditor, fixes: Iterable[SetAttribute]) -> Edit:
             return node
         added: dict[str, Node] = {}
         for fix in wanted:
-            added |= (
-                {fix.attribute: _value(fix.value)}
-                if fix.value
-                else _derived(fix.cls, fix.attribute, has)
-            )
-        entries = [part for key, value in added.items() if key not in has for part in (key, value)]
+            if fix.value:
+                added[fix.attribute] = _value(fix.value)
+            else:
+                added |= _derived(fix.cls, fix.attribute, has)
+        entries = in_turn((key, value) for key, value in added.items() if key not in has)
         return replace(node, state=Dict([*node.state.items, *entries])) if entries else node
 
     return edit
@@ -80,6 +77,5 @@ def ordering_layers(editor: GraphEditor, node: Node) -> Node:
     if not has or type(layers := has["_modules"]) is not Dict:
         return node
     ordered = replace(call("collections.OrderedDict"), items=layers.items)
-    return replace(
-        node, state=Dict([ordered if part is layers else part for part in node.state.items])
-    )
+    state = Dict([ordered if part is layers else part for part in node.state.items])
+    return replace(node, state=state)

@@ -1,8 +1,7 @@
 """Leaves out the tensors whose bytes are lost. No value is ever filled in."""
 
 from ckptdoctor.conversion.changes import Change
-from ckptdoctor.conversion.edits.keys import with_entries
-from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor, with_entries
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import CallNode, Node, pairs

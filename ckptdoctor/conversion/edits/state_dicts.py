@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor, in_turn
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, inner_call, torch_function
 from ckptdoctor.model import limits, wording
@@ -11,6 +11,7 @@ from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import CallNode, Node, Set, call, class_of, fields, pairs, sequence
 
 Entries = list[tuple[str, Node]]
+Scripted = dict[str, list[str]]  # by TorchScript class, the attributes in its state_dict
 # The attributes that every module has, besides those whose names contain `hook`.
 MODULE_ATTRIBUTES = (
     "training", "_backend", "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set",
@@ -39,9 +40,7 @@ def _members(node: Node) -> list[Node]:
     return node.items if type(node) is Set else []
 
 
-def _parts(
-    editor: GraphEditor, node: Node, scripted: dict[str, list[str]]
-) -> tuple[Entries, Entries] | None:
+def _parts(editor: GraphEditor, node: Node, scripted: Scripted) -> tuple[Entries, Entries] | None:
     """A module's own weights and its submodules."""
     cls = class_of(node) if type(node) is CallNode else None
     if cls and cls.package == "__torch__":
@@ -55,15 +54,11 @@ def _parts(
     attributes = module_attributes(node) if cls else None
     if attributes is None:
         return None
-    transient = [
-        key
-        for key in _members(attributes.get("_non_persistent_buffers_set"))
-        if isinstance(key, str)
-    ]
-    buffers = [
-        entry for entry in fields(attributes.get("_buffers")).items() if entry[0] not in transient
-    ]
-    weights = [*fields(attributes["_parameters"]).items(), *buffers]
+    transient = _members(attributes.get("_non_persistent_buffers_set"))
+    weights = list(fields(attributes["_parameters"]).items())
+    for key, buffer in fields(attributes.get("_buffers")).items():
+        if key not in transient:
+            weights.append((key, buffer))
     return weights, list(fields(attributes["_modules"]).items())
 
 
@@ -86,9 +81,7 @@ def _note_omissions(editor: GraphEditor, module: Node, noted: set[Global]) -> No
     editor.note(module, f"{what}, along with {wording.some(own)}" if own else what)
 
 
-def _weights(
-    editor: GraphEditor, model: Node, scripted: dict[str, list[str]]
-) -> Iterator[tuple[str, Node]]:
+def _weights(editor: GraphEditor, model: Node, scripted: Scripted) -> Iterator[tuple[str, Node]]:
     pending, count = [("", model, 0)], 0
     noted: set[Global] = set()
     while pending:
@@ -102,14 +95,13 @@ def _weights(
         pending += [(f"{prefix}{key}.", child, depth + 1) for key, child in reversed(children)]
 
 
-def replacing_modules(editor: GraphEditor, scripted: dict[str, list[str]] | None) -> Edit:
+def replacing_modules(editor: GraphEditor, scripted: Scripted) -> Edit:
     def edit(node: Node) -> Node:
-        if _parts(editor, node, scripted or {}) is None:
+        if _parts(editor, node, scripted) is None:
             return node
-        items = [part for entry in _weights(editor, node, scripted or {}) for part in entry]
-        editor.note(
-            node, f"the {class_of(node)} becomes its state_dict, of {len(items) // 2:,} tensors"
-        )
+        items = in_turn(_weights(editor, node, scripted))
+        count = len(items) // 2
+        editor.note(node, f"the {class_of(node)} becomes its state_dict, of {count:,} tensors")
         return replace(call("collections.OrderedDict"), items=items)
 
     return edit

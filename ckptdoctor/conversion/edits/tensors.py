@@ -54,11 +54,10 @@ def subclass_first_form(editor: GraphEditor, node: Node) -> Node:
     if torch_function(node) != TYPED[1]:
         return node
     match node.arguments:
-        case (function, kind, arguments, Dict() | None as state) if named(kind) != (
-            "torch",
-            "Tensor",
-        ):
-            return call(f"torch.tensor.{TYPED[0]}", function, kind, arguments, state or Dict([]))
+        case (function, kind, arguments, Dict() | None as state):
+            if named(kind) != ("torch", "Tensor"):
+                state = state or Dict([])
+                return call(f"torch.tensor.{TYPED[0]}", function, kind, arguments, state)
     raise editor.refusal(node, "the target can't keep this tensor's attributes; --plain drops them")
 
 
@@ -68,9 +67,8 @@ def subclass_second_form(editor: GraphEditor, node: Node) -> Node:
 
 
 def size_by_call(editor: GraphEditor, node: Node) -> Node:
-    return (
-        replace(node, how="call") if torch_function(node) == "Size" and node.how == "new" else node
-    )
+    is_by_new = torch_function(node) == "Size" and node.how == "new"
+    return replace(node, how="call") if is_by_new else node
 
 
 def quantized_flat(editor: GraphEditor, node: Node) -> Node:
@@ -100,9 +98,8 @@ def quantized_with_lists(editor: GraphEditor, node: Node) -> Node:
             for tensor in map(editor.graph.tensor, (scales, zeros)):
                 if tensor is None or tensor.dtype not in elements.LETTERS:
                     raise editor.refusal(node, "the scales of this quantized tensor can't be read")
-                lists.append(
-                    List(list(elements.decode(elements.in_order(tensor).read(), tensor.dtype)))
-                )
+                numbers = elements.decode(elements.in_order(tensor).read(), tensor.dtype)
+                lists.append(List(list(numbers)))
             return replace(node, arguments=(*view, (scheme, *lists, axis), needs_grad, hooks))
     return node
 
@@ -112,13 +109,11 @@ def from_device(editor: GraphEditor, node: Node) -> Node:
     if torch_function(node) not in (*FROM_NUMPY, FROM_CPU):
         return node
     wanted = editor.graph.tensor(node)
-    array = wanted and arrays.array_of(wanted.parts[0])
-    stored = array.as_tensor() if array else wanted and editor.graph.tensor(wanted.parts[0])
-    content = (
-        array.content()
-        if array
-        else stored and stored.storage and elements.content_of(stored.storage)
-    )
+    stored = content = None
+    if wanted and (array := arrays.array_of(wanted.parts[0])):
+        stored, content = array.as_tensor(), array.content()
+    elif wanted and (stored := editor.graph.tensor(wanted.parts[0])) and stored.storage:
+        content = elements.content_of(stored.storage)
     if not (wanted and stored and content):
         raise editor.refusal(node, "this tensor's copy on the CPU can't be read")
     dtype = dtypes.named(wanted.dtype)

@@ -1,6 +1,1 @@
 """Selects, drops and renames keys by their key paths."""
-
-from ckptdoctor.conversion.edits.keys.containers import with_entries
-from ckptdoctor.conversion.edits.keys.editor import KeyEditor
-
-__all__ = ["KeyEditor", "with_entries"]

@@ -1,10 +1,10 @@
 """The members of a node that a key path can name, and how to put others in their place."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from enum import Enum
 from typing import NamedTuple
 
+from ckptdoctor.conversion.graph_editor import in_turn
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, class_of, elements, pairs
@@ -29,14 +29,6 @@ class Member(NamedTuple):
     @property
     def step(self) -> str:
         return walk.step_for(self.key)
-
-
-def with_entries(node: Node, entries: Iterable[tuple[Node, Node]]) -> Node:
-    """Returns a dict of the same type that has these entries."""
-    items = [part for entry in entries for part in entry]
-    if type(node) is Dict:
-        return Dict(items)
-    return replace(node, items=items, arguments=node.arguments if node.items is not None else ())
 
 
 def items_of(node: Node) -> Sequence[Node]:
@@ -98,18 +90,18 @@ def in_their_places(original: Node, kept: Iterable[Member]) -> list[Node]:
 def fill(copy: Node, original: Node, kept: Sequence[Member]) -> None:
     """Gives the shallow copy of a list, a dict or an object these members only."""
 
-    def in_turn(section: Section) -> list[Node]:
-        return [part for m in kept if m.section is section for part in (m.key, m.value)]
+    def entries(section: Section) -> list[Node]:
+        return in_turn((member.key, member.value) for member in kept if member.section is section)
 
     items = in_their_places(original, (m for m in kept if m.section is Section.ITEM))
     if type(original) is List:
         copy.items = items
         return
     if type(original) is Dict:
-        copy.items = in_turn(Section.ENTRY)
+        copy.items = entries(Section.ENTRY)
         return
     if pairs(original) is not None:
-        copy.items = in_turn(Section.ENTRY)
+        copy.items = entries(Section.ENTRY)
         if original.items is None:  # Python 2 passed the entries to the constructor
             copy.arguments = ()
     if walk.is_like_tuple(original):
@@ -117,6 +109,6 @@ def fill(copy: Node, original: Node, kept: Sequence[Member]) -> None:
     elif original.appends:
         copy.appends = items
     if attributes_of(original):
-        copy.state = Dict(in_turn(Section.ATTRIBUTE))
+        copy.state = Dict(entries(Section.ATTRIBUTE))
     elif original.state is original:  # a dict that is its own `__dict__`
         copy.state = copy

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ckptdoctor.conversion.changes import Change, NoMatch, Requests
+from ckptdoctor.conversion.changes import Change, Requests
 from ckptdoctor.conversion.edits.keys import containers
 from ckptdoctor.conversion.edits.keys.containers import Member, Section
 from ckptdoctor.conversion.edits.keys.matching import Match, Matcher, Visit
-from ckptdoctor.conversion.graph_editor import GraphEditor
+from ckptdoctor.conversion.graph_editor import GraphEditor, with_entries
 from ckptdoctor.model import limits
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.pickles import walk
@@ -59,8 +59,6 @@ class KeyEditor:
         for visit in visits:
             for match in visit.matches.values():
                 editor.matched |= match.flags
-        if not requests.ignore_unmatched:
-            NoMatch.check(requests, editor.matched)
         self.selecting = _with_ancestors(filter(_selects_a_member, visits), _counts_for_selection)
         self.changed = _with_ancestors(filter(self._changes_a_member, visits), self._keeps)
         self.kept: dict[Visit, list[Kept]] = {}
@@ -201,5 +199,5 @@ class KeyEditor:
             renamer.rename(f"{module}.")[0].removesuffix("."): version
             for module, version in fields(versions).items()
         }
-        new = containers.with_entries(versions, renamed.items())
+        new = with_entries(versions, renamed.items())
         state_dict.state = Dict([new if p is versions else p for p in state_dict.state.items])

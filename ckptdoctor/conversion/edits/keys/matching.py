@@ -8,7 +8,7 @@ from ckptdoctor.conversion.changes import DROP, SELECT, KeyPattern, Requests
 from ckptdoctor.conversion.edits.keys import containers
 from ckptdoctor.conversion.edits.keys.containers import Member, Section
 from ckptdoctor.conversion.edits.keys.globs import Globs, Positions, names_an_item
-from ckptdoctor.conversion.edits.keys.renaming import DictRenamer, Renamer
+from ckptdoctor.conversion.edits.keys.renaming import Renamer
 from ckptdoctor.pickles.nodes import Node, Span, fields
 
 
@@ -52,7 +52,7 @@ def _has_records(items: Sequence[Node]) -> bool:
 class Matcher:
     def __init__(self, requests: Requests) -> None:
         self.requests = requests
-        self.globs, self.renamer = Globs(requests.key_patterns), Renamer(requests)
+        self.globs = Globs(requests.key_patterns)
 
     def visits(self, root: Node) -> list[Visit]:
         """Returns the visit of every container in which something may change, the root's first."""
@@ -72,10 +72,10 @@ class Matcher:
                 match.visit.parents.append((visit, match))
         return visits
 
-    def renamer_for(self, node: Node, scope: Scope) -> DictRenamer:
-        return self.renamer.for_dict(fields(node), self.globs.renames_begun(scope.positions))
+    def renamer_for(self, node: Node, scope: Scope) -> Renamer:
+        return Renamer(self.requests, fields(node), self.globs.renames_begun(scope.positions))
 
-    def _match(self, member: Member, scope: Scope, renamer: DictRenamer | None) -> Match | None:
+    def _match(self, member: Member, scope: Scope, renamer: Renamer | None) -> Match | None:
         positions, flags = scope.positions, set[KeyPattern]()
         if positions:
             step = member.step.removeprefix(".") if scope.is_top else member.step

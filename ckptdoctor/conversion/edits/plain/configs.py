@@ -11,6 +11,7 @@ REFERENCE = re.compile(r"\$\{\s*(\.*)([\w-]+(?:\.[\w-]+|\[[\w-]+\])*)\s*\}")
 MOST_REFERENCES = 200  # that are followed for one value
 # A typed field converts what it refers to. These are the types that each takes as they are.
 FIELD_TYPES = {"StringNode": str, "IntegerNode": int, "FloatNode": float, "BooleanNode": bool}
+ESCAPED_MISSING = Global("omegaconf._missing", "_EscapedMissing")
 
 
 def is_config(node: Node) -> bool:
@@ -68,10 +69,7 @@ class _Resolver:
             return self.value(stored)
         if stored == "???":
             raise NoPlainForm("this config value is ???, which as text would pass for a value")
-        if type(stored) is CallNode and class_of(stored) == (
-            "omegaconf._missing",
-            "_EscapedMissing",
-        ):
+        if type(stored) is CallNode and class_of(stored) == ESCAPED_MISSING:
             return "???"
         if not _is_interpolation(stored):
             return stored

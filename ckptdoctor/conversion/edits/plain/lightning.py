@@ -8,7 +8,7 @@ Source: `_load_state` in lightning/pytorch/core/saving.py.
 from ckptdoctor.conversion.edits.plain import configs
 from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
 from ckptdoctor.conversion.edits.plain.values import is_reference, plain_form
-from ckptdoctor.conversion.graph_editor import GraphEditor
+from ckptdoctor.conversion.graph_editor import GraphEditor, in_turn
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.pickles.nodes import CallNode, Dict, Node, Set, class_of, fields, pairs, sequence
 
@@ -19,7 +19,7 @@ ARGUMENT_KEYS = ("hyper_parameters", "datamodule_hyper_parameters", "hparams", "
 def _contents(node: Node) -> list[Node]:
     if type(node) is Set:
         return list(node.items)
-    return sequence(node) or [part for entry in pairs(node) or () for part in entry]
+    return sequence(node) or in_turn(pairs(node) or ())
 
 
 def _is_used_alike(node: Node, value: Node) -> bool:

@@ -1,6 +1,7 @@
 """The plain form of an object of any class, from the way that pickle takes it apart."""
 
 from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
+from ckptdoctor.conversion.graph_editor import in_turn
 from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import (
@@ -23,10 +24,6 @@ YACS_FLAGS = ("__immutable__", "__deprecated_keys__", "__renamed_keys__", "__new
 SELF_COPYING = ("munch", "addict")
 PYDANTIC_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
 Entries = list[tuple[Node, Node]]
-
-
-def _in_turn(entries: Entries) -> list[Node]:
-    return [part for entry in entries for part in entry]
 
 
 def _attributes(node: CallNode, cls: Global) -> Entries:
@@ -75,7 +72,7 @@ def _of_dict(node: CallNode, cls: Global, items: list[Node]) -> Form:
     ]
     if [key for key, _ in own] == ["_metadata"]:  # as a state_dict has it
         ordered = call("collections.OrderedDict")
-        ordered.items, ordered.state = items, Dict(_in_turn(own))
+        ordered.items, ordered.state = items, Dict(in_turn(own))
         return becoming(ordered, cls, "collections.OrderedDict")
     _refuse_attributes(cls, own, "dict")
     return becoming(Dict(items), cls, "dict")
@@ -131,4 +128,4 @@ def convert(node: CallNode, cls: Global) -> Form:
     if arguments:
         return _of_arguments(node, cls)
     attributes = [entry for entry in _attributes(node, cls) if entry[0] not in YACS_FLAGS]
-    return becoming(Dict(_in_turn(attributes)), cls, 'dict, so that `x.name` is now `x["name"]`')
+    return becoming(Dict(in_turn(attributes)), cls, 'dict, so that `x.name` is now `x["name"]`')

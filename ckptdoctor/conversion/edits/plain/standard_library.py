@@ -1,14 +1,46 @@
 """The plain forms of the standard library's values."""
 
+import datetime
 import uuid
+from typing import Any
 
 from ckptdoctor.conversion.edits import stand_ins
-from ckptdoctor.conversion.edits.plain import times
 from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
+from ckptdoctor.formats import nested
 from ckptdoctor.model.facts import Global
-from ckptdoctor.pickles.nodes import ABSENT, CallNode, Dict, List, fields, sequence
+from ckptdoctor.pickles.nodes import ABSENT, CallNode, Dict, List, Node, callee_of, fields, sequence
 
 LONGEST_RANGE = 1_000_000
+TIMES: dict[str, Any] = {
+    "datetime": datetime.datetime,
+    "date": datetime.date,
+    "time": datetime.time,
+}
+
+
+def _fixed_zone(node: Node) -> datetime.timezone:
+    """A named zone, such as Europe/Paris, has rules that no offset stands for."""
+    match callee_of(node), getattr(node, "arguments", None):
+        case ("datetime", "timezone"), (CallNode(arguments=tuple(parts)) as offset, *_):
+            if callee_of(offset) == ("datetime", "timedelta"):
+                return datetime.timezone(datetime.timedelta(*parts))
+        case ("pytz", "_UTC"), ():
+            return datetime.timezone.utc
+    raise NoPlainForm("text can't keep the time zone of this time, which is no fixed offset")
+
+
+def _iso_text(node: CallNode, kind: str) -> str:
+    packed = nested.bytes_of(node.arguments[0]) if node.arguments else None
+    try:
+        zones = [_fixed_zone(zone) for zone in node.arguments[1:] if zone is not None]
+        moment = TIMES[kind](packed and packed.read(), *zones)
+        text = str(moment.isoformat())
+        TIMES[kind].fromisoformat(text)  # the packed fields are not checked before this
+    except (ValueError, TypeError, OverflowError) as error:
+        raise NoPlainForm(f"this {kind} can't be read ({error})") from None
+    if not zones and getattr(moment, "fold", False):
+        raise NoPlainForm("text can't say that this time is the second of a repeated hour")
+    return text
 
 
 def _of_range(start: int, stop: int, step: int) -> Form:
@@ -31,8 +63,8 @@ def convert(node: CallNode, cls: Global) -> Form | None:
     """Returns None for a class that has no form of its own here."""
     if (text := stand_ins.path_text(node)) is not None:
         return becoming(text, cls, "str")
-    if cls.module == "datetime" and cls.name in times.CLASSES:
-        return becoming(times.as_text(node, cls.name), cls, "str in ISO format")
+    if cls.module == "datetime" and cls.name in TIMES:
+        return becoming(_iso_text(node, cls.name), cls, "str in ISO format")
     attributes = fields(node.state)
     match str(cls), node.arguments:
         case "builtins.bytes", ():
