@@ -31,7 +31,6 @@ class Bindings:
     names: dict[str, list[ast.AST | Imported]] = field(default_factory=dict)
     for_type_checkers: dict[str, Imported] = field(default_factory=dict)
     stars: list[str] = field(default_factory=list)
-    exported: frozenset[str] | None = None  # a literal `__all__`
     makes_names: bool = False  # in ways that only running would show
     makes_modules: bool = False
 
@@ -89,10 +88,6 @@ def of_source(source: bytes, package: str, is_main: bool = False) -> Bindings | 
     for declared in re.findall(rb"^\s+global\s+([\w, ]+)", source, re.MULTILINE):
         for name in declared.decode().replace(",", " ").split():
             found.names.setdefault(name, []).append(ast.Pass())
-    match found.names.get("__all__"):
-        case [ast.List(items) | ast.Tuple(items)] if b"__all__." not in source:
-            if all(isinstance(item, ast.Constant) for item in items):
-                found.exported = frozenset(map(ast.literal_eval, items))
     found.makes_names = bool(_MAKES_NAMES.search(source))
     found.makes_modules = bool(_MAKES_MODULES.search(source))
     return found
@@ -131,14 +126,13 @@ def _own_attributes(function: Function, context: type) -> dict[str, bool]:
         always &= not any(isinstance(node, ast.Return) for node in ast.walk(statement))
     while pending:
         node, always = pending.pop()
-        is_own = isinstance(node, ast.Attribute) and dotted(node.value) == "self"
-        if isinstance(node, ast.Attribute) and is_own and isinstance(node.ctx, context):
-            found[node.attr] = found.get(node.attr, False) or always
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, context):
+            if dotted(node.value) == "self":
+                found[node.attr] = found.get(node.attr, False) or always
         certain = getattr(node, "test", None) or getattr(node, "iter", None)
         for child in ast.iter_child_nodes(node):
-            pending.append(
-                (child, always and (child is certain or not isinstance(node, branching)))
-            )
+            is_reached = child is certain or not isinstance(node, branching)
+            pending.append((child, always and is_reached))
     return found
 
 

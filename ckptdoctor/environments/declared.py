@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ckptdoctor.environments import specs
 from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, UnreadPin, Variant
-from ckptdoctor.environments.pins import Contradiction, Entry, Pin, Setting, Unnamed
+from ckptdoctor.environments.pins import Contradiction, Entry, Pin, Setting
 from ckptdoctor.environments.setups import Selection, Setup, setups_of
 from ckptdoctor.knowledge import support
 from ckptdoctor.knowledge.profile import Profile
@@ -177,8 +177,6 @@ def target_of(spec: str) -> Target:
     settings = _settings(entries)
     systems = [settings["os"]] if "os" in settings else SYSTEMS
     setups = setups_of([entry for entry in entries if isinstance(entry, Pin)], systems)
-    unnamed = [
-        UnreadPin(e.what, e.where, is_named=False) for e in entries if isinstance(e, Unnamed)
-    ]
+    unnamed = [entry for entry in entries if isinstance(entry, UnreadPin)]
     variants = tuple(_variants(setups, settings, unnamed))
     return Target(_label(spec, variants), variants)

@@ -27,7 +27,7 @@ class Place(NamedTuple):
     archive: str | None = None
 
     @classmethod
-    def of(cls, entry: str) -> "Place":
+    def from_search_path(cls, entry: str) -> "Place":
         return cls("", entry) if os.path.isfile(entry) else cls(entry)
 
     def __str__(self) -> str:
@@ -111,6 +111,6 @@ class Finder:
                 portions += [package] if self.names(package) else []
             if found := self._file(name, folder, stem, []):
                 return found
-        return (
-            Module(name, folders=tuple(portions)) if portions and self.allows_namespaces else None
-        )
+        if portions and self.allows_namespaces:
+            return Module(name, folders=tuple(portions))
+        return None

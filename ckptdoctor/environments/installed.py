@@ -12,12 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ckptdoctor.environments.environment import (
-    Environment,
-    Installation,
-    Target,
-    Variant,
-)
+from ckptdoctor.environments.environment import Environment, Installation, Target, Variant
 from ckptdoctor.knowledge import profile
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.errors import UsageError
@@ -81,17 +76,23 @@ def _package_file(installation: Installation, package: str, *names: str) -> str 
     return None
 
 
-def _libraries(installation: Installation) -> Mapping[str, str]:
+def distributions(installation: Installation) -> Iterator[tuple[str, str, Any]]:
+    """Yields the canonical name, version and `Distribution` of each that no earlier one hides."""
     from importlib import metadata
 
     from packaging.utils import canonicalize_name
 
-    found: dict[str, str] = {}
+    seen = set()
     for distribution in metadata.distributions(path=list(installation.path)):
         fields = distribution.metadata
         if fields and "Name" in fields and "Version" in fields:
-            found.setdefault(canonicalize_name(fields["Name"]), fields["Version"])
-    return found
+            if (name := canonicalize_name(fields["Name"])) not in seen:
+                seen.add(name)
+                yield name, fields["Version"], distribution
+
+
+def _libraries(installation: Installation) -> Mapping[str, str]:
+    return {name: version for name, version, _ in distributions(installation)}
 
 
 def _version(installation: Installation, package: str) -> str | None:
@@ -153,11 +154,11 @@ def target_of(name: str) -> Target:
         where,
         functools.cache(total_memory),
     )
-    between = [(package, pair[1]) for package, pair in known.items() if len(pair) > 1]
-    changes: list[dict[str, Any]] = [{package: other} for package, other in between]
-    variants = [replace(environment, **change) for change in [{}, *changes]]
-    label = f"{environment} ({interpreter})"
-    return Target(label, tuple(Variant(each, is_neighbour=bool(between)) for each in variants))
+    others: dict[str, Any] = {package: pair[1] for package, pair in known.items() if len(pair) > 1}
+    variants = [Variant(environment, is_neighbour=bool(others))]
+    for package, other in others.items():
+        variants.append(Variant(replace(environment, **{package: other}), is_neighbour=True))
+    return Target(f"{environment} ({interpreter})", tuple(variants))
 
 
 def _candidates() -> Iterator[str]:

@@ -9,7 +9,7 @@ from packaging.markers import Marker
 from ckptdoctor.environments import version_ranges
 from ckptdoctor.environments.version_ranges import Versions
 from ckptdoctor.knowledge.profile import Profile
-from ckptdoctor.knowledge.versions import numbers
+from ckptdoctor.knowledge.versions import numbers, spelled
 from ckptdoctor.model.errors import UsageError
 
 MOST_CASES = 100  # for one system and one Python
@@ -50,7 +50,7 @@ def _free_values(variable: str, markers: Collection[Marker]) -> list[str]:
 
 def _full_versions(python: Profile, allowed: Versions, markers: Collection[Marker]) -> list[str]:
     minor = numbers(python.version)[:2]
-    prefix = ".".join(map(str, minor))
+    prefix = spelled(minor)
     named = _compared_with("python_full_version", markers)
     patches = [
         text for text in named if numbers(text)[:2] == minor and version_ranges.parse_version(text)
@@ -84,7 +84,7 @@ def cases(
     for combination in itertools.product(*choices.values()):
         values = dict(zip(choices, combination, strict=True))
         values["implementation_version"] = values["python_full_version"]
-        values["python_version"] = ".".join(map(str, numbers(python.version)[:2]))
+        values["python_version"] = spelled(numbers(python.version)[:2])
         found.append(values | FIXED_VALUES)
         if len(found) > MOST_CASES:
             raise UsageError(f"the target's markers tell over {MOST_CASES} kinds of machine apart")

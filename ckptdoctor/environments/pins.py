@@ -1,13 +1,15 @@
 """What a target says about one package, and the versions that follow from all that it says."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from ckptdoctor.environments import version_ranges
+from ckptdoctor.environments.environment import UnreadPin
 from ckptdoctor.environments.version_ranges import ANY, Versions
 from ckptdoctor.model import wording
 from ckptdoctor.model.errors import UsageError
@@ -17,6 +19,7 @@ MEASURED = ("torch", "python", "numpy")
 SETTINGS = ("os", "device", "gpus")
 CONDA_NAMES = {"pytorch": "torch", "pytorch-cpu": "torch", "pytorch-gpu": "torch"}
 LONGEST_QUOTE = 100
+TomlTable = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,21 +42,13 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Unnamed:
-    """Something that is installed without saying which package it is, such as a folder."""
-
-    what: str
-    where: str
-
-
-@dataclass(frozen=True)
 class Include:
     path: str  # relative to the file that includes it
     where: str
     is_constraint: bool = False
 
 
-Entry = Pin | Setting | Unnamed
+Entry = Pin | Setting | UnreadPin
 
 
 class Contradiction(UsageError):

@@ -48,7 +48,7 @@ class Files:
 
     def __init__(self, code: UserCode) -> None:
         self.code = code
-        self.local = [Place.of(folder) for folder in code.folders]
+        self.local = [Place.from_search_path(folder) for folder in code.folders]
         self.finders = {namespaces: Finder(namespaces) for namespaces in (False, True)}
 
     @functools.cached_property
@@ -160,7 +160,8 @@ class Resolver:
                 package = place.removesuffix("__init__.py").rstrip("/\\")
                 parent = package[: max(package.rfind("/"), package.rfind("\\"))]
                 return self.finder.find(top, [Place(parent)])
-        return self.finder.find(top, [*self.files.local, *map(Place.of, installation.path)])
+        installed = map(Place.from_search_path, installation.path)
+        return self.finder.find(top, [*self.files.local, *installed])
 
     def _installed(self, name: Global, local: Module | None) -> Symbol:
         top, environment = name.package, self.environment
@@ -191,14 +192,13 @@ class Resolver:
     def _in_files(self, module: Module, name: Global) -> Symbol:
         parents = [module]
         for step in name.module.split(".")[1:]:
-            child = self.finder.find(f"{module.name}.{step}", module.folders)
+            inner = f"{module.name}.{step}"
+            child = self.finder.find(inner, module.folders)
             if child is None:
                 if maker := next(filter(self.files.sources.makes_modules, parents), None):
-                    return unknown(
-                        f"{module.name}.{step} has no file, but {maker.name} may make it"
-                    )
+                    return unknown(f"{inner} has no file, but {maker.name} may make it")
                 where = module.folders[0] if module.folders else module.source
-                return self._absent(name, f"{module.name}.{step}", str(where))
+                return self._absent(name, inner, str(where))
             module = child
             parents.append(child)
         return self.files.sources.lookup(module, name.name, self)

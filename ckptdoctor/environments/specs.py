@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ckptdoctor.environments import version_ranges
-from ckptdoctor.environments.pins import MEASURED, Entry, Include, Pin, Unnamed
+from ckptdoctor.environments.environment import UnreadPin
+from ckptdoctor.environments.pins import MEASURED, Entry, Include, Pin
 from ckptdoctor.environments.target_files import requirements
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.model.text_files import read_text
@@ -66,6 +67,6 @@ def entries(spec: str) -> list[Entry]:
         found = list(_Files().entries(spec))
     else:
         found = list(requirements.read_spec(spec, "target"))
-    if all(isinstance(entry, Unnamed) for entry in found):
+    if all(isinstance(entry, UnreadPin) for entry in found):
         raise UsageError(f"the target {spec!r} names no package")
     return found

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from packaging.specifiers import Specifier
 from packaging.version import InvalidVersion, Version
 
-from ckptdoctor.knowledge.versions import numbers
+from ckptdoctor.knowledge.versions import numbers, spelled
 from ckptdoctor.model.errors import UsageError
 
 MOST_ALTERNATIVES = 256
@@ -71,7 +71,7 @@ def edges(clauses: Range) -> Iterator[str]:
         if parsed := parse_version(version):
             *leading, last = parsed.release
             epoch = f"{parsed.epoch}!" if parsed.epoch else ""
-            yield epoch + ".".join(map(str, (*leading, last + 1)))
+            yield epoch + spelled((*leading, last + 1))
             yield f"{parsed.base_version}.0.0.1"
 
 

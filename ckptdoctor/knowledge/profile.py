@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.intervals import Table
-from ckptdoctor.knowledge.versions import numbers
+from ckptdoctor.knowledge.versions import numbers, spelled
 
 # By package, a small table, whose header lists the measured releases.
 _INDEX = {"torch": "loading", "numpy": "loading", "python": "names"}
@@ -72,7 +72,7 @@ def from_measurement(
 
 
 def short(profile: Profile) -> str:
-    return ".".join(map(str, profile.minor))
+    return spelled(profile.minor)
 
 
 def spans(package: str, holds: Callable[[Profile], object]) -> str:

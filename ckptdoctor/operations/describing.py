@@ -3,14 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from packaging.utils import canonicalize_name
-
-from ckptdoctor.environments.environment import (
-    MARKER_VALUES,
-    Environment,
-    Installation,
-    Target,
-)
+from ckptdoctor.environments import installed
+from ckptdoctor.environments.environment import MARKER_VALUES, Environment, Target
 from ckptdoctor.knowledge.versions import numbers, spelled
 from ckptdoctor.model.findings import Finding
 from ckptdoctor.rules import conflicts
@@ -28,18 +22,6 @@ class Description:
     findings: tuple[Finding, ...] = ()
 
 
-def _requirements(installation: Installation) -> dict[str, list[str]]:
-    from importlib import metadata
-
-    found: dict[str, list[str]] = {}
-    for distribution in metadata.distributions(path=list(installation.path)):
-        fields = distribution.metadata
-        name = canonicalize_name(fields["Name"]) if fields and "Name" in fields else ""
-        if name in conflicts.LIBRARIES and "Version" in fields:
-            found.setdefault(name, distribution.requires or [])
-    return found
-
-
 def _faults(environment: Environment, versions: dict[str, str]) -> Iterator[Finding]:
     if environment.installation is None:  # only what the target pins, not what fills its gaps
         yield from conflicts.known_bad(environment.libraries(), environment.os)
@@ -51,7 +33,11 @@ def _faults(environment: Environment, versions: dict[str, str]) -> Iterator[Find
         "python_full_version": python,
         "extra": "",
     }
-    yield from conflicts.unmet(_requirements(environment.installation), versions, markers)
+    requirements = {}
+    for name, _, distribution in installed.distributions(environment.installation):
+        if name in conflicts.LIBRARIES:
+            requirements[name] = distribution.requires or []
+    yield from conflicts.unmet(requirements, versions, markers)
 
 
 def describe(target: Target) -> Description:

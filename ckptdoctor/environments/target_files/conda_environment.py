@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from packaging.markers import Marker
 
-from ckptdoctor.environments.pins import Entry, Include, Unnamed
+from ckptdoctor.environments.environment import UnreadPin
+from ckptdoctor.environments.pins import Entry, Include
 from ckptdoctor.environments.target_files import conda_specs, requirements
 from ckptdoctor.model.errors import UsageError
 
@@ -91,4 +92,4 @@ def read(text: str, path: str) -> Iterator[Entry | Include]:
         yield from _of_dependency(node, path)
     for key, _ in fields:
         if key.value == "pip":
-            yield Unnamed("a `pip:` outside `dependencies:`", _where(key, path))
+            yield UnreadPin("a `pip:` outside `dependencies:`", _where(key, path), is_named=False)

@@ -1,20 +1,17 @@
 """The lock files of uv, Poetry, PDM and Pipenv, and `pylock.toml`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from packaging.markers import Marker
 
 from ckptdoctor.environments import version_ranges
-from ckptdoctor.environments.pins import Pin, package_name
+from ckptdoctor.environments.pins import Pin, TomlTable, package_name
 from ckptdoctor.environments.target_files import poetry, requirements
 
-Table = Mapping[str, Any]
 
-
-def _marker(package: Table, where: str) -> Marker | None:
+def _marker(package: TomlTable, where: str) -> Marker | None:
     """A lock doesn't say which extras and groups are installed, so any of them may be."""
     found = package.get("resolution-markers") or package.get("marker") or package.get("markers")
     if isinstance(found, dict):  # Poetry's, by group. A group that is not listed has no marker.
@@ -29,7 +26,7 @@ def _marker(package: Table, where: str) -> Marker | None:
     return requirements.parse_marker(text, where)
 
 
-def _pin(name: str, specifier: str | None, package: Table, path: str) -> Pin:
+def _pin(name: str, specifier: str | None, package: TomlTable, path: str) -> Pin:
     where = f"{path}, package {name}"
     if specifier is None:
         location = package.get("file") or package.get("path") or ""
@@ -39,7 +36,7 @@ def _pin(name: str, specifier: str | None, package: Table, path: str) -> Pin:
     return replace(pin, marker=_marker(package, where), is_choice=True)
 
 
-def read_toml_lock(document: Table, path: str) -> Iterator[Pin]:
+def read_toml_lock(document: TomlTable, path: str) -> Iterator[Pin]:
     for package in document.get("package") or document["packages"]:
         specifier = "==" + package["version"] if "version" in package else None
         yield _pin(package["name"], specifier, package, path)
@@ -51,7 +48,7 @@ def read_toml_lock(document: Table, path: str) -> Iterator[Pin]:
         yield Pin("python", where, version_ranges.union(allowed))
 
 
-def read_pipenv(document: Table, path: str) -> Iterator[Pin]:
+def read_pipenv(document: TomlTable, path: str) -> Iterator[Pin]:
     for name, package in document["default"].items():
         yield _pin(name, package.get("version"), package, path)
     requires = document["_meta"].get("requires", {})

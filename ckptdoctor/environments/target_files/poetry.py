@@ -1,18 +1,18 @@
 """Poetry's way to write versions and dependencies."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from packaging.markers import Marker
 from packaging.specifiers import InvalidSpecifier, Specifier
 from packaging.version import InvalidVersion, Version
 
 from ckptdoctor.environments import version_ranges
-from ckptdoctor.environments.pins import Pin, package_name, unreadable
+from ckptdoctor.environments.pins import Pin, TomlTable, package_name, unreadable
 from ckptdoctor.environments.target_files import requirements
 from ckptdoctor.environments.version_ranges import ANY, Range, Versions
+from ckptdoctor.knowledge.versions import spelled
 from ckptdoctor.model.errors import UsageError
 
 LOCATIONS = ("url", "path", "file", "git")
@@ -21,7 +21,7 @@ LOCATIONS = ("url", "path", "file", "git")
 def _up_to_next(version: str, position: int) -> Range:
     """Allows the versions from this one on, until the number at the position changes."""
     release = Version(version).release
-    limit = ".".join(map(str, (*release[:position], release[position] + 1)))
+    limit = spelled((*release[:position], release[position] + 1))
     return Specifier(f">={Version(version).public}"), Specifier(f"<{limit}")
 
 
@@ -63,7 +63,7 @@ def _python_marker(versions: Versions) -> str:
     return " or ".join(" and ".join(map(comparison, clauses)) for clauses in versions)
 
 
-def _marker(fields: Mapping[str, Any], where: str) -> Marker | None:
+def _marker(fields: TomlTable, where: str) -> Marker | None:
     conditions = [fields["markers"]] if "markers" in fields else []
     if "platform" in fields:
         conditions.append(f"sys_platform == '{fields['platform']}'")
@@ -75,7 +75,7 @@ def _marker(fields: Mapping[str, Any], where: str) -> Marker | None:
     return requirements.parse_marker(" and ".join(f"({each})" for each in conditions), where)
 
 
-def _pin(name: str, fields: Mapping[str, Any], where: str) -> Pin:
+def _pin(name: str, fields: TomlTable, where: str) -> Pin:
     location = next((fields[key] for key in LOCATIONS if key in fields), None)
     if location is not None:
         pin = requirements.pin_at(name, location, where)
@@ -85,7 +85,7 @@ def _pin(name: str, fields: Mapping[str, Any], where: str) -> Pin:
     return replace(pin, marker=_marker(fields, where))
 
 
-def read_dependencies(table: Mapping[str, Any], path: str) -> Iterator[tuple[Pin, bool]]:
+def read_dependencies(table: TomlTable, path: str) -> Iterator[tuple[Pin, bool]]:
     """Yields each pin, and whether it is optional."""
     for name, value in table.items():
         where = f"{path}, dependency {name}"

@@ -1,23 +1,21 @@
 """The dependencies in a `pyproject.toml`: the standard tables, and those of Poetry and uv."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from ckptdoctor.environments.pins import MEASURED, Entry, Include, Pin, Unnamed
+from ckptdoctor.environments.environment import UnreadPin
+from ckptdoctor.environments.pins import MEASURED, Entry, Include, Pin, TomlTable
 from ckptdoctor.environments.target_files import poetry, requirements
 from ckptdoctor.model.errors import UsageError
 
-Table = Mapping[str, Any]
 
-
-def _table(document: Table, *keys: str) -> Table:
+def _table(document: TomlTable, *keys: str) -> TomlTable:
     for key in keys:
         document = document.get(key, {})
     return document
 
 
-def _of_list(table: Table, key: str, path: str) -> list[Pin]:
+def _of_list(table: TomlTable, key: str, path: str) -> list[Pin]:
     items, where = table.get(key, []), f"{path}, {key}"
     if not isinstance(items, list):
         raise UsageError(f'{where}: a list is expected here, as in ["torch==2.6.0"]')
@@ -26,7 +24,7 @@ def _of_list(table: Table, key: str, path: str) -> list[Pin]:
     return [requirements.parse_requirement(text.strip(), where) for text in texts]
 
 
-def _required(document: Table, path: str) -> Iterator[Pin]:
+def _required(document: TomlTable, path: str) -> Iterator[Pin]:
     project = _table(document, "project")
     yield from _of_list(project, "dependencies", path)
     if "requires-python" in project:
@@ -41,7 +39,7 @@ def _required(document: Table, path: str) -> Iterator[Pin]:
             yield replace(pin, is_constraint="dependencies" in project)
 
 
-def _optional(document: Table, path: str) -> Iterator[Pin]:
+def _optional(document: TomlTable, path: str) -> Iterator[Pin]:
     extras = _table(document, "project", "optional-dependencies")
     for groups in (extras, _table(document, "dependency-groups")):
         for name in groups:
@@ -55,7 +53,7 @@ def _optional(document: Table, path: str) -> Iterator[Pin]:
         yield from (pin for pin, _ in poetry.read_dependencies(table, path))
 
 
-def _of_uv_sources(sources: Table, path: str) -> Iterator[Pin]:
+def _of_uv_sources(sources: TomlTable, path: str) -> Iterator[Pin]:
     for name, value in sources.items():
         where = f"{path}, source of {name}"
         for source in value if isinstance(value, list) else [value]:
@@ -68,7 +66,7 @@ def _of_uv_sources(sources: Table, path: str) -> Iterator[Pin]:
             yield replace(pin, is_choice=True)
 
 
-def _with_uv_settings(pins: list[Pin], settings: Table, path: str) -> Iterator[Pin]:
+def _with_uv_settings(pins: list[Pin], settings: TomlTable, path: str) -> Iterator[Pin]:
     overrides = _of_list(settings, "override-dependencies", path)
     overridden = {pin.name for pin in overrides}
     for pin in pins:
@@ -78,15 +76,15 @@ def _with_uv_settings(pins: list[Pin], settings: Table, path: str) -> Iterator[P
         yield replace(pin, is_constraint=True)
 
 
-def _of_dynamic_list(document: Table, path: str) -> Iterator[Include | Unnamed]:
+def _of_dynamic_list(document: TomlTable, path: str) -> Iterator[Include | UnreadPin]:
     files = _table(document, "tool", "setuptools", "dynamic", "dependencies").get("file", [])
     for file in [files] if isinstance(files, str) else files:
         yield Include(str(file), f"{path}, dynamic dependencies")
     if not files and not _table(document, "tool", "poetry", "dependencies"):
-        yield Unnamed("the dynamic dependencies", path)
+        yield UnreadPin("the dynamic dependencies", path, is_named=False)
 
 
-def read(document: Table, path: str) -> Iterator[Entry | Include]:
+def read(document: TomlTable, path: str) -> Iterator[Entry | Include]:
     pins = list(_required(document, path))
     # Extras and groups need not be installed. But a torch, Python or numpy that only they name
     # has to come from one of them.

@@ -14,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from ckptdoctor.environments import version_ranges
+from ckptdoctor.environments.environment import UnreadPin
 from ckptdoctor.environments.pins import (
     MEASURED,
     SETTINGS,
@@ -21,7 +22,6 @@ from ckptdoctor.environments.pins import (
     Include,
     Pin,
     Setting,
-    Unnamed,
     check_name,
     package_name,
     unreadable,
@@ -98,7 +98,7 @@ def parse_marker(text: str, where: str) -> Marker:
         raise UsageError(f"{where}: can't read the marker {text.strip()!a}") from None
 
 
-def _of_location(text: str, where: str) -> Pin | Unnamed:
+def _of_location(text: str, where: str) -> Pin | UnreadPin:
     """Reads a path or URL that stands alone, without `name @` before it."""
     location, _, marker = text.partition("; " if "://" in text else ";")
     location = location.strip()
@@ -106,7 +106,8 @@ def _of_location(text: str, where: str) -> Pin | Unnamed:
     pin = pin_at(egg[1], location, where) if egg else _of_archive(location, where)
     if pin is None:
         name = _file_name(location)
-        return Unnamed(f"the folder {name!a}" if name.startswith(".") else name, where)
+        shown = f"the folder {name!a}" if name.startswith(".") else name
+        return UnreadPin(shown, where, is_named=False)
     return replace(pin, marker=parse_marker(marker, where)) if marker else pin
 
 
