@@ -15,12 +15,7 @@ from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.rules import registry
-from ckptdoctor.rules.checks.loaders import LOADER_MISSING
 from ckptdoctor.rules.rule import Stage
-
-
-def stage_of(finding: Finding) -> Stage:
-    return registry.rule_of(finding.code).stage
 
 
 @dataclass(frozen=True)
@@ -33,9 +28,10 @@ class Approval:
         """Whether the job has to cure it. A format that was asked for is written even where its
         library is still to be installed; the report on the result then says so.
         """
-        if self.requests.format and finding.code == LOADER_MISSING.code:
+        rule = registry.rule_of(finding.code)
+        if self.requests.format and not rule.blocks_format:
             return False
-        is_damage = Repack() in finding.fixes or stage_of(finding) is Stage.FILE
+        is_damage = Repack() in finding.fixes or rule.stage is Stage.FILE
         return is_damage or not self.write_options.repair_only
 
     def findings(self, facts: Facts, path: str, output: str) -> list[Finding]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from ckptdoctor.conversion import indexes, verifying
-from ckptdoctor.conversion.approval import stage_of
 from ckptdoctor.conversion.changes import Change, Requests
 from ckptdoctor.conversion.checkpoints import Checkpoints
 from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, Outcome
@@ -26,6 +25,7 @@ from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.findings import Finding, Severity
 from ckptdoctor.model.fixes import AddSafetensors, Fix, LibraryFix
 from ckptdoctor.model.library_records import LibraryRecord
+from ckptdoctor.rules import registry
 from ckptdoctor.rules.rule import Stage
 
 REFUSALS = (Refusal, LimitExceeded, BadZip, Unreadable)
@@ -220,8 +220,9 @@ class Folders:
         names = {os.path.basename(each) for each in weights}
 
         def is_of_weights(finding: Finding) -> bool:
-            is_of_format = approval.requests.format and stage_of(finding) is Stage.CONTAINER
-            return finding.member in names or bool(is_of_format and weights)
+            is_of_format = registry.rule_of(finding.code).stage is Stage.CONTAINER
+            changes_format = bool(approval.requests.format and weights)
+            return finding.member in names or (is_of_format and changes_format)
 
         wanted = list(filter(approval.is_wanted, before))
         errors = [finding for finding in wanted if finding.severity is Severity.ERROR]

@@ -39,6 +39,7 @@ class Rule:
     is_note: bool = False
     matters_in_a_cache: bool = False  # `cache` shows no other notes
     blames_file: bool = True  # False: the error only looks like a fault of a file or cache
+    blocks_format: bool = True  # False: `convert --format` writes its output in spite of it
 
     def __post_init__(self) -> None:
         if RULES.setdefault(self.code, self) is not self:

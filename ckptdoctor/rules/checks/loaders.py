@@ -20,6 +20,7 @@ LOADER_MISSING = Rule(
     "Install it there, or name another loader with `--loader`. `convert --loader pickle.load` "
     "makes a plain pickle of a joblib file.",
     (r"No module named '?(joblib|safetensors|dill|cloudpickle)'?$",),
+    blocks_format=False,
 )
 RELEASE_UNKNOWN = Rule(
     "release-unknown",
