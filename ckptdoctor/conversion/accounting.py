@@ -22,7 +22,7 @@ _HOLDERS = (tuple, List, Dict, CallNode)
 
 
 def extras_of(reading: Reading, is_rewritten: bool = True) -> list[Extra]:
-    """Without `is_rewritten`, only those of the wrappers, as the file inside stays as it is."""
+    """Lists what a file holds besides its value; if it is only unwrapped, what its wrappers do."""
     listings = list(reading.beside)
     if is_rewritten:
         if reading.extras is None:

@@ -35,7 +35,7 @@ class Approval:
         return is_damage or not self.write_options.repair_only
 
     def findings(self, facts: Facts, path: str, output: str) -> list[Finding]:
-        """Those of something that was read from `path`, if it were called `output`."""
+        """Judges what was read from `path` as if it were called `output`."""
         call = self.judge.call_for(facts, output)
         is_renamed = call.suffix != os.path.splitext(path)[1].lower()
         if facts.format is Format.FOLDER and is_renamed and call.suffix in TORCH_SUFFIXES:

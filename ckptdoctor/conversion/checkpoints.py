@@ -6,7 +6,7 @@ import itertools
 import os
 from dataclasses import dataclass, field, replace
 
-from ckptdoctor.conversion import contents, indexes, moving, verifying
+from ckptdoctor.conversion import disk, indexes, moving, verifying
 from ckptdoctor.conversion.approval import Approval
 from ckptdoctor.conversion.changes import Change, KeyPattern, Requests
 from ckptdoctor.conversion.draft import Draft
@@ -23,7 +23,7 @@ from ckptdoctor.model.source import File, Source
 
 
 @dataclass
-class Checkpoints:
+class CheckpointConverter:
     draft: Draft
     approval: Approval
     matched: set[KeyPattern] = field(default_factory=set)  # in any of them so far
@@ -49,11 +49,11 @@ class Checkpoints:
         return plan
 
     def _latest_backups(self, member: str) -> list[str]:
-        """That of the file itself, and the one in a backup of its folder."""
+        """Returns the file's own latest backup, and its copy in that of its folder."""
         own = moving.backup_names(self.draft.source_of(member))
-        of_folder = moving.backup_names(tree.place_of(self.draft.source or os.curdir))
+        folder_backups = moving.backup_names(tree.place_of(self.draft.source or os.curdir))
         backups = list(itertools.takewhile(os.path.isfile, own))[-1:]
-        for folder in list(itertools.takewhile(os.path.isdir, of_folder))[-1:]:
+        for folder in list(itertools.takewhile(os.path.isdir, folder_backups))[-1:]:
             backups.append(os.path.join(folder, member))
         return list(filter(os.path.isfile, backups))
 
@@ -64,7 +64,7 @@ class Checkpoints:
         for backup in self._latest_backups(member):
             with File.open(backup) as file, contextlib.suppress(Refusal):
                 plan = self._plan(member, detect.read(file), file, requests)
-                if plan.source and contents.holds(self.draft.source_of(member), plan.source):
+                if plan.source and disk.holds(self.draft.source_of(member), plan.source):
                     return plan.matched
         return set()
 

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from ckptdoctor.conversion import contents, moving
+from ckptdoctor.conversion import disk, moving
 from ckptdoctor.conversion.publishing import Publication
 from ckptdoctor.conversion.watching import is_ours
 from ckptdoctor.formats import detect
@@ -127,7 +127,7 @@ class Draft:
         place, shown = self.place_of(name), os.path.join(self.output, name)
         if not os.path.isdir(place):
             self.publication.watch.add(place)
-        if contents.holds(place, content):
+        if disk.holds(place, content):
             self.ready[name] = place
             return False
         is_own = self.is_in_place and name in self.listing.files
@@ -144,7 +144,7 @@ class Draft:
         """Reads a checkpoint back from the disk."""
         if hidden := self.ready[name]:
             with File.open(hidden) as file:
-                if damage := detect.read(contents.Written(file, content)).facts.damage:
+                if damage := detect.read(disk.Written(file, content)).facts.damage:
                     raise Refusal(f"{name} came out damaged: {damage[0].what}")
 
     @contextlib.contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ckptdoctor.conversion import indexes, verifying
 from ckptdoctor.conversion.changes import Change, Requests
-from ckptdoctor.conversion.checkpoints import Checkpoints
+from ckptdoctor.conversion.checkpoints import CheckpointConverter
 from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, Outcome
 from ckptdoctor.conversion.planning import Blocked
 from ckptdoctor.conversion.subjects import Subject
@@ -32,7 +32,7 @@ REFUSALS = (Refusal, LimitExceeded, BadZip, Unreadable)
 
 
 def without_key_edits(requests: Requests) -> Requests:
-    """What applies to an optimizer or to training arguments, which lie beside a model's weights."""
+    """Returns the requests for files beside a model's weights, such as an optimizer's state."""
     return replace(
         requests, select=(), drop=(), strip_prefixes=(), rename_keys=(), casts=(), format=None
     )
@@ -50,8 +50,8 @@ def _set_of(member: str) -> tuple[str, frozenset[str]]:
 
 
 @dataclass
-class Folders:
-    checkpoints: Checkpoints
+class FolderConverter:
+    checkpoints: CheckpointConverter
     revised: set[str] = field(default_factory=set)  # members that their library's own fixes changed
 
     def __post_init__(self) -> None:
@@ -62,7 +62,7 @@ class Folders:
         return "" if relative == os.curdir else relative
 
     def _weights_in(self, subject: Subject, facts: Facts) -> list[str]:
-        """The members without which it is of no use: all forms of a model's weights, and shards."""
+        """Returns the members that it needs: all forms of a model's weights, and shards."""
         member = self.member_of(subject.path)
         if os.path.isdir(subject.path):
             layout = layouts.layout_of(subject.path)
@@ -121,7 +121,7 @@ class Folders:
         return content is not None and self.draft.put(name, content, like=path)
 
     def _add_safetensors(self, member: str, facts: Facts) -> list[Change]:
-        """transformers prefers them to the `.bin` files, which stay."""
+        """Adds safetensors files. transformers prefers them to the `.bin` files, which stay."""
         weights = sorted(os.path.join(member, name) for name in _weights_read(facts))
         changes = []
         for each in weights:

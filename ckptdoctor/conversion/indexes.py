@@ -72,7 +72,7 @@ def _weight_map(old: Mapping[str, str], changes: Mapping[str, ShardChange]) -> d
     return homes
 
 
-def _of_state_dict(index: dict[str, Any], changes: Mapping[str, ShardChange]) -> dict[str, Any]:
+def _updated_index(index: dict[str, Any], changes: Mapping[str, ShardChange]) -> dict[str, Any]:
     totals = dict(index.get("metadata") or {})
     for change in changes.values():
         growth = {
@@ -92,7 +92,7 @@ def updated(path: str, changes: Mapping[str, ShardChange]) -> Source | None:
     with flaws.of(path):
         old = small_files.json_object(path)
         if not shard_sets.is_list_index(path):
-            new = _of_state_dict(old, changes)
+            new = _updated_index(old, changes)
             return None if new == old else assembly.json_file(new)
         shards = [shard_index.Shard(**row) for row in old["shards"]]
         sizes = {name: change.after.file_bytes for name, change in changes.items()}

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from ckptdoctor.conversion import folders, publishing
 from ckptdoctor.conversion.approval import Approval
 from ckptdoctor.conversion.changes import Requests
-from ckptdoctor.conversion.checkpoints import Checkpoints
+from ckptdoctor.conversion.checkpoints import CheckpointConverter
 from ckptdoctor.conversion.draft import Draft, Listing, list_members
-from ckptdoctor.conversion.folders import Folders
+from ckptdoctor.conversion.folders import FolderConverter
 from ckptdoctor.conversion.outcome import REFUSED, SKIPPED, Outcome
 from ckptdoctor.conversion.publishing import Keeper, Progress, Publication
 from ckptdoctor.conversion.subjects import Subject
@@ -39,7 +39,7 @@ class Job:
         return self.subject.path
 
     def _is_checkpoint(self, reading: Reading) -> bool:
-        """Whether it becomes one file. A distributed checkpoint does if there is work to do."""
+        """Whether the output is one file. A distributed checkpoint is joined if it is edited."""
         facts = reading.facts
         if facts.format is not Format.FOLDER or reading.graph is None:
             return facts.format is not Format.FOLDER and not isinstance(facts.record, LibraryRecord)
@@ -72,7 +72,9 @@ class Job:
             source, folder, place, listing, publication, is_in_place, force, is_folder, names
         )
 
-    def _convert(self, work: Folders, reading: Reading, source: Source | None) -> list[Outcome]:
+    def _convert(
+        self, work: FolderConverter, reading: Reading, source: Source | None
+    ) -> list[Outcome]:
         draft, requests = work.draft, self.approval.requests
         if not draft.is_folder and self._is_checkpoint(reading):
             member = os.path.basename(self.path)
@@ -104,7 +106,7 @@ class Job:
         copy.carry_the_rest()
         return backup
 
-    def _publish(self, work: Folders, outcomes: list[Outcome]) -> list[Outcome]:
+    def _publish(self, work: FolderConverter, outcomes: list[Outcome]) -> list[Outcome]:
         draft, keeper = work.draft, self.keeper
         backups = {}
         if draft.is_in_place and not keeper:
@@ -143,7 +145,7 @@ class Job:
             with inputs.opened(self.path) as (reading, source):
                 is_folder = source is None and not self._is_checkpoint(reading)
                 draft = self._draft(is_folder, watch, stack)
-                work = Folders(Checkpoints(draft, self.approval))
+                work = FolderConverter(CheckpointConverter(draft, self.approval))
                 outcomes = self._convert(work, reading, source)
             return self._publish(work, outcomes)
 

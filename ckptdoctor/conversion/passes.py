@@ -8,10 +8,10 @@ from ckptdoctor.conversion.edits import (
     arrays,
     attributes,
     casts,
+    model_weights,
     plain,
     salvage,
     stand_ins,
-    state_dicts,
     strings,
     tensors,
 )
@@ -47,7 +47,7 @@ REWRITERS: dict[Form, Callable[[GraphEditor, Node], Node]] = {
     Form.UNORDERED_LAYERS: attributes.ordering_layers,
 }
 # These forms go by themselves whenever the storages are written afresh.
-OF_STORAGES = (
+STORAGE_FORMS = (
     Form.MODULE_SOURCE,
     Form.NESTED_STORAGE,
     Form.STORAGE_OF_CUDA_TYPE,
@@ -79,7 +79,7 @@ def requested(requests: Requests, container: Container) -> Iterator[Maker]:
     def extracting(editor: GraphEditor, reading: Reading) -> Pass:
         work = Pass(container)
         if requests.state_dict:
-            work.edits.append(state_dicts.replacing_modules(editor, reading.script_weights or {}))
+            work.edits.append(model_weights.replacing_modules(editor, reading.script_weights or {}))
         if requests.salvage:
             work.edits.append(salvage.dropping_lost(editor))
         return work
@@ -122,7 +122,7 @@ def fixing(editor: GraphEditor, fixes: Collection[Fix], container: Container) ->
                 work.rebuilds_storages = True
                 said.append("tensors become little-endian")
             case kinds.Rewrite(form):
-                if form in OF_STORAGES:
+                if form in STORAGE_FORMS:
                     work.rebuilds_storages = True
                 elif form == Form.TENSOR_WITH_NEGATIVE_BIT:
                     work.edits.append(tensors.resolved_bits(editor))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from ckptdoctor.conversion import contents, moving
+from ckptdoctor.conversion import disk, moving
 from ckptdoctor.conversion.moving import Move
 from ckptdoctor.conversion.watching import Watch, identity
 from ckptdoctor.model import tree
@@ -26,7 +26,7 @@ Keeper = Callable[[str], AbstractContextManager[object]]
 
 
 def backup_name(path: str) -> str:
-    """The first free one, or one that an interrupted run has already linked to the file."""
+    """Returns the first free backup name, or one that an interrupted run linked to the file."""
     own = os.lstat(path)
     names = moving.backup_names(path)
     return next(n for n in names if not os.path.lexists(n) or os.path.samestat(os.lstat(n), own))
@@ -136,7 +136,7 @@ class Publication:
 
     def write(self, path: str, content: Content, like: str | None = None) -> str | None:
         """Returns the hidden file, or None in a dry run. A new file takes its mode from `like`."""
-        contents.check_space(path, content.size)
+        disk.check_space(path, content.size)
         self.discard(path)
         if self.is_dry:
             return None
@@ -144,7 +144,7 @@ class Publication:
         with atomic.Pending(self._place(path)) as pending:
             if like and not os.path.exists(path):
                 shutil.copymode(like, pending.temporary)
-            for written in contents.copy(content, pending.stream):
+            for written in disk.copy(content, pending.stream):
                 if self.progress:
                     self.progress(path, written, content.size)
             pending.sync()

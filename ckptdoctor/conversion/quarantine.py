@@ -128,7 +128,7 @@ def _items_in(home: str) -> Iterator[Item]:
 
 
 def items(top: str) -> Iterator[Item]:
-    """All that came from under a folder, or is that folder; the newest first."""
+    """Returns the items that were set aside from a folder or from under it, the newest first."""
     homes = (top, *map(str, Path(os.path.abspath(top)).parents))
     found = [item for home in homes for item in _items_in(home)]
     found.sort(key=lambda item: os.path.basename(item.folder), reverse=True)

@@ -76,7 +76,7 @@ class _Meter:
 
 
 @dataclass
-class Part:
+class PlannedShard:
     nodes: list[Node] = field(default_factory=list)  # a list's items, or keys and values in turn
     count: int = 0  # of items or entries
     peak: int = 0
@@ -90,13 +90,13 @@ class Part:
 Step = tuple[list[Node], Sequence[Node], int]  # nodes for a part, the same unfolded, their count
 
 
-def _parts(graph: Graph, steps: Iterator[Step], budget: int) -> Iterator[Part]:
-    part, meter, most = Part(), _Meter(graph), float(budget)
+def _parts(graph: Graph, steps: Iterator[Step], budget: int) -> Iterator[PlannedShard]:
+    part, meter, most = PlannedShard(), _Meter(graph), float(budget)
     for nodes, unfolded, count in steps:
         meter.add(unfolded)
         if part.count and meter.peak > most:
             yield part
-            part, meter = Part(), _Meter(graph)
+            part, meter = PlannedShard(), _Meter(graph)
             meter.add(unfolded)
         if not part.count:  # if every item refers to one huge value, they mustn't each get a copy
             most = budget if meter.peak <= budget else 1.1 * meter.peak
@@ -107,7 +107,7 @@ def _parts(graph: Graph, steps: Iterator[Step], budget: int) -> Iterator[Part]:
         yield part
 
 
-def of_list(graph: Graph, root: List, budget: int) -> Iterator[Part]:
+def split_list(graph: Graph, root: List, budget: int) -> Iterator[PlannedShard]:
     def steps() -> Iterator[Step]:
         for item in root.items:
             unfolded = item.nodes() if type(item) is Span else [item]
@@ -119,7 +119,9 @@ def of_list(graph: Graph, root: List, budget: int) -> Iterator[Part]:
     return _parts(graph, steps(), budget)
 
 
-def of_entries(graph: Graph, entries: list[tuple[Node, Node]], budget: int) -> Iterator[Part]:
+def split_entries(
+    graph: Graph, entries: list[tuple[Node, Node]], budget: int
+) -> Iterator[PlannedShard]:
     """Tied weights stay in one part, and so stay tied."""
     groups: dict[object, list[Node]] = {}
     for key, value in entries:
@@ -129,7 +131,7 @@ def of_entries(graph: Graph, entries: list[tuple[Node, Node]], budget: int) -> I
     return _parts(graph, ((nodes, nodes, len(nodes) // 2) for nodes in groups.values()), budget)
 
 
-def file_of(graph: Graph, whole: Node, part: Part, container: Container) -> Source:
+def shard_file(graph: Graph, whole: Node, part: PlannedShard, container: Container) -> Source:
     """A torch file of the same type of value as `whole`, with only the storages that it needs."""
     root = List(part.nodes) if type(whole) is List else with_entries(whole, part.entries)
     editor = GraphEditor(replace(graph, pickle=replace(graph.pickle, root=root)))

@@ -3,9 +3,9 @@
 import json
 import os
 import subprocess
-import tempfile
 
 from ckptdoctor.diagnosis.judge import Judge
+from ckptdoctor.environments import installed
 from ckptdoctor.model.call import JIT_LOAD, NUMPY_LOAD, TORCH_LOAD, LoadCall, loaders
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.facts import Facts, Format, Harm
@@ -55,18 +55,13 @@ def _really_load(interpreter: str, path: str, trial: TrialLoad, judge: Judge) ->
         "code_paths": [os.path.realpath(folder) for folder in folders],
         "script": script and os.path.realpath(script),
     }
-    with open(os.path.join(os.path.dirname(__file__), "trial_load.py"), "rb") as stream:
-        program = stream.read()
+    program = os.path.join(os.path.dirname(__file__), "trial_load.py")
     try:
-        with tempfile.TemporaryDirectory() as empty:
-            command = [interpreter, "-B", "-", json.dumps(request)]
-            run = subprocess.run(
-                command, input=program, cwd=empty, capture_output=True, timeout=SECONDS
-            )
+        run = installed.run_script(interpreter, program, [json.dumps(request)], timeout=SECONDS)
     except subprocess.TimeoutExpired:
         raise Refusal(f"a real load in {interpreter} took more than {SECONDS} seconds") from None
     if run.returncode:
-        said = run.stderr.decode(errors="replace").strip().rpartition("\n")[2][:LONGEST_ERROR]
+        said = installed.last_line(run.stderr)[:LONGEST_ERROR]
         raise Refusal(f"a real load in {interpreter} failed: {said or f'exit {run.returncode}'}")
 
 

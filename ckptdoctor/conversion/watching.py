@@ -32,7 +32,7 @@ class _State(NamedTuple):
 
 
 def _state(path: str) -> _State:
-    """Of the entry and, for a link, of what it leads to. It is empty where there is nothing."""
+    """Returns the state of a path and of a link's target. It is empty where there is nothing."""
     content: list[int] = []
     changed_at = []
     for follows in (False, True):

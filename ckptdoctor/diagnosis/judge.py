@@ -12,7 +12,7 @@ from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import Survey
 from ckptdoctor.diagnosis.targets import Targets
 from ckptdoctor.environments.environment import Environment, Variant
-from ckptdoctor.environments.resolver import Files, Resolver, UserCode
+from ckptdoctor.environments.resolver import ModuleFiles, Resolver, UserCode
 from ckptdoctor.knowledge import profile
 from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
@@ -90,7 +90,7 @@ class Judge:
         folders = options.code_paths or (os.curdir,)
         if options.script:
             folders = (os.path.dirname(options.script) or os.curdir, *folders)
-        files = Files(UserCode(folders, options.script))
+        files = ModuleFiles(UserCode(folders, options.script))
         self.resolver = functools.cache(functools.partial(Resolver, files=files))
         self.survey = functools.lru_cache(MOST_REMEMBERED)(self._survey)
         self._known_findings = functools.lru_cache(MOST_REMEMBERED)(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ckptdoctor.diagnosis.result import Survey
 from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.resolver import Files, Resolver, UserCode
+from ckptdoctor.environments.resolver import ModuleFiles, Resolver, UserCode
 from ckptdoctor.environments.symbols import Status, Symbol
 from ckptdoctor.knowledge import profile, support
 from ckptdoctor.knowledge.profile import Profile
@@ -26,7 +26,7 @@ def _companion(torch: Profile, system: str, end: int, major: int) -> Resolver:
     python = [python for python in support.pythons(torch) if python.minor >= (major,)][end]
     numpy = support.numpys(torch, python)[end]
     environment = Environment(python, torch, numpy, system, lambda kind: 1 << 16, dict)
-    return Resolver(environment, Files(UserCode()))
+    return Resolver(environment, ModuleFiles(UserCode()))
 
 
 @functools.lru_cache(4096)

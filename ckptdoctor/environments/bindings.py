@@ -18,7 +18,8 @@ _MAKES_MODULES = re.compile(
     rb"sys\.modules\[(?!__name__\])[^\]]*\]\s*=[^=]|sys\.modules\.(update|setdefault)|meta_path"
     rb"|__path__\s*(=|\+=|\.)|declare_namespace"
 )
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+_BRANCHING = ast.If | ast.IfExp | ast.BoolOp | ast.Try | ast.For | ast.While | ast.Lambda
 
 
 class Imported(NamedTuple):
@@ -46,7 +47,7 @@ def _imports(node: ast.AST, package: str) -> Iterator[tuple[str, Imported]]:
         yield from ((a.asname or a.name, Imported(module, a.name)) for a in node.names)
 
 
-def of_block(statements: Iterable[ast.stmt], package: str, is_main: bool = False) -> Bindings:
+def read_block(statements: Iterable[ast.stmt], package: str, is_main: bool = False) -> Bindings:
     """The names that a module's or a class's body binds."""
     found = Bindings()
     pending: list[ast.AST] = [*reversed(list(statements))]
@@ -81,10 +82,10 @@ def of_block(statements: Iterable[ast.stmt], package: str, is_main: bool = False
     return found
 
 
-def of_source(source: bytes, package: str, is_main: bool = False) -> Bindings | None:
+def read_module(source: bytes, package: str, is_main: bool = False) -> Bindings | None:
     if (tree := parse(source)) is None:
         return None
-    found = of_block(tree.body, package, is_main)
+    found = read_block(tree.body, package, is_main)
     for declared in re.findall(rb"^\s+global\s+([\w, ]+)", source, re.MULTILINE):
         for name in declared.decode().replace(",", " ").split():
             found.names.setdefault(name, []).append(ast.Pass())
@@ -93,7 +94,7 @@ def of_source(source: bytes, package: str, is_main: bool = False) -> Bindings | 
     return found
 
 
-def arity(function: Function, skipped: int = 0) -> Arity | None:
+def arity(function: FunctionNode, skipped: int = 0) -> Arity | None:
     if function.decorator_list:
         return None
     given = function.args
@@ -115,10 +116,9 @@ def tuple_arity(node: ast.AST) -> Arity | None:
     return None
 
 
-def _own_attributes(function: Function, context: type) -> dict[str, bool]:
+def _own_attributes(function: FunctionNode, context: type) -> dict[str, bool]:
     """The attributes of `self` that a method stores or loads, and whether it always does."""
     found: dict[str, bool] = {}
-    branching = (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.For, ast.While, ast.Lambda, Function)
     pending: list[tuple[ast.AST, bool]] = []
     always = True
     for statement in function.body:
@@ -131,7 +131,7 @@ def _own_attributes(function: Function, context: type) -> dict[str, bool]:
                 found[node.attr] = found.get(node.attr, False) or always
         certain = getattr(node, "test", None) or getattr(node, "iter", None)
         for child in ast.iter_child_nodes(node):
-            is_reached = child is certain or not isinstance(node, branching)
+            is_reached = child is certain or not isinstance(node, _BRANCHING | FunctionNode)
             pending.append((child, always and is_reached))
     return found
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ckptdoctor.environments import specs
 from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, UnreadPin, Variant
-from ckptdoctor.environments.pins import Contradiction, Entry, Pin, Setting
+from ckptdoctor.environments.pins import Contradiction, Declaration, Pin, Setting
 from ckptdoctor.environments.setups import Selection, Setup, setups_of
 from ckptdoctor.knowledge import support
 from ckptdoctor.knowledge.profile import Profile
@@ -36,7 +36,7 @@ def _value_of(setting: Setting) -> str:
     return value
 
 
-def _settings(entries: Sequence[Entry]) -> dict[str, str]:
+def _settings(entries: Sequence[Declaration]) -> dict[str, str]:
     values: dict[str, str] = {}
     for entry in entries:
         if isinstance(entry, Setting):
@@ -57,7 +57,7 @@ def _numpys(setup: Setup, supported: Sequence[Profile]) -> list[Profile]:
 
 
 def _setups_by_torch(setups: Sequence[Setup]) -> dict[Profile, list[Setup]]:
-    """Newest first, with the Pythons that it was built for. If there are none, any will do."""
+    """Maps each torch, newest first, to the setups whose Python it was built for, or to all."""
     allowed: dict[Profile, list[Setup]] = {}
     for setup in setups:
         for torch in reversed(setup.selection.releases["torch"]):

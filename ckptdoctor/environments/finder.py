@@ -20,23 +20,23 @@ def _zipped(archive: str) -> frozenset[str]:
         return frozenset()
 
 
-class Place(NamedTuple):
+class ModulePath(NamedTuple):
     """A file or folder, which may lie inside a zip."""
 
     path: str
     archive: str | None = None
 
     @classmethod
-    def from_search_path(cls, entry: str) -> "Place":
+    def from_search_path(cls, entry: str) -> "ModulePath":
         return cls("", entry) if os.path.isfile(entry) else cls(entry)
 
     def __str__(self) -> str:
         return os.path.join(self.archive, self.path) if self.archive else self.path
 
-    def child(self, name: str) -> "Place":
+    def child(self, name: str) -> "ModulePath":
         if self.archive:
-            return Place(f"{self.path}/{name}".lstrip("/"), self.archive)
-        return Place(os.path.join(self.path, name))
+            return ModulePath(f"{self.path}/{name}".lstrip("/"), self.archive)
+        return ModulePath(os.path.join(self.path, name))
 
     def names(self) -> frozenset[str]:
         if self.archive:
@@ -70,10 +70,10 @@ class Place(NamedTuple):
 
 class Module(NamedTuple):
     name: str
-    source: Place | None = None
-    compiled: Place | None = None
-    stub: Place | None = None
-    folders: tuple[Place, ...] = ()  # where its submodules are, if it is a package
+    source: ModulePath | None = None
+    compiled: ModulePath | None = None
+    stub: ModulePath | None = None
+    folders: tuple[ModulePath, ...] = ()  # where its submodules are, if it is a package
 
     @property
     def is_namespace(self) -> bool:
@@ -83,9 +83,11 @@ class Module(NamedTuple):
 class Finder:
     def __init__(self, allows_namespaces: bool) -> None:
         self.allows_namespaces = allows_namespaces
-        self.names = functools.cache(Place.names)
+        self.names = functools.cache(ModulePath.names)
 
-    def _file(self, name: str, folder: Place, stem: str, inner: Iterable[Place]) -> Module | None:
+    def _file(
+        self, name: str, folder: ModulePath, stem: str, inner: Iterable[ModulePath]
+    ) -> Module | None:
         names = self.names(folder)
         source, stub = (stem + suffix for suffix in (".py", ".pyi"))
         built = (n for n in names if n.endswith(COMPILED) and n.partition(".")[0] == stem)
@@ -100,7 +102,7 @@ class Finder:
             tuple(inner),
         )
 
-    def find(self, name: str, folders: Sequence[Place]) -> Module | None:
+    def find(self, name: str, folders: Sequence[ModulePath]) -> Module | None:
         """The module of a dotted name, in the folders of its parent or of the search path."""
         stem, portions = name.rpartition(".")[2], []
         for folder in folders:

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,22 +36,28 @@ def interpreter_of(name: str) -> str:
     return os.path.abspath(found)
 
 
+def run_script(
+    interpreter: str, script: str, arguments: Sequence[str], **options: Any
+) -> "subprocess.CompletedProcess[bytes]":
+    """Pipes a script into an interpreter in an empty folder, so that no file shadows a module."""
+    with open(script, "rb") as stream, tempfile.TemporaryDirectory() as empty:
+        command = [interpreter, "-B", "-", *arguments]
+        return subprocess.run(
+            command, input=stream.read(), cwd=empty, capture_output=True, **options
+        )
+
+
+def last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]
+
+
 def _probe(interpreter: str, *arguments: str) -> Any:
-    with open(os.path.join(os.path.dirname(__file__), "probe.py"), encoding="utf-8") as stream:
-        source = stream.read()
+    script = os.path.join(os.path.dirname(__file__), "probe.py")
     variables = dict(os.environ)
     if search := variables.get("PYTHONPATH"):
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
     try:
-        with tempfile.TemporaryDirectory() as empty:
-            run = subprocess.run(
-                [interpreter, "-B", "-", *arguments],
-                input=source.encode(),
-                cwd=empty,
-                env=variables,
-                capture_output=True,
-                timeout=SECONDS,
-            )
+        run = run_script(interpreter, script, arguments, env=variables, timeout=SECONDS)
     except OSError as error:
         raise UsageError(f"can't run {interpreter}: {error.strerror}") from error
     except subprocess.TimeoutExpired:
@@ -59,7 +65,7 @@ def _probe(interpreter: str, *arguments: str) -> Any:
     try:
         return json.loads(run.stdout.splitlines()[-1])
     except (IndexError, ValueError):
-        said = run.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "no output"
+        said = last_line(run.stderr) or "no output"
         raise UsageError(f"{interpreter} doesn't answer as Python would: {said}") from None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from packaging.markers import Marker
 
 from ckptdoctor.environments import version_ranges
-from ckptdoctor.environments.version_ranges import Versions
+from ckptdoctor.environments.version_ranges import VersionSet
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.knowledge.versions import numbers, spelled
 from ckptdoctor.model.errors import UsageError
@@ -48,7 +48,7 @@ def _free_values(variable: str, markers: Collection[Marker]) -> list[str]:
     return ["99999", *named, "0"] if named else ["0"]
 
 
-def _full_versions(python: Profile, allowed: Versions, markers: Collection[Marker]) -> list[str]:
+def _full_versions(python: Profile, allowed: VersionSet, markers: Collection[Marker]) -> list[str]:
     minor = numbers(python.version)[:2]
     prefix = spelled(minor)
     named = _compared_with("python_full_version", markers)
@@ -67,7 +67,7 @@ def _full_versions(python: Profile, allowed: Versions, markers: Collection[Marke
 
 
 def cases(
-    markers: Collection[Marker], system: str, python: Profile, allowed: Versions
+    markers: Collection[Marker], system: str, python: Profile, allowed: VersionSet
 ) -> list[dict[str, str]]:
     """Returns values for every marker variable but the system's name, the most typical first.
 

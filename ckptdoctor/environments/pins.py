@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from ckptdoctor.environments import version_ranges
 from ckptdoctor.environments.environment import UnreadPin
-from ckptdoctor.environments.version_ranges import ANY, Versions
+from ckptdoctor.environments.version_ranges import ANY, VersionSet
 from ckptdoctor.model import wording
 from ckptdoctor.model.errors import UsageError
 
@@ -26,7 +26,7 @@ TomlTable = Mapping[str, Any]
 class Pin:
     name: str
     where: str  # the file and the line, for messages
-    versions: Versions = ANY
+    versions: VersionSet = ANY
     marker: Marker | None = None
     is_unread: bool = False  # It installs one version, but doesn't say which.
     is_constraint: bool = False  # It limits the package, but doesn't install it.
@@ -48,7 +48,7 @@ class Include:
     is_constraint: bool = False
 
 
-Entry = Pin | Setting | UnreadPin
+Declaration = Pin | Setting | UnreadPin
 
 
 class Contradiction(UsageError):
@@ -73,7 +73,7 @@ def check_name(name: str, where: str) -> None:
         raise unreadable(name, where)
 
 
-def _common(pins: Sequence[Pin]) -> Versions:
+def _common(pins: Sequence[Pin]) -> VersionSet:
     sets = [pin.versions for pin in pins if not pin.is_choice]
     if choices := [pin.versions for pin in pins if pin.is_choice]:
         sets.append(version_ranges.union(choices))
@@ -84,7 +84,7 @@ def _common(pins: Sequence[Pin]) -> Versions:
     raise Contradiction(f"the pins of {pins[0].name} contradict each other: {wording.some(listed)}")
 
 
-def allowed_versions(pins: Iterable[Pin]) -> Versions:
+def allowed_versions(pins: Iterable[Pin]) -> VersionSet:
     """Returns what the pins of one package allow, or raises Contradiction."""
     by_installer: dict[str | None, list[Pin]] = {}
     for pin in pins:
@@ -92,8 +92,8 @@ def allowed_versions(pins: Iterable[Pin]) -> Versions:
     allowed = {installer: _common(some) for installer, some in by_installer.items()}
     common = version_ranges.intersection(allowed.values())
     # pip runs after conda, and replaces a package that doesn't suit it.
-    of_pip = by_installer.get(None, [])
-    if of_pip and (not common or any(pin.is_unread for pin in of_pip)):
+    pip_pins = by_installer.get(None, [])
+    if pip_pins and (not common or any(pin.is_unread for pin in pip_pins)):
         return allowed[None]
     # To conda, typing-extensions and typing_extensions are two packages, which may differ.
     return common or version_ranges.union(allowed.values())

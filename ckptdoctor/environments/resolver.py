@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 
 from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.finder import Finder, Module, Place
+from ckptdoctor.environments.finder import Finder, Module, ModulePath
 from ckptdoctor.environments.symbols import Arity, Status, Symbol, unknown
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.facts import Global
@@ -43,12 +43,12 @@ class UserCode:
     script: str | None = None
 
 
-class Files:
+class ModuleFiles:
     """What was read from disk, which all the environments of one run share."""
 
     def __init__(self, code: UserCode) -> None:
         self.code = code
-        self.local = [Place.from_search_path(folder) for folder in code.folders]
+        self.local = [ModulePath.from_search_path(folder) for folder in code.folders]
         self.finders = {namespaces: Finder(namespaces) for namespaces in (False, True)}
 
     @functools.cached_property
@@ -59,7 +59,7 @@ class Files:
 
     @functools.cached_property
     def script_text(self) -> str:
-        data = Place(self.code.script).read() if self.code.script else None
+        data = ModulePath(self.code.script).read() if self.code.script else None
         return (data or b"").decode(errors="replace")
 
 
@@ -103,7 +103,7 @@ def in_profile(release: Profile, name: Global) -> Symbol:
 
 
 class Resolver:
-    def __init__(self, environment: Environment, files: Files) -> None:
+    def __init__(self, environment: Environment, files: ModuleFiles) -> None:
         self.environment, self.files = environment, files
         self.finder = files.finders[environment.python.minor >= (3,)]
         self.known: dict[Global, Symbol] = {}
@@ -128,7 +128,7 @@ class Resolver:
         if top == "__main__":
             if self.files.code.script is None:
                 return unknown("it lies in the program that loads the file")
-            return self._in_files(Module(top, Place(self.files.code.script)), name)
+            return self._in_files(Module(top, ModulePath(self.files.code.script)), name)
         local = None if top in _UNSHADOWED else self.finder.find(top, self.files.local)
         if local and not local.is_namespace:
             return self._in_files(local, name)
@@ -159,8 +159,8 @@ class Resolver:
             if module == top:
                 package = place.removesuffix("__init__.py").rstrip("/\\")
                 parent = package[: max(package.rfind("/"), package.rfind("\\"))]
-                return self.finder.find(top, [Place(parent)])
-        installed = map(Place.from_search_path, installation.path)
+                return self.finder.find(top, [ModulePath(parent)])
+        installed = map(ModulePath.from_search_path, installation.path)
         return self.finder.find(top, [*self.files.local, *installed])
 
     def _installed(self, name: Global, local: Module | None) -> Symbol:

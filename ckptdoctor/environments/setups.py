@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ckptdoctor.environments import markers, pins, version_ranges
 from ckptdoctor.environments.environment import MARKER_VALUES, UnreadPin
 from ckptdoctor.environments.pins import MEASURED, Contradiction, Pin
-from ckptdoctor.environments.version_ranges import ANY, Range, Versions
+from ckptdoctor.environments.version_ranges import ANY, Range, VersionSet
 from ckptdoctor.knowledge import profile
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.knowledge.versions import numbers
@@ -20,7 +20,7 @@ OPEN_VARIABLES = ("python_full_version", "platform_machine", "platform_release",
 class Selection:
     """What the pins come to, once their markers are decided."""
 
-    versions: Mapping[str, Versions]
+    versions: Mapping[str, VersionSet]
     releases: Mapping[str, list[Profile]]  # of torch, Python and numpy, oldest first
     libraries: Mapping[str, str]  # as in Environment
     unread: tuple[UnreadPin, ...]  # those of torch and numpy first
@@ -59,7 +59,7 @@ def _releases_in(package: str, clauses: Range) -> Sequence[Profile]:
     return [each for each in known if each.column in columns]
 
 
-def _releases(package: str, versions: Versions) -> list[Profile]:
+def _releases(package: str, versions: VersionSet) -> list[Profile]:
     found = [release for clauses in versions for release in _releases_in(package, clauses)]
     if not found:
         wanted, known = version_ranges.spell(versions), profile.spans(package, lambda _: True)
@@ -67,7 +67,7 @@ def _releases(package: str, versions: Versions) -> list[Profile]:
     return sorted(dict.fromkeys(found), key=lambda release: release.column)
 
 
-def _only_version(versions: Versions) -> str:
+def _only_version(versions: VersionSet) -> str:
     found = {version_ranges.pinned(clauses) or "" for clauses in versions}
     return found.pop() if len(found) == 1 else ""
 
@@ -93,8 +93,8 @@ def _cases(
     all_pins: Sequence[Pin], systems: Sequence[str]
 ) -> Iterator[tuple[str, Profile, dict[str, str], tuple[Pin, ...]]]:
     """Yields a system, a Python, the values of the markers there, and the pins that hold there."""
-    of_python = [pin for pin in all_pins if pin.name == "python" and pin.marker is None]
-    allowed = pins.allowed_versions(of_python)
+    python_pins = [pin for pin in all_pins if pin.name == "python" and pin.marker is None]
+    allowed = pins.allowed_versions(python_pins)
     places = {pin.marker: pin.where for pin in reversed(all_pins) if pin.marker}
     for system in systems:
         for python in reversed(_releases("python", allowed)):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ckptdoctor.environments import bindings
 from ckptdoctor.environments.bindings import Bindings, Imported
-from ckptdoctor.environments.finder import Module, Place
+from ckptdoctor.environments.finder import Module, ModulePath
 from ckptdoctor.environments.symbols import Status, Symbol, unknown
 from ckptdoctor.model.facts import Global
 from ckptdoctor.model.syntax import dotted
@@ -21,12 +21,12 @@ class SourceLookup:
         self.parsed = functools.cache(self._parse)
 
     @staticmethod
-    def _parse(module: Module, file: Place) -> Bindings | None:
+    def _parse(module: Module, file: ModulePath) -> Bindings | None:
         source = file.read()
         package = module.name if module.folders else module.name.rpartition(".")[0]
         if source is None:
             return None
-        return bindings.of_source(source, package, module.name == "__main__")
+        return bindings.read_module(source, package, module.name == "__main__")
 
     def makes_modules(self, module: Module) -> bool:
         """Whether importing it may make submodules that have no file."""
@@ -52,7 +52,7 @@ class SourceLookup:
                 return Symbol(Status.FOUND, stubbed.where, is_class=stubbed.is_class)
         return symbol
 
-    def _in_file(self, module: Module, file: Place, name: str, resolve: Resolve) -> Symbol:
+    def _in_file(self, module: Module, file: ModulePath, name: str, resolve: Resolve) -> Symbol:
         scope, where = self.parsed(module, file), str(file)
         if scope is None:
             return unknown(f"{where} can't be parsed")
@@ -75,7 +75,7 @@ class SourceLookup:
             return Symbol(Status.FOUND, where)
         while rest and isinstance(node, ast.ClassDef):
             first, _, rest = rest.partition(".")
-            members = bindings.of_block(node.body, "").names
+            members = bindings.read_block(node.body, "").names
             if first not in members:
                 inherits = any(dotted(base) != "object" for base in node.bases)
                 if inherits or node.decorator_list or scope.makes_names:
@@ -110,7 +110,7 @@ class SourceLookup:
             return replace(found, is_class=False, call_arity=bindings.arity(node))
         if not isinstance(node, ast.ClassDef):
             return found
-        members = bindings.of_block(node.body, "")
+        members = bindings.read_block(node.body, "")
         needed = bindings.needed_attributes(members)
         found = replace(
             found,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ckptdoctor.environments import version_ranges
 from ckptdoctor.environments.environment import UnreadPin
-from ckptdoctor.environments.pins import MEASURED, Entry, Include, Pin
+from ckptdoctor.environments.pins import MEASURED, Declaration, Include, Pin
 from ckptdoctor.environments.target_files import requirements
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.model.text_files import read_text
@@ -25,15 +25,15 @@ def _with_whole_versions(pin: Pin) -> Pin:
     return pin
 
 
-class _Files:
+class _IncludeReader:
     """Reads each file once, however many others include it."""
 
     def __init__(self) -> None:
         self.open: list[str] = []
         self.done: set[tuple[str, bool]] = set()
 
-    def entries(self, path: str, is_constraint: bool = False) -> Iterator[Entry]:
-        from ckptdoctor.environments.target_files import kinds
+    def entries(self, path: str, is_constraint: bool = False) -> Iterator[Declaration]:
+        from ckptdoctor.environments.target_files import by_content
 
         text, real_path = read_text(path), os.path.realpath(path)
         if real_path in self.open:
@@ -44,7 +44,7 @@ class _Files:
             return
         self.done.add((real_path, is_constraint))
         self.open.append(real_path)
-        for entry in kinds.read(text, path):
+        for entry in by_content.read(text, path):
             if isinstance(entry, Include):
                 yield from self._included(entry, os.path.dirname(path))
             elif isinstance(entry, Pin):
@@ -54,17 +54,17 @@ class _Files:
                 yield entry
         self.open.pop()
 
-    def _included(self, include: Include, folder: str) -> Iterator[Entry]:
+    def _included(self, include: Include, folder: str) -> Iterator[Declaration]:
         path = os.path.join(folder, include.path)
         if not os.path.exists(path):
             raise UsageError(f"{include.where}: the included file {path} doesn't exist")
         return self.entries(path, include.is_constraint)
 
 
-def entries(spec: str) -> list[Entry]:
-    found: list[Entry]
+def entries(spec: str) -> list[Declaration]:
+    found: list[Declaration]
     if os.path.isfile(spec) or _PATH.fullmatch(spec):
-        found = list(_Files().entries(spec))
+        found = list(_IncludeReader().entries(spec))
     else:
         found = list(requirements.read_spec(spec, "target"))
     if all(isinstance(entry, UnreadPin) for entry in found):

@@ -11,8 +11,8 @@ from ckptdoctor.model.errors import UsageError
 
 MOST_ALTERNATIVES = 256
 Range = tuple[Specifier, ...]  # All of these clauses hold.
-Versions = tuple[Range, ...]  # One of these ranges holds. Without any, no version is allowed.
-ANY: Versions = ((),)
+VersionSet = tuple[Range, ...]  # One of these ranges holds. Without any, no version is allowed.
+ANY: VersionSet = ((),)
 
 
 def parse_version(text: str) -> Version | None:
@@ -34,7 +34,7 @@ def series(version: str) -> Specifier:
     return exactly(version)
 
 
-def widened(versions: Versions) -> Versions:
+def widened(versions: VersionSet) -> VersionSet:
     """Reads `==3.8` as every 3.8.x, which is what people mean by it outside pip's files."""
 
     def widen(clause: Specifier) -> Specifier:
@@ -44,7 +44,7 @@ def widened(versions: Versions) -> Versions:
     return tuple(tuple(map(widen, clauses)) for clauses in versions)
 
 
-def padded(versions: Versions) -> Versions:
+def padded(versions: VersionSet) -> VersionSet:
     """Spells `==1.26` as `==1.26.0`, so that it is not taken for the whole minor release."""
 
     def pad(clause: Specifier) -> Specifier:
@@ -75,7 +75,7 @@ def edges(clauses: Range) -> Iterator[str]:
             yield f"{parsed.base_version}.0.0.1"
 
 
-def intersection(sets: Iterable[Versions]) -> Versions:
+def intersection(sets: Iterable[VersionSet]) -> VersionSet:
     common = ANY
     for versions in sets:
         if len(common) * len(versions) > MOST_ALTERNATIVES:
@@ -90,7 +90,7 @@ def _is_possible(clauses: Range) -> bool:
     return len(clauses) < 2 or any(contains(clauses, version) for version in edges(clauses))
 
 
-def union(sets: Iterable[Versions]) -> Versions:
+def union(sets: Iterable[VersionSet]) -> VersionSet:
     return tuple(dict.fromkeys(itertools.chain.from_iterable(sets)))
 
 
@@ -104,5 +104,5 @@ def pinned(clauses: Range) -> str | None:
     return version if len(numbers(version)) > 1 else None
 
 
-def spell(versions: Versions) -> str:
+def spell(versions: VersionSet) -> str:
     return " or ".join(",".join(map(str, clauses)) for clauses in versions)

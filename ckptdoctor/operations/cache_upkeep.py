@@ -37,11 +37,11 @@ class Action(NamedTuple):
 
 
 def _busy(path: str, idle_seconds: float, trusts_names: bool = False) -> str | None:
-    if files_in_use.locked(path):
+    if files_in_use.is_locked(path):
         return "a running job holds its lock"
     for file in tree.files_under(path) if os.path.isdir(path) else [path]:
         is_final = trusts_names and not naming.TEMPORARY.fullmatch(os.path.basename(file))
-        if reason := files_in_use.of_file(file, 0 if is_final else idle_seconds):
+        if reason := files_in_use.why_in_use(file, 0 if is_final else idle_seconds):
             return reason
     return None
 

@@ -69,14 +69,14 @@ def _is_open_for_writing(path: str) -> bool | None:
     return False
 
 
-def locked(path: str) -> bool:
+def is_locked(path: str) -> bool:
     locks = (lock for cache in all_caches() for lock in cache.locks_of(os.path.abspath(path)))
     return any(map(_is_held, locks))
 
 
-def of_file(path: str, idle_seconds: float) -> str | None:
+def why_in_use(path: str, idle_seconds: float) -> str | None:
     """Why the file is taken to be in use. Where the system can't tell, its age decides."""
-    if locked(path):
+    if is_locked(path):
         return "a running job holds its lock"
     if not os.path.isfile(path):
         return None

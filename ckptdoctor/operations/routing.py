@@ -125,7 +125,7 @@ def _check(routes: list[Route], inputs: set[object]) -> None:
 
 
 def _identities(grouped: list[Subject], output: str) -> set[object]:
-    """Those of the subjects and of every file in them, but for an output that lies in one."""
+    """Returns the identities of the subjects and their files, without an output among them."""
     paths = [each.path for subject in grouped for each in subject.with_parts()]
     for subject in grouped:
         for folder in tree.walk(subject.path) if os.path.isdir(subject.path) else ():

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.conversion import accounting, contents, splitting, storing
+from ckptdoctor.conversion import accounting, disk, splitting, storing
 from ckptdoctor.conversion.draft import Draft, Listing
 from ckptdoctor.conversion.publishing import Publication
-from ckptdoctor.conversion.splitting import Part
+from ckptdoctor.conversion.splitting import PlannedShard
 from ckptdoctor.conversion.watching import Watch, identity
 from ckptdoctor.diagnosis import inputs
 from ckptdoctor.formats import safetensors, shard_sets
@@ -80,7 +80,7 @@ def _whole(graph: Graph, key: str | None) -> Node:
 
 
 def _container(facts: Facts) -> Container:
-    """The file's own, so that the shards load where it would have."""
+    """Shards get the file's own container, so that they load wherever it would."""
     own = storing.container_of(facts)
     return own if own in storing.ZIPS else Container.LEGACY
 
@@ -103,13 +103,13 @@ class _Splitter:
     budget: int
     draft: Draft
 
-    def _file_of(self, part: Part) -> Source:
+    def _file_of(self, part: PlannedShard) -> Source:
         if not isinstance(record := self.facts.record, SafetensorsRecord):
-            return splitting.file_of(self.graph, self.whole, part, _container(self.facts))
+            return splitting.shard_file(self.graph, self.whole, part, _container(self.facts))
         entries = ((key, self.graph.tensor(value)) for key, value in part.entries)
         return safetensors.write([(k, t) for k, t in entries if t], record.metadata)
 
-    def _put(self, name: str, part: Part) -> tuple[WrittenShard, int]:
+    def _put(self, name: str, part: PlannedShard) -> tuple[WrittenShard, int]:
         content = self._file_of(part)
         if self.draft.put(name, content):
             self.draft.check_written(name, content)
@@ -127,7 +127,7 @@ class _Splitter:
         return next(tree.walk(self.draft.place)).names
 
     def _mark(self) -> str:
-        """The same for the same file and budget, so that a second run finds the first's shards."""
+        """Hashes the file and the budget, so that a second run finds the shards of the first."""
         pickle = self.graph.pickle
         crcs = [storage.crc for storage in self.graph.storages.values()]
         digest = hashlib.sha256(repr((self.budget, self.facts.size, crcs)).encode())
@@ -140,7 +140,7 @@ class _Splitter:
         if os.path.lexists(index) and not shard_sets.is_list_index(index):
             raise Refusal(f"{self.draft.output_of(shard_index.NAME)} is no index of shards")
         mark, shards, rows = self._mark(), [], []
-        for number, part in enumerate(splitting.of_list(self.graph, self.whole, self.budget)):
+        for number, part in enumerate(splitting.split_list(self.graph, self.whole, self.budget)):
             name = shard_index.shard_name(number, mark)
             if number == 0 and name not in self._existing():  # before the long work
                 self._retire(filter(shard_index.is_shard, self._existing()))
@@ -153,7 +153,7 @@ class _Splitter:
 
     def put_state_dict(self, file_name: str) -> tuple[str, list[WrittenShard]]:
         """The shards are named as transformers names them."""
-        parts = list(splitting.of_entries(self.graph, pairs(self.whole) or [], self.budget))
+        parts = list(splitting.split_entries(self.graph, pairs(self.whole) or [], self.budget))
         is_safetensors = self.facts.format is Format.SAFETENSORS
         stem, suffix = os.path.splitext(file_name)[0], ".safetensors" if is_safetensors else ".bin"
         names = [f"{stem}-{n + 1:05}-of-{len(parts):05}{suffix}" for n in range(len(parts))]
@@ -162,7 +162,7 @@ class _Splitter:
         homes = {k: name for p, name in zip(parts, names, strict=True) for k in p.nodes[::2]}
         described = {"metadata": {"total_size": total}, "weight_map": homes}
         if self.draft.put(index, assembly.json_file(described)):
-            contents.check_space(self.draft.place_of(index), total)
+            disk.check_space(self.draft.place_of(index), total)
         shards = [self._put(name, part)[0] for name, part in zip(names, parts, strict=True)]
         numbered = filter(None, map(shard_sets.NUMBERED.fullmatch, self._existing()))
         self._retire(found[0] for found in numbered if (found[1], found[4]) == (stem, suffix))

@@ -13,7 +13,7 @@ from kit import OLD
 from trees import WEIGHTS, legacy, model_folder, needs_posix, put, snapshot
 
 import ckptdoctor
-from ckptdoctor.conversion import contents
+from ckptdoctor.conversion import disk
 
 # A real process that stops at one point, because the test's own would end with it.
 PROGRAM = """
@@ -45,14 +45,14 @@ def meanwhile(monkeypatch):
     """Does something once the first output has been written under its hidden name."""
 
     def arrange(action):
-        actions, copy = [action], contents.copy
+        actions, copy = [action], disk.copy
 
         def copy_and_act(*arguments):
             yield from copy(*arguments)
             while actions:
                 actions.pop()()
 
-        monkeypatch.setattr(contents, "copy", copy_and_act)
+        monkeypatch.setattr(disk, "copy", copy_and_act)
 
     return arrange
 

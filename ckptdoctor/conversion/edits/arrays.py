@@ -25,7 +25,7 @@ from ckptdoctor.pickles.nodes import (
 PICKLE_HELPERS = "numpy.random._pickle"
 
 
-class Array(NamedTuple):
+class PickledArray(NamedTuple):
     code: str  # such as `f8` or `U12`
     is_big_endian: bool
     shape: tuple[int, ...]
@@ -53,7 +53,7 @@ def numpy_function(node: Node) -> str | None:
     return callee.name if callee and callee.package == "numpy" else None
 
 
-def array_of(node: Node) -> Array | None:
+def array_of(node: Node) -> PickledArray | None:
     """An array or scalar, in any of the forms that numpy pickles them."""
     match numpy_function(node), getattr(node, "arguments", None), getattr(node, "state", None):
         case "_reconstruct", (kind, *_), (_, shape, dtype, is_fortran, data):
@@ -67,7 +67,7 @@ def array_of(node: Node) -> Array | None:
             return None
     match dtype, integers(shape):
         case CallNode(arguments=(str(code), *_), state=(_, str(order), *_)), tuple(lengths):
-            return Array(str(code), order == ">", lengths, bool(is_fortran), data)
+            return PickledArray(str(code), order == ">", lengths, bool(is_fortran), data)
     return None
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from packaging.markers import Marker
 
 from ckptdoctor.environments.environment import UnreadPin
-from ckptdoctor.environments.pins import Entry, Include
+from ckptdoctor.environments.pins import Declaration, Include
 from ckptdoctor.environments.target_files import conda_specs, requirements
 from ckptdoctor.model.errors import UsageError
 
@@ -57,7 +57,7 @@ def _items(node: "Node", path: str) -> "list[Node]":
     raise UsageError(f"{_where(node, path)}: a list is expected here, with `- ` before each item")
 
 
-def _of_section(key: "Node", value: "Node", path: str) -> Iterator[Entry | Include]:
+def _read_section(key: "Node", value: "Node", path: str) -> Iterator[Declaration | Include]:
     name, where = _text(key, path), _where(key, path)
     if name == "pip":
         for item in _items(value, path):
@@ -70,10 +70,10 @@ def _of_section(key: "Node", value: "Node", path: str) -> Iterator[Entry | Inclu
         raise UsageError(f"{where}: can't read `{name}:`; write a package like - pytorch=2.1")
 
 
-def _of_dependency(node: "Node", path: str) -> Iterator[Entry | Include]:
+def _read_dependency(node: "Node", path: str) -> Iterator[Declaration | Include]:
     if _kind(node) == "map":
         for key, value in node.value:
-            yield from _of_section(key, value, path)
+            yield from _read_section(key, value, path)
         return
     text, where = _text(node, path), _where(node, path)
     if conda_specs.is_package_file(text):
@@ -82,14 +82,14 @@ def _of_dependency(node: "Node", path: str) -> Iterator[Entry | Include]:
         yield conda_specs.parse(text.partition("#")[0], where)
 
 
-def read(text: str, path: str) -> Iterator[Entry | Include]:
+def read(text: str, path: str) -> Iterator[Declaration | Include]:
     root = _compose(text, path)
     fields = root.value if root and _kind(root) == "map" else []
     lists = [value for key, value in fields if key.value == "dependencies"]
     if len(lists) != 1:
         raise UsageError(f"{path} has {len(lists)} lists of `dependencies:`, and needs one")
     for node in _items(lists[0], path):
-        yield from _of_dependency(node, path)
+        yield from _read_dependency(node, path)
     for key, _ in fields:
         if key.value == "pip":
             yield UnreadPin("a `pip:` outside `dependencies:`", _where(key, path), is_named=False)

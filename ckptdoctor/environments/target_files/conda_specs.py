@@ -19,7 +19,7 @@ from ckptdoctor.environments.pins import (
     package_name,
     unreadable,
 )
-from ckptdoctor.environments.version_ranges import ANY, Range, Versions
+from ckptdoctor.environments.version_ranges import ANY, Range, VersionSet
 
 MAMBA_TITLE = "List of packages in environment"
 SYSTEMS = {"linux": "linux", "osx": "macos", "win": "windows"}
@@ -55,7 +55,7 @@ def _clause(text: str, has_build: bool) -> Range:
     return (Specifier(operator + version + (".*" if operator == "!=" and is_series else "")),)
 
 
-def _versions(text: str, has_build: bool) -> Versions:
+def _versions(text: str, has_build: bool) -> VersionSet:
     if "," in text or "|" in text:  # In `pytorch=1.8|1.9`, the `=` only ends the name.
         text = re.sub(r"^=(?!=)", "", text)
     return tuple(
@@ -64,7 +64,7 @@ def _versions(text: str, has_build: bool) -> Versions:
     )
 
 
-def _follows_pep_440(versions: Versions) -> bool:
+def _follows_pep_440(versions: VersionSet) -> bool:
     return all(clause.operator != "===" for clauses in versions for clause in clauses)
 
 

@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from ckptdoctor.environments import version_ranges
 from ckptdoctor.environments.pins import Pin, TomlTable, package_name, unreadable
 from ckptdoctor.environments.target_files import requirements
-from ckptdoctor.environments.version_ranges import ANY, Range, Versions
+from ckptdoctor.environments.version_ranges import ANY, Range, VersionSet
 from ckptdoctor.knowledge.versions import spelled
 from ckptdoctor.model.errors import UsageError
 
@@ -42,7 +42,7 @@ def _clause(text: str) -> Range:
     return (Specifier(operator + version.removesuffix(".*").partition("+")[0]),)
 
 
-def parse_versions(text: str, where: str) -> Versions:
+def parse_versions(text: str, where: str) -> VersionSet:
     """Reads a constraint such as `^2.1`, `~1.13.1` or `>=1.8 <2 || 2.1.*`."""
     alternatives = []
     for alternative in re.split(r"\|\|?", text):
@@ -54,7 +54,7 @@ def parse_versions(text: str, where: str) -> Versions:
     return tuple(alternatives)
 
 
-def _python_marker(versions: Versions) -> str:
+def _python_marker(versions: VersionSet) -> str:
     def comparison(clause: Specifier) -> str:
         is_full = clause.version.removesuffix(".*").count(".") > 1
         variable = "python_full_version" if is_full else "python_version"

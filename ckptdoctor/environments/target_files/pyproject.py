@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ckptdoctor.environments.environment import UnreadPin
-from ckptdoctor.environments.pins import MEASURED, Entry, Include, Pin, TomlTable
+from ckptdoctor.environments.pins import MEASURED, Declaration, Include, Pin, TomlTable
 from ckptdoctor.environments.target_files import poetry, requirements
 from ckptdoctor.model.errors import UsageError
 
@@ -15,7 +15,7 @@ def _table(document: TomlTable, *keys: str) -> TomlTable:
     return document
 
 
-def _of_list(table: TomlTable, key: str, path: str) -> list[Pin]:
+def _read_list(table: TomlTable, key: str, path: str) -> list[Pin]:
     items, where = table.get(key, []), f"{path}, {key}"
     if not isinstance(items, list):
         raise UsageError(f'{where}: a list is expected here, as in ["torch==2.6.0"]')
@@ -26,7 +26,7 @@ def _of_list(table: TomlTable, key: str, path: str) -> list[Pin]:
 
 def _required(document: TomlTable, path: str) -> Iterator[Pin]:
     project = _table(document, "project")
-    yield from _of_list(project, "dependencies", path)
+    yield from _read_list(project, "dependencies", path)
     if "requires-python" in project:
         where = f"{path}, requires-python"
         if not isinstance(project["requires-python"], str):
@@ -43,17 +43,17 @@ def _optional(document: TomlTable, path: str) -> Iterator[Pin]:
     extras = _table(document, "project", "optional-dependencies")
     for groups in (extras, _table(document, "dependency-groups")):
         for name in groups:
-            yield from _of_list(groups, name, path)
-    of_poetry = _table(document, "tool", "poetry")
-    for pin, is_optional in poetry.read_dependencies(_table(of_poetry, "dependencies"), path):
+            yield from _read_list(groups, name, path)
+    poetry_table = _table(document, "tool", "poetry")
+    for pin, is_optional in poetry.read_dependencies(_table(poetry_table, "dependencies"), path):
         if is_optional:
             yield pin
-    tables = [_table(group, "dependencies") for group in _table(of_poetry, "group").values()]
-    for table in (*tables, _table(of_poetry, "dev-dependencies")):
+    tables = [_table(group, "dependencies") for group in _table(poetry_table, "group").values()]
+    for table in (*tables, _table(poetry_table, "dev-dependencies")):
         yield from (pin for pin, _ in poetry.read_dependencies(table, path))
 
 
-def _of_uv_sources(sources: TomlTable, path: str) -> Iterator[Pin]:
+def _read_uv_sources(sources: TomlTable, path: str) -> Iterator[Pin]:
     for name, value in sources.items():
         where = f"{path}, source of {name}"
         for source in value if isinstance(value, list) else [value]:
@@ -67,16 +67,16 @@ def _of_uv_sources(sources: TomlTable, path: str) -> Iterator[Pin]:
 
 
 def _with_uv_settings(pins: list[Pin], settings: TomlTable, path: str) -> Iterator[Pin]:
-    overrides = _of_list(settings, "override-dependencies", path)
+    overrides = _read_list(settings, "override-dependencies", path)
     overridden = {pin.name for pin in overrides}
     for pin in pins:
         yield Pin(pin.name, pin.where, marker=pin.marker) if pin.name in overridden else pin
-    constraints = _of_list(settings, "constraint-dependencies", path)
-    for pin in (*overrides, *constraints, *_of_uv_sources(_table(settings, "sources"), path)):
+    constraints = _read_list(settings, "constraint-dependencies", path)
+    for pin in (*overrides, *constraints, *_read_uv_sources(_table(settings, "sources"), path)):
         yield replace(pin, is_constraint=True)
 
 
-def _of_dynamic_list(document: TomlTable, path: str) -> Iterator[Include | UnreadPin]:
+def _read_dynamic_list(document: TomlTable, path: str) -> Iterator[Include | UnreadPin]:
     files = _table(document, "tool", "setuptools", "dynamic", "dependencies").get("file", [])
     for file in [files] if isinstance(files, str) else files:
         yield Include(str(file), f"{path}, dynamic dependencies")
@@ -84,13 +84,13 @@ def _of_dynamic_list(document: TomlTable, path: str) -> Iterator[Include | Unrea
         yield UnreadPin("the dynamic dependencies", path, is_named=False)
 
 
-def read(document: TomlTable, path: str) -> Iterator[Entry | Include]:
+def read(document: TomlTable, path: str) -> Iterator[Declaration | Include]:
     pins = list(_required(document, path))
     # Extras and groups need not be installed. But a torch, Python or numpy that only they name
     # has to come from one of them.
     open_names = set(MEASURED) - {pin.name for pin in pins}
     if "dependencies" in _table(document, "project").get("dynamic", ()):
-        for entry in _of_dynamic_list(document, path):
+        for entry in _read_dynamic_list(document, path):
             open_names.clear()
             yield entry
     optional = [pin for pin in _optional(document, path) if pin.name in open_names]

@@ -18,7 +18,7 @@ from ckptdoctor.environments.environment import UnreadPin
 from ckptdoctor.environments.pins import (
     MEASURED,
     SETTINGS,
-    Entry,
+    Declaration,
     Include,
     Pin,
     Setting,
@@ -70,7 +70,7 @@ def _file_name(location: str) -> str:
     return unquote(path.rstrip("/").rpartition("/")[2])
 
 
-def _of_archive(location: str, where: str) -> Pin | None:
+def _archive_pin(location: str, where: str) -> Pin | None:
     """Returns the pin that the name of a wheel or source archive stands for."""
     file_name = re.sub(r"\[[^\[]*\]$", "", _file_name(location))
     try:
@@ -85,7 +85,7 @@ def _of_archive(location: str, where: str) -> Pin | None:
 
 def pin_at(name: str, location: str, where: str) -> Pin:
     """Returns the pin of a package that is installed from a path or URL."""
-    archive = _of_archive(location, where)
+    archive = _archive_pin(location, where)
     if archive and archive.name == package_name(name):
         return archive
     return Pin(package_name(name), where, is_unread=True)
@@ -98,12 +98,12 @@ def parse_marker(text: str, where: str) -> Marker:
         raise UsageError(f"{where}: can't read the marker {text.strip()!a}") from None
 
 
-def _of_location(text: str, where: str) -> Pin | UnreadPin:
+def _parse_location(text: str, where: str) -> Pin | UnreadPin:
     """Reads a path or URL that stands alone, without `name @` before it."""
     location, _, marker = text.partition("; " if "://" in text else ";")
     location = location.strip()
     egg = re.search(r"[#&]egg=([\w.-]+)", location)
-    pin = pin_at(egg[1], location, where) if egg else _of_archive(location, where)
+    pin = pin_at(egg[1], location, where) if egg else _archive_pin(location, where)
     if pin is None:
         name = _file_name(location)
         shown = f"the folder {name!a}" if name.startswith(".") else name
@@ -135,19 +135,19 @@ def parse_requirement(text: str, where: str) -> Pin:
     return Pin(name, where, (tuple(clauses),), requirement.marker)
 
 
-def _of_part(text: str, where: str) -> Pin | Setting:
+def _parse_pin_or_setting(text: str, where: str) -> Pin | Setting:
     setting = re.fullmatch(r"(\w+)\s*==?\s*(\S+)", text)
     if setting and setting[1].lower() in SETTINGS:
         return Setting(setting[1].lower(), where, setting[2])
     return parse_requirement(text, where)
 
 
-def read_spec(spec: str, where: str) -> Iterator[Entry]:
+def read_spec(spec: str, where: str) -> Iterator[Declaration]:
     """Reads a list such as `torch>=2.1,<2.9,python==3.11,os=linux`."""
     for part in re.split(r",(?!\s*[<>=!~])", spec):
         if not part.strip():
             continue
-        entry = _of_part(part.strip(), where)
+        entry = _parse_pin_or_setting(part.strip(), where)
         if isinstance(entry, Pin):
             entry = replace(entry, versions=version_ranges.widened(entry.versions), conda_name=None)
         yield entry
@@ -163,7 +163,7 @@ def _include(location: str, where: str, is_constraint: bool) -> Include:
     return Include(location, where, is_constraint)
 
 
-def _of_options(text: str, where: str) -> Iterator[Entry | Include]:
+def _read_options(text: str, where: str) -> Iterator[Declaration | Include]:
     words = shlex.shlex(text, posix=True)
     words.whitespace_split = True
     words.commenters = words.escape = ""  # A backslash belongs to a Windows path.
@@ -176,10 +176,10 @@ def _of_options(text: str, where: str) -> Iterator[Entry | Include]:
     for location in options.constraint:
         yield _include(location, where, is_constraint=True)
     for location in options.editable:
-        yield _of_location(location, where)
+        yield _parse_location(location, where)
 
 
-def read_line(line: str, where: str) -> Iterator[Entry | Include]:
+def read_line(line: str, where: str) -> Iterator[Declaration | Include]:
     """Reads one line of a requirements file, with its continuation lines joined."""
     line = re.split(r"(?:^|\s)#", line)[0]
     text, *options = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
@@ -187,11 +187,11 @@ def read_line(line: str, where: str) -> Iterator[Entry | Include]:
     if conda_specs.is_package_file(text):
         yield from conda_specs.read_package_file(text, where)
     elif _is_location(text) and "::" not in text:
-        yield _of_location(text, where)
+        yield _parse_location(text, where)
     elif text:
-        yield _of_part(text, where)
+        yield _parse_pin_or_setting(text, where)
     if options:
-        yield from _of_options(options[0], where)
+        yield from _read_options(options[0], where)
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -206,7 +206,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
         parts = []
 
 
-def read(text: str, path: str) -> Iterator[Entry | Include]:
+def read(text: str, path: str) -> Iterator[Declaration | Include]:
     previous = ""
     for number, line in _logical_lines(text):
         where = f"{path}, line {number}"

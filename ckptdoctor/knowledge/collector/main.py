@@ -17,11 +17,11 @@ def tables(package):
     from . import names
 
     if package == "python":
-        return {"names": names.of_standard_library()}
+        return {"names": names.measure_standard_library()}
     if package == "numpy":
         from . import numpy_loading
 
-        return {"loading": numpy_loading.measure(), "names": names.of_package("numpy")}
+        return {"loading": numpy_loading.measure(), "names": names.measure_package("numpy")}
 
     from . import torch_loading, torch_modules, torch_script
 
@@ -30,7 +30,7 @@ def tables(package):
     loading["script"] = torch_script.language()
     measured = {"loading": loading, "operators": torch_script.operators()}
     measured["modules"] = torch_modules.measure()
-    measured["names"] = names.of_package("torch")
+    measured["names"] = names.measure_package("torch")
     for name in torch_loading.allowed_names():
         loading["weights_only names"].setdefault(name, "after an import")
     return measured

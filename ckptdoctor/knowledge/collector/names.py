@@ -106,7 +106,7 @@ def submodules(module, name):
         yield name + "." + child
 
 
-def of_package(root):
+def measure_package(root):
     # type: (str) -> Table
     table = walk([root], root)
     for name, module in list(sys.modules.items()):
@@ -119,7 +119,7 @@ def of_package(root):
     return table
 
 
-def of_standard_library():
+def measure_standard_library():
     # type: () -> Table
     library = os.path.dirname(os.__file__)
     folders = [path for path in sys.path if path.startswith(library) and "-packages" not in path]

@@ -36,7 +36,7 @@ def vector(file, **options):
     return tensor(file.floats(VALUES, **options), (2,))
 
 
-def of_storage(kind, size):
+def typed_storage(kind, size):
     # type: (str, int) -> Form
     return (
         lambda file: tensor(file.storage(kind, 2, b"\0" * 2 * size), (2,)),
@@ -165,5 +165,5 @@ def forms():
     for layout in ("coo", "csr", "csc", "bsr", "bsc"):
         table["sparse " + layout] = sparse(layout)
     for kind, size in STORAGE_SIZES.items():
-        table["storage " + kind] = of_storage("torch." + kind + "Storage", size)
+        table["storage " + kind] = typed_storage("torch." + kind + "Storage", size)
     return table

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ckptdoctor.conversion.changes import Change, Requests
-from ckptdoctor.conversion.edits.keys import containers
-from ckptdoctor.conversion.edits.keys.containers import Member, Section
-from ckptdoctor.conversion.edits.keys.matching import Match, Matcher, Visit
+from ckptdoctor.conversion.edits.keys import node_members
+from ckptdoctor.conversion.edits.keys.matching import Matcher, MemberMatch, Visit
+from ckptdoctor.conversion.edits.keys.node_members import NodeMember, Section
 from ckptdoctor.conversion.graph_editor import GraphEditor, with_entries
 from ckptdoctor.model import limits
 from ckptdoctor.model.errors import Refusal
@@ -21,11 +21,13 @@ from ckptdoctor.pickles.nodes import CallNode, Dict, Node, fields, pairs
 
 
 class Kept(NamedTuple):
-    member: Member  # with its new key
+    member: NodeMember  # with its new key
     visit: Visit | None  # of its value, if that changes
 
 
-def _with_ancestors(visits: Iterable[Visit], passes: Callable[[Visit, Match], bool]) -> set[Visit]:
+def _with_ancestors(
+    visits: Iterable[Visit], passes: Callable[[Visit, MemberMatch], bool]
+) -> set[Visit]:
     """Returns the visits, and all that lead to one of them through matches that pass."""
     pending = list(visits)
     found = set(pending)
@@ -37,11 +39,11 @@ def _with_ancestors(visits: Iterable[Visit], passes: Callable[[Visit, Match], bo
     return found
 
 
-def _is_renamed(match: Match) -> bool:
+def _is_renamed(match: MemberMatch) -> bool:
     return isinstance(match.new_key, str) and match.new_key != match.member.key
 
 
-def _counts_for_selection(visit: Visit, match: Match) -> bool:
+def _counts_for_selection(visit: Visit, match: MemberMatch) -> bool:
     return not match.is_dropped and not match.is_pinned
 
 
@@ -66,7 +68,7 @@ class KeyEditor:
             editor.listed += dict.fromkeys(self._decide(visits[0]))
             self.root = self._build(self._representatives())[visits[0]]
 
-    def _keeps(self, visit: Visit, match: Match | None) -> bool:
+    def _keeps(self, visit: Visit, match: MemberMatch | None) -> bool:
         if match is None:
             return visit.scope.is_selected
         return not match.is_dropped and (match.is_selected or match.visit in self.selecting)
@@ -76,12 +78,12 @@ class KeyEditor:
             return True
         if visit.scope.is_selected:
             return False
-        return any(member.place not in visit.matches for member in containers.members(visit.node))
+        return any(member.place not in visit.matches for member in node_members.members(visit.node))
 
     def _decide(self, top: Visit) -> Iterator[Change]:
         """Works out what each changed container keeps, and yields the changes in file order."""
         first_paths: dict[Visit, walk.Path] = {top: None}
-        pending = [(top, containers.members(top.node))]
+        pending = [(top, node_members.members(top.node))]
         self.kept[top] = []
         while pending:
             visit, rest = pending[-1]
@@ -107,7 +109,7 @@ class KeyEditor:
                 continue
             if inner not in first_paths:
                 first_paths[inner], self.kept[inner] = steps, []
-                pending.append((inner, containers.members(inner.node)))
+                pending.append((inner, node_members.members(inner.node)))
             elif (first := walk.spell(first_paths[inner])) != walk.spell(steps):
                 yield Change(f"is the same value as {first}, and changes alike", walk.spell(steps))
 
@@ -152,7 +154,7 @@ class KeyEditor:
         mutable = [visit for visit in wanted if type(visit.node) is not tuple]
         built = {visit: copy.copy(visit.node) for visit in mutable}
 
-        def new_members(visit: Visit) -> list[Member]:
+        def new_members(visit: Visit) -> list[NodeMember]:
             return [
                 member._replace(value=built[alike[inner]]) if inner else member
                 for member, inner in self.kept[visit]
@@ -167,10 +169,10 @@ class KeyEditor:
             if missing := [inner for inner in inner_visits if inner not in built]:
                 pending += [visit, *missing]
                 continue
-            built[visit] = tuple(containers.in_their_places(visit.node, new_members(visit)))
+            built[visit] = tuple(node_members.in_their_places(visit.node, new_members(visit)))
             self.editor.graph.pickle.shared[id(built[visit])] = built[visit]
         for visit in mutable:
-            containers.fill(built[visit], visit.node, new_members(visit))
+            node_members.fill(built[visit], visit.node, new_members(visit))
             self._rename_modules(visit, built[visit])
         return built
 

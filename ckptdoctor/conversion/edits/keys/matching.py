@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ckptdoctor.conversion.changes import DROP, SELECT, KeyPattern, Requests
-from ckptdoctor.conversion.edits.keys import containers
-from ckptdoctor.conversion.edits.keys.containers import Member, Section
+from ckptdoctor.conversion.edits.keys import node_members
 from ckptdoctor.conversion.edits.keys.globs import Globs, Positions, names_an_item
+from ckptdoctor.conversion.edits.keys.node_members import NodeMember, Section
 from ckptdoctor.conversion.edits.keys.renaming import Renamer
 from ckptdoctor.pickles.nodes import Node, Span, fields
 
@@ -22,10 +22,10 @@ class Scope(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Match:
+class MemberMatch:
     """A member that a flag matches, or under which one may."""
 
-    member: Member
+    member: NodeMember
     new_key: Node
     flags: set[KeyPattern]
     is_dropped: bool
@@ -41,8 +41,8 @@ class Visit:
 
     node: Node
     scope: Scope
-    matches: dict[tuple[Section, int], Match] = field(default_factory=dict)  # by place
-    parents: list[tuple["Visit", Match]] = field(default_factory=list)
+    matches: dict[tuple[Section, int], MemberMatch] = field(default_factory=dict)  # by place
+    parents: list[tuple["Visit", MemberMatch]] = field(default_factory=list)
 
 
 def _has_records(items: Sequence[Node]) -> bool:
@@ -75,7 +75,9 @@ class Matcher:
     def renamer_for(self, node: Node, scope: Scope) -> Renamer:
         return Renamer(self.requests, fields(node), self.globs.renames_begun(scope.positions))
 
-    def _match(self, member: Member, scope: Scope, renamer: Renamer | None) -> Match | None:
+    def _match(
+        self, member: NodeMember, scope: Scope, renamer: Renamer | None
+    ) -> MemberMatch | None:
         positions, flags = scope.positions, set[KeyPattern]()
         if positions:
             step = member.step.removeprefix(".") if scope.is_top else member.step
@@ -90,51 +92,51 @@ class Matcher:
             flags |= used
         renames = scope.renames and not is_dropped
         inner = None
-        if (positions or (renames and is_selected)) and containers.is_container(member.value):
+        if (positions or (renames and is_selected)) and node_members.is_container(member.value):
             inner = Scope(positions, is_selected, renames)
         if not flags and inner is None:
             return None
-        return Match(member, new_key, flags, is_dropped, is_selected, inner)
+        return MemberMatch(member, new_key, flags, is_dropped, is_selected, inner)
 
-    def _matches(self, node: Node, scope: Scope) -> Iterator[Match]:
+    def _matches(self, node: Node, scope: Scope) -> Iterator[MemberMatch]:
         yield from self._keyed_matches(node, scope)
-        yield from self._item_matches(containers.items_of(node), scope)
+        yield from self._item_matches(node_members.items_of(node), scope)
 
-    def _keyed_matches(self, node: Node, scope: Scope) -> Iterator[Match]:
+    def _keyed_matches(self, node: Node, scope: Scope) -> Iterator[MemberMatch]:
         """An attribute is matched only by its exact path in `--drop`.
 
         Dicts such as EasyDict store each entry again as an attribute, which is edited alike.
         """
         keys = fields(node)
         renamer = self.renamer_for(node, scope) if keys and scope.renames else None
-        for member in containers.keyed_members(node):
+        for member in node_members.keyed_members(node):
             is_repeated = isinstance(member.key, str) and member.key in keys
             if member.section is Section.ENTRY or is_repeated:
                 match = self._match(member, scope, renamer)
             else:
                 exact = Scope(self.globs.exact_drops(scope.positions), True, False, scope.is_top)
                 match = self._match(member, exact, None)
-                match = match or Match(member, member.key, set(), False, True, None)
+                match = match or MemberMatch(member, member.key, set(), False, True, None)
                 match.is_pinned = True
             if match:
                 yield match
 
-    def _item_matches(self, items: Sequence[Node], scope: Scope) -> Iterator[Match]:
+    def _item_matches(self, items: Sequence[Node], scope: Scope) -> Iterator[MemberMatch]:
         names_items = self.globs.can_name_items(scope.positions)
-        if not (names_items or _has_records(items) or any(map(containers.is_container, items))):
+        if not (names_items or _has_records(items) or any(map(node_members.is_container, items))):
             return
         start = 0
         for item in items:
             values = item.nodes() if type(item) is Span else [item]
             matches = []
             if names_items or not (type(item) is Span and item.numbers):
-                members = containers.item_members(values, start)
+                members = node_members.item_members(values, start)
                 matches = [match for m in members if (match := self._match(m, scope, None))]
             start += len(values)
             if type(item) is not Span or self._may_hold_a_match(matches):
                 yield from matches
 
-    def _may_hold_a_match(self, matches: list[Match]) -> bool:
+    def _may_hold_a_match(self, matches: list[MemberMatch]) -> bool:
         """Looks through a part of a long list, which stays in the file if nothing matches there."""
         pending = list(matches)
         seen: dict[tuple[int, Scope], Node] = {}
@@ -145,7 +147,7 @@ class Matcher:
                 return True
             if match.scope is None or (id(value), match.scope) in seen:
                 continue
-            if _has_records(containers.items_of(value)):  # perhaps the long list itself
+            if _has_records(node_members.items_of(value)):  # perhaps the long list itself
                 return True
             seen[id(value), match.scope] = value
             pending += self._matches(value, match.scope)

@@ -2,7 +2,7 @@
 
 import re
 
-from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
+from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import Blob, CallNode, Dict, Node, class_of, fields, pairs, sequence
 
@@ -53,7 +53,7 @@ def _child(content: Node, step: str) -> Node:
     return items[int(step)] if is_index and int(step) < len(items) else None
 
 
-class _Resolver:
+class _Interpolator:
     """Follows references to other keys. A call such as `${oc.env:HOME}` is never made."""
 
     def __init__(self) -> None:
@@ -108,12 +108,12 @@ class _Resolver:
         raise NoPlainForm(f"only OmegaConf can convert what this {kind} refers to")
 
 
-def convert(node: CallNode, cls: Global) -> Form:
-    value, stored = _Resolver().value(node), _stored(node)
+def convert(node: CallNode, cls: Global) -> PlainForm:
+    value, stored = _Interpolator().value(node), _stored(node)
     if _is_interpolation(stored):
-        return Form(value, f"{stored[:80]} becomes the value that it stands for")
+        return PlainForm(value, f"{stored[:80]} becomes the value that it stands for")
     if "_content" not in fields(node.state):
-        return Form(value, None)
+        return PlainForm(value, None)
     if cls.name == "TupleConfig" and (items := sequence(value)) is not None:
         return becoming(tuple(items), cls, "tuple")
     if type(value) is Dict:

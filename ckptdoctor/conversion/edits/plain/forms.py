@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ckptdoctor.pickles.nodes import Node
 
 
-class Form(NamedTuple):
+class PlainForm(NamedTuple):
     value: Node  # its parts may still need their own conversion
     change: str | None  # None: it is listed with the value that holds it
 
@@ -17,5 +17,5 @@ class NoPlainForm(Exception):
         super().__init__(f"{why}; {advice}")
 
 
-def becoming(value: Node, was: object, now: str) -> Form:
-    return Form(value, f"the {was} becomes a {now}")
+def becoming(value: Node, was: object, now: str) -> PlainForm:
+    return PlainForm(value, f"the {was} becomes a {now}")

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
+from ckptdoctor.conversion.edits.plain.by_type import is_reference, plain_form
 from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
-from ckptdoctor.conversion.edits.plain.values import is_reference, plain_form
 from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import nested
 from ckptdoctor.pickles.nodes import (

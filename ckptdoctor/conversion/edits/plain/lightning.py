@@ -6,8 +6,8 @@ Source: `_load_state` in lightning/pytorch/core/saving.py.
 """
 
 from ckptdoctor.conversion.edits.plain import configs
+from ckptdoctor.conversion.edits.plain.by_type import is_reference, plain_form
 from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
-from ckptdoctor.conversion.edits.plain.values import is_reference, plain_form
 from ckptdoctor.conversion.graph_editor import GraphEditor, in_turn
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.pickles.nodes import CallNode, Dict, Node, Set, class_of, fields, pairs, sequence

@@ -3,7 +3,7 @@
 import math
 
 from ckptdoctor.conversion.edits import arrays
-from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
+from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import elements, nested
 from ckptdoctor.model import dtypes
@@ -17,7 +17,7 @@ def _shaped(items: list[Node], shape: tuple[int, ...]) -> Node:
     return List(items) if shape else items[0]
 
 
-def _strings(array: arrays.Array) -> list[Node] | None:
+def _strings(array: arrays.PickledArray) -> list[Node] | None:
     raw, count = nested.bytes_of(array.data), math.prod(array.shape)
     if raw is None or (array.is_fortran and array.shape[1:]):
         return None
@@ -34,7 +34,7 @@ def _strings(array: arrays.Array) -> list[Node] | None:
         return None
 
 
-def _of_array(editor: GraphEditor, node: CallNode, array: arrays.Array) -> Form:
+def _convert_array(editor: GraphEditor, node: CallNode, array: arrays.PickledArray) -> PlainForm:
     is_scalar, content = arrays.numpy_function(node) == "scalar", array.content()
     if content and array.dtype and is_scalar and array.dtype.name in elements.LETTERS:
         number = elements.decode(content.read(), array.dtype.name)[0]
@@ -65,9 +65,9 @@ def _dtype_text(node: CallNode) -> str:
     raise NoPlainForm("this numpy dtype has fields or a unit that its name doesn't say")
 
 
-def convert(editor: GraphEditor, node: CallNode, cls: Global) -> Form:
+def convert(editor: GraphEditor, node: CallNode, cls: Global) -> PlainForm:
     if array := arrays.array_of(node):
-        return _of_array(editor, node, array)
+        return _convert_array(editor, node, array)
     if cls == ("numpy", "dtype"):
         return becoming(_dtype_text(node), cls, "str")
     if cls.module == arrays.PICKLE_HELPERS and (state := arrays.generator_state(node)):

@@ -1,6 +1,6 @@
 """The plain form of an object of any class, from the way that pickle takes it apart."""
 
-from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
+from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.conversion.graph_editor import in_turn
 from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Global
@@ -23,10 +23,10 @@ YACS_FLAGS = ("__immutable__", "__deprecated_keys__", "__renamed_keys__", "__new
 # The dicts of these packages pickle a copy of their entries as their state.
 SELF_COPYING = ("munch", "addict")
 PYDANTIC_PARTS = ("__dict__", "__pydantic_extra__", "__pydantic_private__")
-Entries = list[tuple[Node, Node]]
+Attributes = list[tuple[Node, Node]]
 
 
-def _attributes(node: CallNode, cls: Global) -> Entries:
+def _attributes(node: CallNode, cls: Global) -> Attributes:
     state = node.state
     if state is ABSENT or state is None or state is node:
         return []
@@ -51,7 +51,7 @@ def _is_same(one: Node, other: Node) -> bool:
     return one is other
 
 
-def _refuse_attributes(cls: Global, attributes: Entries, kind: str) -> None:
+def _refuse_attributes(cls: Global, attributes: Attributes, kind: str) -> None:
     if attributes:
         names = wording.some(key if isinstance(key, str) else "..." for key, _ in attributes)
         raise NoPlainForm(
@@ -59,7 +59,7 @@ def _refuse_attributes(cls: Global, attributes: Entries, kind: str) -> None:
         )
 
 
-def _of_dict(node: CallNode, cls: Global, items: list[Node]) -> Form:
+def _convert_dict(node: CallNode, cls: Global, items: list[Node]) -> PlainForm:
     """A subclass of dict. An attribute that repeats an entry, as in EasyDict, says nothing more."""
     if cls.package in SELF_COPYING:
         return becoming(Dict(items), cls, "dict")
@@ -78,17 +78,17 @@ def _of_dict(node: CallNode, cls: Global, items: list[Node]) -> Form:
     return becoming(Dict(items), cls, "dict")
 
 
-def _of_builtin(node: CallNode, cls: Global) -> Form:
+def _convert_builtin(node: CallNode, cls: Global) -> PlainForm:
     """Protocols 0 and 1 store a subclass with its value as the built-in type."""
     _, base, value = node.arguments
     if type(value) is Dict:
-        return _of_dict(node, cls, value.items)
+        return _convert_dict(node, cls, value.items)
     kind = builtin.name if (builtin := named(base)) else "plain value"
     _refuse_attributes(cls, _attributes(node, cls), kind)
     return becoming(value, cls, kind)
 
 
-def _of_arguments(node: CallNode, cls: Global) -> Form:
+def _convert_arguments(node: CallNode, cls: Global) -> PlainForm:
     """Only a named tuple and an enum's member are known to be the same as their arguments."""
     if node.state is ABSENT and node.how == "new" and len(node.arguments) > 1:
         return becoming(node.arguments, cls, "tuple")
@@ -105,11 +105,11 @@ def _is_class(node: CallNode, cls: Global) -> bool:
     return cls.name.rpartition(".")[2].lstrip("_")[:1].isupper()
 
 
-def convert(node: CallNode, cls: Global) -> Form:
+def convert(node: CallNode, cls: Global) -> PlainForm:
     arguments = node.arguments
     if named(node.callee) == RECONSTRUCTOR and len(arguments) == 3:
         if arguments[2] is not None:
-            return _of_builtin(node, cls)
+            return _convert_builtin(node, cls)
         arguments = ()
     if not _is_class(node, cls):
         raise NoPlainForm(f"no plain value is known to mean the same as the result of {cls}")
@@ -118,7 +118,7 @@ def convert(node: CallNode, cls: Global) -> Form:
     if node.items is not None:
         is_factory = len(arguments) == 1 and type(arguments[0]) is Name  # of a defaultdict
         if not arguments or is_factory or cls.package in SELF_COPYING:
-            return _of_dict(node, cls, node.items)
+            return _convert_dict(node, cls, node.items)
         raise NoPlainForm(f"this {cls} is made from arguments that a dict can't keep")
     if node.appends is not None:
         if arguments:
@@ -126,6 +126,6 @@ def convert(node: CallNode, cls: Global) -> Form:
         _refuse_attributes(cls, _attributes(node, cls), "list")
         return becoming(List(node.appends), cls, "list")
     if arguments:
-        return _of_arguments(node, cls)
+        return _convert_arguments(node, cls)
     attributes = [entry for entry in _attributes(node, cls) if entry[0] not in YACS_FLAGS]
     return becoming(Dict(in_turn(attributes)), cls, 'dict, so that `x.name` is now `x["name"]`')

@@ -5,7 +5,7 @@ import uuid
 from typing import Any
 
 from ckptdoctor.conversion.edits import stand_ins
-from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
+from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.formats import nested
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import ABSENT, CallNode, Dict, List, Node, callee_of, fields, sequence
@@ -43,13 +43,13 @@ def _iso_text(node: CallNode, kind: str) -> str:
     return text
 
 
-def _of_range(start: int, stop: int, step: int) -> Form:
+def _convert_range(start: int, stop: int, step: int) -> PlainForm:
     if step == 0 or range(start, stop, step)[LONGEST_RANGE:]:
         raise NoPlainForm(f"a range becomes a list of at most {LONGEST_RANGE:,} numbers")
     return becoming(List(list(range(start, stop, step))), "range", "list")
 
 
-def _of_deque(node: CallNode, cls: Global) -> Form:
+def _convert_deque(node: CallNode, cls: Global) -> PlainForm:
     """Older Pythons pass the items to the constructor, and newer ones append them."""
     given = sequence(node.arguments[0]) if node.arguments else None
     items = List([*(given or ()), *(node.appends or ())])
@@ -59,7 +59,7 @@ def _of_deque(node: CallNode, cls: Global) -> Form:
     return becoming(items, cls, "list")
 
 
-def convert(node: CallNode, cls: Global) -> Form | None:
+def convert(node: CallNode, cls: Global) -> PlainForm | None:
     """Returns None for a class that has no form of its own here."""
     if (text := stand_ins.path_text(node)) is not None:
         return becoming(text, cls, "str")
@@ -68,15 +68,15 @@ def convert(node: CallNode, cls: Global) -> Form | None:
     attributes = fields(node.state)
     match str(cls), node.arguments:
         case "builtins.bytes", ():
-            return Form(b"", None)
+            return PlainForm(b"", None)
         case "builtins.frozenset", (items,) if (members := sequence(items)) is not None:
             return becoming(tuple(members), "frozenset", "tuple")
         case "builtins.range", (int(start), int(stop), int(step)):
-            return _of_range(start, stop, step)
+            return _convert_range(start, stop, step)
         case "collections.defaultdict", _:
             return becoming(Dict(node.items or []), cls, "dict, without a default")
         case "collections.deque", _:
-            return _of_deque(node, cls)
+            return _convert_deque(node, cls)
         case "collections.UserDict" | "collections.UserList", _ if list(attributes) == ["data"]:
             return becoming(attributes["data"], cls, "dict" if "Dict" in cls.name else "list")
         case "decimal.Decimal" | "fractions.Fraction", (str(number),):

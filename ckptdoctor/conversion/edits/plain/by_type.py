@@ -2,7 +2,7 @@
 
 from ckptdoctor.conversion.edits import tensors
 from ckptdoctor.conversion.edits.plain import configs, numpy_values, objects, standard_library
-from ckptdoctor.conversion.edits.plain.forms import Form, NoPlainForm, becoming
+from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.formats.graph import TYPED, inner_call, torch_function
@@ -20,17 +20,17 @@ def is_reference(node: Node) -> bool:
     return type(node) is Name and node.path.module != "torch"
 
 
-def _of_torch(editor: GraphEditor, node: CallNode, cls: Global) -> Form | None:
+def _convert_torch(editor: GraphEditor, node: CallNode, cls: Global) -> PlainForm | None:
     function = torch_function(node)
     if function == "_rebuild_wrapper_subclass":
         raise NoPlainForm("this kind of tensor keeps its values in a form of its own")
     if (moved := tensors.from_device(editor, node)) is not node:
-        return Form(moved, None)
+        return PlainForm(moved, None)
     if function in TYPED and (inner := inner_call(node)):
         return becoming(inner, named(node.arguments[1]), "plain tensor, without its attributes")
     if function == "_rebuild_parameter_with_state":
         parameter = call("torch._utils._rebuild_parameter", *node.arguments[:3])
-        return Form(parameter, "the parameter loses its attributes")
+        return PlainForm(parameter, "the parameter loses its attributes")
     if function == "TorchVersion" and node.arguments:
         return becoming(node.arguments[0], cls, "str")
     if cls.module == "torch.return_types" and node.arguments:
@@ -43,7 +43,7 @@ def _is_torch_value(editor: GraphEditor, node: CallNode, cls: Global) -> bool:
     return bool(is_stored) or cls.module in ("torch", "torch._utils", "torch.serialization")
 
 
-def plain_form(editor: GraphEditor, node: Node) -> Form | None:
+def plain_form(editor: GraphEditor, node: Node) -> PlainForm | None:
     """Returns None for a value that is plain already, whatever it holds."""
     if type(node) is Set and node.frozen:
         return becoming(tuple(node.items), "frozenset", "tuple")
@@ -56,7 +56,7 @@ def plain_form(editor: GraphEditor, node: Node) -> Form | None:
         raise NoPlainForm("a value is made by a call that has no name")
     if module_attributes(node):
         raise NoPlainForm("a model has no plain form", "add --state-dict")
-    if form := _of_torch(editor, node, cls):
+    if form := _convert_torch(editor, node, cls):
         return form
     if str(cls) in ALREADY_PLAIN or _is_torch_value(editor, node, cls):
         return None

@@ -1,4 +1,4 @@
-"""What goes into an output, and how it gets to the disk."""
+"""Writes content to the disk, compares it with a file there, and checks for free space."""
 
 import contextlib
 import os

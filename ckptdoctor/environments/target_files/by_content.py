@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Iterable
 
-from ckptdoctor.environments.pins import Entry, Include
+from ckptdoctor.environments.pins import Declaration, Include
 from ckptdoctor.environments.target_files import (
     conda_environment,
-    locks,
+    lock_files,
     package_lists,
     pyproject,
     requirements,
@@ -22,7 +22,7 @@ _CONDA_KEY = re.compile(r"^[ \t]*[\"']?(name|channels|dependencies)[\"']? *:(?!:
 _KNOWN = "no lock file, pyproject.toml, conda environment, package list or output of `env --json`"
 
 
-def _of_json(text: str, path: str) -> Iterable[Entry | Include]:
+def _read_json(text: str, path: str) -> Iterable[Declaration | Include]:
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
@@ -35,35 +35,35 @@ def _of_json(text: str, path: str) -> Iterable[Entry | Include]:
         return conda_environment.read(text.expandtabs(), path)
     if "packages" in document:
         return package_lists.read_records(document["packages"], path)
-    return locks.read_pipenv(document, path)
+    return lock_files.read_pipenv(document, path)
 
 
-def _of_toml(text: str, path: str) -> Iterable[Entry | Include]:
+def _read_toml(text: str, path: str) -> Iterable[Declaration | Include]:
     document = read_toml(text, path)
     if "package" in document or "packages" in document:
-        return locks.read_toml_lock(document, path)
+        return lock_files.read_toml_lock(document, path)
     return pyproject.read(document, path)
 
 
-def _entries(text: str, path: str) -> Iterable[Entry | Include]:
+def _entries(text: str, path: str) -> Iterable[Declaration | Include]:
     if not text.strip():
         return ()
     suffix = os.path.splitext(path)[1].lower()
     has_yaml_name = suffix in (".yml", ".yaml")
     if suffix == ".json" or (_JSON.match(text) and not has_yaml_name):
-        return _of_json(text, path)
+        return _read_json(text, path)
     if suffix == ".toml":
-        return _of_toml(text, path)
+        return _read_toml(text, path)
     if _CONDA_KEY.search(text) or (has_yaml_name and "{" in text):
         return conda_environment.read(text, path)
     if _TOML_TABLE.search(text):
-        return _of_toml(text, path)
+        return _read_toml(text, path)
     if package_lists.is_table(text):
         return package_lists.read_table(text, path)
     return requirements.read(text, path)
 
 
-def read(text: str, path: str) -> list[Entry | Include]:
+def read(text: str, path: str) -> list[Declaration | Include]:
     try:
         return list(_entries(text, path))
     except UsageError:

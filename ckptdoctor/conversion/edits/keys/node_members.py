@@ -16,7 +16,7 @@ class Section(Enum):
     ATTRIBUTE = "attribute"  # of an object
 
 
-class Member(NamedTuple):
+class NodeMember(NamedTuple):
     section: Section
     position: int  # in its section
     key: Node  # for an item, its position
@@ -60,24 +60,24 @@ def is_container(node: Node) -> bool:
     return bool(pairs(node) or items_of(node) or attributes_of(node))
 
 
-def keyed_members(node: Node) -> Iterator[Member]:
+def keyed_members(node: Node) -> Iterator[NodeMember]:
     for position, (key, value) in enumerate(pairs(node) or ()):
-        yield Member(Section.ENTRY, position, key, value)
+        yield NodeMember(Section.ENTRY, position, key, value)
     for position, (key, value) in enumerate(attributes_of(node)):
-        yield Member(Section.ATTRIBUTE, position, key, value)
+        yield NodeMember(Section.ATTRIBUTE, position, key, value)
 
 
-def item_members(items: Iterable[Node], start: int = 0) -> Iterator[Member]:
+def item_members(items: Iterable[Node], start: int = 0) -> Iterator[NodeMember]:
     for position, value in enumerate(elements(items), start):
-        yield Member(Section.ITEM, position, position, value)
+        yield NodeMember(Section.ITEM, position, position, value)
 
 
-def members(node: Node) -> Iterator[Member]:
+def members(node: Node) -> Iterator[NodeMember]:
     yield from keyed_members(node)
     yield from item_members(items_of(node))
 
 
-def in_their_places(original: Node, kept: Iterable[Member]) -> list[Node]:
+def in_their_places(original: Node, kept: Iterable[NodeMember]) -> list[Node]:
     """Returns the items with None for each one that is left out. Only a list gets shorter."""
     by_position = {member.position: member.value for member in kept}
     if type(original) is tuple or walk.is_like_tuple(original):
@@ -87,7 +87,7 @@ def in_their_places(original: Node, kept: Iterable[Member]) -> list[Node]:
     return [by_position.get(position) for position in range(length)]
 
 
-def fill(copy: Node, original: Node, kept: Sequence[Member]) -> None:
+def fill(copy: Node, original: Node, kept: Sequence[NodeMember]) -> None:
     """Gives the shallow copy of a list, a dict or an object these members only."""
 
     def entries(section: Section) -> list[Node]:

@@ -10,7 +10,7 @@ from ckptdoctor.model import limits, wording
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import CallNode, Node, Set, call, class_of, fields, pairs, sequence
 
-Entries = list[tuple[str, Node]]
+NamedNodes = list[tuple[str, Node]]
 Scripted = dict[str, list[str]]  # by TorchScript class, the attributes in its state_dict
 # The attributes that every module has, besides those whose names contain `hook`.
 MODULE_ATTRIBUTES = (
@@ -40,7 +40,9 @@ def _members(node: Node) -> list[Node]:
     return node.items if type(node) is Set else []
 
 
-def _parts(editor: GraphEditor, node: Node, scripted: Scripted) -> tuple[Entries, Entries] | None:
+def _parts(
+    editor: GraphEditor, node: Node, scripted: Scripted
+) -> tuple[NamedNodes, NamedNodes] | None:
     """A module's own weights and its submodules."""
     cls = class_of(node) if type(node) is CallNode else None
     if cls and cls.package == "__torch__":
