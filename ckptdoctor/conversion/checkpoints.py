@@ -6,9 +6,9 @@ import itertools
 import os
 from dataclasses import dataclass, field, replace
 
-from ckptdoctor.conversion import contents, indexes, moving, verifying
+from ckptdoctor.conversion import disk, indexes, moving, verifying
 from ckptdoctor.conversion.approval import Approval
-from ckptdoctor.conversion.changes import Change, KeyPattern, NoMatch, Requests
+from ckptdoctor.conversion.changes import Change, KeyPattern, Requests
 from ckptdoctor.conversion.draft import Draft
 from ckptdoctor.conversion.indexes import ShardChange
 from ckptdoctor.conversion.outcome import CONVERTED, COPIED, SKIPPED, Outcome
@@ -23,7 +23,7 @@ from ckptdoctor.model.source import File, Source
 
 
 @dataclass
-class Checkpoints:
+class CheckpointConverter:
     draft: Draft
     approval: Approval
     matched: set[KeyPattern] = field(default_factory=set)  # in any of them so far
@@ -36,7 +36,7 @@ class Checkpoints:
         path, output = draft.source_of(member), draft.output_of(member)
         findings = functools.partial(approval.findings, path=path, output=output)
         plan = Plan(reading, source)
-        plan.request(replace(requests, ignore_unmatched=True), findings(reading.facts))
+        plan.request(requests, findings(reading.facts))
         plan.cure(findings, approval.is_wanted)
         is_foreign = approval.judge.call_for(reading.facts, output).loader == OWN_LOADER
         if plan.is_changed and is_foreign:
@@ -49,11 +49,11 @@ class Checkpoints:
         return plan
 
     def _latest_backups(self, member: str) -> list[str]:
-        """That of the file itself, and the one in a backup of its folder."""
+        """Returns the file's own latest backup, and its copy in that of its folder."""
         own = moving.backup_names(self.draft.source_of(member))
-        of_folder = moving.backup_names(tree.place_of(self.draft.source or os.curdir))
+        folder_backups = moving.backup_names(tree.place_of(self.draft.source or os.curdir))
         backups = list(itertools.takewhile(os.path.isfile, own))[-1:]
-        for folder in list(itertools.takewhile(os.path.isdir, of_folder))[-1:]:
+        for folder in list(itertools.takewhile(os.path.isdir, folder_backups))[-1:]:
             backups.append(os.path.join(folder, member))
         return list(filter(os.path.isfile, backups))
 
@@ -64,7 +64,7 @@ class Checkpoints:
         for backup in self._latest_backups(member):
             with File.open(backup) as file, contextlib.suppress(Refusal):
                 plan = self._plan(member, detect.read(file), file, requests)
-                if plan.source and contents.holds(self.draft.source_of(member), plan.source):
+                if plan.source and disk.holds(self.draft.source_of(member), plan.source):
                     return plan.matched
         return set()
 
@@ -90,7 +90,7 @@ class Checkpoints:
         plan = self._plan(member, reading, source, Requests() if earlier else requests)
         matched = earlier or plan.matched
         if is_alone:
-            NoMatch.check(requests, matched)
+            requests.check_matched(matched)
         report, content = approval.report(plan.reading, output, before), plan.source
         if content is None or (source is None and draft.is_in_place):
             raise Refusal("a folder can't become a file in place; name the output with -o")
@@ -118,7 +118,7 @@ class Checkpoints:
         draft, path = self.draft, self.draft.source_of(member)
         with inputs.opened(path) as (reading, source):
             plan = Plan(reading, source)
-            plan.request(replace(requests, format="safetensors", ignore_unmatched=True), [])
+            plan.request(replace(requests, format="safetensors"), [])
             if plan.source is None or not plan.is_changed:
                 raise Refusal(f"{path} holds no tensors that torch saved")
             if draft.put(name, plan.source, like=path):

@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from ckptdoctor.conversion import indexes, verifying
-from ckptdoctor.conversion.approval import stage_of
 from ckptdoctor.conversion.changes import Change, Requests
-from ckptdoctor.conversion.checkpoints import Checkpoints
+from ckptdoctor.conversion.checkpoints import CheckpointConverter
 from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, Outcome
 from ckptdoctor.conversion.planning import Blocked
 from ckptdoctor.conversion.subjects import Subject
@@ -26,13 +25,14 @@ from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.findings import Finding, Severity
 from ckptdoctor.model.fixes import AddSafetensors, Fix, LibraryFix
 from ckptdoctor.model.library_records import LibraryRecord
+from ckptdoctor.rules import registry
 from ckptdoctor.rules.rule import Stage
 
 REFUSALS = (Refusal, LimitExceeded, BadZip, Unreadable)
 
 
 def without_key_edits(requests: Requests) -> Requests:
-    """What applies to an optimizer or to training arguments, which lie beside a model's weights."""
+    """Returns the requests for files beside a model's weights, such as an optimizer's state."""
     return replace(
         requests, select=(), drop=(), strip_prefixes=(), rename_keys=(), casts=(), format=None
     )
@@ -50,8 +50,8 @@ def _set_of(member: str) -> tuple[str, frozenset[str]]:
 
 
 @dataclass
-class Folders:
-    checkpoints: Checkpoints
+class FolderConverter:
+    checkpoints: CheckpointConverter
     revised: set[str] = field(default_factory=set)  # members that their library's own fixes changed
 
     def __post_init__(self) -> None:
@@ -62,7 +62,7 @@ class Folders:
         return "" if relative == os.curdir else relative
 
     def _weights_in(self, subject: Subject, facts: Facts) -> list[str]:
-        """The members without which it is of no use: all forms of a model's weights, and shards."""
+        """Returns the members that it needs: all forms of a model's weights, and shards."""
         member = self.member_of(subject.path)
         if os.path.isdir(subject.path):
             layout = layouts.layout_of(subject.path)
@@ -121,7 +121,7 @@ class Folders:
         return content is not None and self.draft.put(name, content, like=path)
 
     def _add_safetensors(self, member: str, facts: Facts) -> list[Change]:
-        """transformers prefers them to the `.bin` files, which stay."""
+        """Adds safetensors files. transformers prefers them to the `.bin` files, which stay."""
         weights = sorted(os.path.join(member, name) for name in _weights_read(facts))
         changes = []
         for each in weights:
@@ -220,8 +220,9 @@ class Folders:
         names = {os.path.basename(each) for each in weights}
 
         def is_of_weights(finding: Finding) -> bool:
-            is_of_format = approval.requests.format and stage_of(finding) is Stage.CONTAINER
-            return finding.member in names or bool(is_of_format and weights)
+            is_of_format = registry.rule_of(finding.code).stage is Stage.CONTAINER
+            changes_format = bool(approval.requests.format and weights)
+            return finding.member in names or (is_of_format and changes_format)
 
         wanted = list(filter(approval.is_wanted, before))
         errors = [finding for finding in wanted if finding.severity is Severity.ERROR]

@@ -8,16 +8,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ckptdoctor.environments.environment import (
-    Environment,
-    Installation,
-    Target,
-    Variant,
-)
+from ckptdoctor.environments.environment import Environment, Installation, Target, Variant
 from ckptdoctor.knowledge import profile
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.errors import UsageError
@@ -41,22 +36,28 @@ def interpreter_of(name: str) -> str:
     return os.path.abspath(found)
 
 
+def run_script(
+    interpreter: str, script: str, arguments: Sequence[str], **options: Any
+) -> "subprocess.CompletedProcess[bytes]":
+    """Pipes a script into an interpreter in an empty folder, so that no file shadows a module."""
+    with open(script, "rb") as stream, tempfile.TemporaryDirectory() as empty:
+        command = [interpreter, "-B", "-", *arguments]
+        return subprocess.run(
+            command, input=stream.read(), cwd=empty, capture_output=True, **options
+        )
+
+
+def last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]
+
+
 def _probe(interpreter: str, *arguments: str) -> Any:
-    with open(os.path.join(os.path.dirname(__file__), "probe.py"), encoding="utf-8") as stream:
-        source = stream.read()
+    script = os.path.join(os.path.dirname(__file__), "probe.py")
     variables = dict(os.environ)
     if search := variables.get("PYTHONPATH"):
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
     try:
-        with tempfile.TemporaryDirectory() as empty:
-            run = subprocess.run(
-                [interpreter, "-B", "-", *arguments],
-                input=source.encode(),
-                cwd=empty,
-                env=variables,
-                capture_output=True,
-                timeout=SECONDS,
-            )
+        run = run_script(interpreter, script, arguments, env=variables, timeout=SECONDS)
     except OSError as error:
         raise UsageError(f"can't run {interpreter}: {error.strerror}") from error
     except subprocess.TimeoutExpired:
@@ -64,7 +65,7 @@ def _probe(interpreter: str, *arguments: str) -> Any:
     try:
         return json.loads(run.stdout.splitlines()[-1])
     except (IndexError, ValueError):
-        said = run.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "no output"
+        said = last_line(run.stderr) or "no output"
         raise UsageError(f"{interpreter} doesn't answer as Python would: {said}") from None
 
 
@@ -81,17 +82,23 @@ def _package_file(installation: Installation, package: str, *names: str) -> str 
     return None
 
 
-def _libraries(installation: Installation) -> Mapping[str, str]:
+def distributions(installation: Installation) -> Iterator[tuple[str, str, Any]]:
+    """Yields the canonical name, version and `Distribution` of each that no earlier one hides."""
     from importlib import metadata
 
     from packaging.utils import canonicalize_name
 
-    found: dict[str, str] = {}
+    seen = set()
     for distribution in metadata.distributions(path=list(installation.path)):
         fields = distribution.metadata
         if fields and "Name" in fields and "Version" in fields:
-            found.setdefault(canonicalize_name(fields["Name"]), fields["Version"])
-    return found
+            if (name := canonicalize_name(fields["Name"])) not in seen:
+                seen.add(name)
+                yield name, fields["Version"], distribution
+
+
+def _libraries(installation: Installation) -> Mapping[str, str]:
+    return {name: version for name, version, _ in distributions(installation)}
 
 
 def _version(installation: Installation, package: str) -> str | None:
@@ -153,11 +160,11 @@ def target_of(name: str) -> Target:
         where,
         functools.cache(total_memory),
     )
-    between = [(package, pair[1]) for package, pair in known.items() if len(pair) > 1]
-    changes: list[dict[str, Any]] = [{package: other} for package, other in between]
-    variants = [replace(environment, **change) for change in [{}, *changes]]
-    label = f"{environment} ({interpreter})"
-    return Target(label, tuple(Variant(each, is_neighbour=bool(between)) for each in variants))
+    others: dict[str, Any] = {package: pair[1] for package, pair in known.items() if len(pair) > 1}
+    variants = [Variant(environment, is_neighbour=bool(others))]
+    for package, other in others.items():
+        variants.append(Variant(replace(environment, **{package: other}), is_neighbour=True))
+    return Target(f"{environment} ({interpreter})", tuple(variants))
 
 
 def _candidates() -> Iterator[str]:

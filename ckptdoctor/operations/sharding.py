@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.conversion import accounting, contents, moving, splitting
+from ckptdoctor.conversion import accounting, disk, splitting, storing
 from ckptdoctor.conversion.draft import Draft, Listing
 from ckptdoctor.conversion.publishing import Publication
-from ckptdoctor.conversion.splitting import Part
+from ckptdoctor.conversion.splitting import PlannedShard
 from ckptdoctor.conversion.watching import Watch, identity
 from ckptdoctor.diagnosis import inputs
 from ckptdoctor.formats import safetensors, shard_sets
@@ -18,7 +18,7 @@ from ckptdoctor.formats.safetensors import SafetensorsRecord
 from ckptdoctor.formats.zip_archive import BadZip
 from ckptdoctor.model import assembly, tree, wording
 from ckptdoctor.model.errors import LimitExceeded, Refusal, UsageError
-from ckptdoctor.model.facts import Facts, Format, ZipRecord
+from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles import walk
@@ -52,8 +52,7 @@ def _graph_of(reading: Reading, path: str) -> Graph:
         raise Refusal(f"{path} holds no list and no state_dict; see `ckptdoctor inspect`")
     if graph.pickle.irregular:
         raise Refusal(f"the pickle can't be rewritten safely: {graph.pickle.irregular}")
-    if reading.bad_checksums and (bad := next(reading.bad_checksums(), None)):
-        raise Refusal(f"the checksum of {bad} differs, so its values have changed")
+    accounting.refuse_bad_checksums(reading.bad_checksums() if reading.bad_checksums else ())
     return graph
 
 
@@ -81,17 +80,16 @@ def _whole(graph: Graph, key: str | None) -> Node:
 
 
 def _container(facts: Facts) -> Container:
-    """The file's own, so that the shards load where it would have."""
-    if not isinstance(facts.record, ZipRecord):
-        return Container.LEGACY
-    return Container.EARLY_ZIP if facts.record.storage_folder == "tensors" else Container.ZIP
+    """Shards get the file's own container, so that they load wherever it would."""
+    own = storing.container_of(facts)
+    return own if own in storing.ZIPS else Container.LEGACY
 
 
 def _left_out(reading: Reading, graph: Graph, key: str | None, drop_extras: bool) -> list[str]:
     """Every shard of a safetensors file gets its metadata, and no shard gets any other extra."""
     extras = [extra for extra in accounting.extras_of(reading) if not extra.is_key]
-    if not drop_extras and (needed := [extra for extra in extras if not extra.is_minor]):
-        raise accounting.refusal(needed)
+    if not drop_extras:
+        accounting.refuse_loss(extras)
     sections = [] if key is None else [name for name, _ in pairs(graph.pickle.root) or ()]
     others = [walk.step_for(name).removeprefix(".") for name in sections if name != key]
     return [*others, *(extra.name for extra in extras)]
@@ -105,13 +103,13 @@ class _Splitter:
     budget: int
     draft: Draft
 
-    def _file_of(self, part: Part) -> Source:
+    def _file_of(self, part: PlannedShard) -> Source:
         if not isinstance(record := self.facts.record, SafetensorsRecord):
-            return splitting.file_of(self.graph, self.whole, part, _container(self.facts))
-        entries = ((key, self.graph.tensor(value)) for key, value in splitting.entries_of(part))
+            return splitting.shard_file(self.graph, self.whole, part, _container(self.facts))
+        entries = ((key, self.graph.tensor(value)) for key, value in part.entries)
         return safetensors.write([(k, t) for k, t in entries if t], record.metadata)
 
-    def _put(self, name: str, part: Part) -> tuple[WrittenShard, int]:
+    def _put(self, name: str, part: PlannedShard) -> tuple[WrittenShard, int]:
         content = self._file_of(part)
         if self.draft.put(name, content):
             self.draft.check_written(name, content)
@@ -129,7 +127,7 @@ class _Splitter:
         return next(tree.walk(self.draft.place)).names
 
     def _mark(self) -> str:
-        """The same for the same file and budget, so that a second run finds the first's shards."""
+        """Hashes the file and the budget, so that a second run finds the shards of the first."""
         pickle = self.graph.pickle
         crcs = [storage.crc for storage in self.graph.storages.values()]
         digest = hashlib.sha256(repr((self.budget, self.facts.size, crcs)).encode())
@@ -137,12 +135,12 @@ class _Splitter:
             digest.update(chunk)
         return digest.hexdigest()[:8]
 
-    def of_list(self) -> tuple[str, list[WrittenShard]]:
+    def put_list(self) -> tuple[str, list[WrittenShard]]:
         index = self.draft.place_of(shard_index.NAME)
         if os.path.lexists(index) and not shard_sets.is_list_index(index):
             raise Refusal(f"{self.draft.output_of(shard_index.NAME)} is no index of shards")
         mark, shards, rows = self._mark(), [], []
-        for number, part in enumerate(splitting.of_list(self.graph, self.whole, self.budget)):
+        for number, part in enumerate(splitting.split_list(self.graph, self.whole, self.budget)):
             name = shard_index.shard_name(number, mark)
             if number == 0 and name not in self._existing():  # before the long work
                 self._retire(filter(shard_index.is_shard, self._existing()))
@@ -153,9 +151,9 @@ class _Splitter:
         self.draft.put(shard_index.NAME, Memory(shard_index.encode(shard_index.Index(True, rows))))
         return shard_index.NAME, shards
 
-    def of_state_dict(self, file_name: str) -> tuple[str, list[WrittenShard]]:
+    def put_state_dict(self, file_name: str) -> tuple[str, list[WrittenShard]]:
         """The shards are named as transformers names them."""
-        parts = list(splitting.of_entries(self.graph, pairs(self.whole) or [], self.budget))
+        parts = list(splitting.split_entries(self.graph, pairs(self.whole) or [], self.budget))
         is_safetensors = self.facts.format is Format.SAFETENSORS
         stem, suffix = os.path.splitext(file_name)[0], ".safetensors" if is_safetensors else ".bin"
         names = [f"{stem}-{n + 1:05}-of-{len(parts):05}{suffix}" for n in range(len(parts))]
@@ -164,7 +162,7 @@ class _Splitter:
         homes = {k: name for p, name in zip(parts, names, strict=True) for k in p.nodes[::2]}
         described = {"metadata": {"total_size": total}, "weight_map": homes}
         if self.draft.put(index, assembly.json_file(described)):
-            contents.check_space(self.draft.place_of(index), total)
+            disk.check_space(self.draft.place_of(index), total)
         shards = [self._put(name, part)[0] for name, part in zip(names, parts, strict=True)]
         numbered = filter(None, map(shard_sets.NUMBERED.fullmatch, self._existing()))
         self._retire(found[0] for found in numbered if (found[1], found[4]) == (stem, suffix))
@@ -190,24 +188,20 @@ def shard(
         raise UsageError(f"{folder} is no folder")
     place, watch = os.path.realpath(folder), Watch()
     watch.add(path)
-    if not dry_run:
-        moving.recover(place)
     with Publication(place, watch, {identity(path)}, dry_run) as publication:
         with inputs.opened(path) as (reading, _):
             graph = _graph_of(reading, path)
             whole, left_out = _whole(graph, key), _left_out(reading, graph, key, drop_extras)
             if not os.path.isdir(place):
                 publication.add_new_folder(place)
-            draft = Draft("", folder, Listing(), publication, is_in_place=False, force=force)
+            draft = Draft("", folder, place, Listing(), publication, force=force)
             splitter = _Splitter(reading.facts, graph, whole, memory, draft)
+            kind = "list" if type(whole) is List else "state_dict"
             try:
-                if type(whole) is List:
-                    kind, (index, shards) = "list", splitter.of_list()
+                if kind == "list":
+                    index, shards = splitter.put_list()
                 else:
-                    kind, (index, shards) = (
-                        "state_dict",
-                        splitter.of_state_dict(os.path.basename(path)),
-                    )
+                    index, shards = splitter.put_state_dict(os.path.basename(path))
             except BrokenPickle as error:  # in a part that the first reading only skimmed
                 raise Refusal(f"{path} is damaged: {error.what}") from None
             except (BadZip, LimitExceeded) as error:
