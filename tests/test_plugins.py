@@ -103,4 +103,4 @@ def test_a_plain_torch_file_imports_the_rules_of_no_library():
 
 
 def test_every_form_that_a_rule_can_name_is_rewritten():
-    assert {*passes.REWRITERS, *passes.OF_STORAGES, Form.TENSOR_WITH_NEGATIVE_BIT} == set(Form)
+    assert {*passes.REWRITERS, *passes.STORAGE_FORMS, Form.TENSOR_WITH_NEGATIVE_BIT} == set(Form)

@@ -12,10 +12,10 @@ from ckptdoctor.formats import torch_zip
 from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Graph, Reading
 from ckptdoctor.formats.zip_archive import Member
-from ckptdoctor.model import wording
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, Span, pairs
+from ckptdoctor.runtime import wording
 
 EXTRA_FOLDER = "extra/"  # where torch itself keeps the files that a user adds to an archive
 _HOLDERS = (tuple, List, Dict, CallNode)

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckptdoctor.model import dtypes, wording
+from ckptdoctor.model import dtypes
 from ckptdoctor.model.errors import Refusal, UsageError
+from ckptdoctor.runtime import wording
 
 FORMATS = ("safetensors", "torch", "zip", "legacy")
 Pairs = tuple[tuple[str, str], ...]

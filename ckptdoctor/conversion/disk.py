@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
-from ckptdoctor.model import wording
 from ckptdoctor.model.assembly import Content
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import File, Source
+from ckptdoctor.runtime import wording
 
 WRITE_BACK = 1 << 25  # bytes
 

@@ -6,11 +6,12 @@ from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import safetensors
 from ckptdoctor.formats.graph import DENSE, Tensor, torch_function
 from ckptdoctor.formats.safetensors import SafetensorsRecord
-from ckptdoctor.model import limits, wording
+from ckptdoctor.model import limits
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.nodes import Node, pairs
+from ckptdoctor.runtime import wording
 
 
 def flat_dict(editor: GraphEditor) -> Node:

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from ckptdoctor.conversion.changes import Change, KeyPattern
 from ckptdoctor.formats.graph import Graph, Storage, Tensor, dense_node
-from ckptdoctor.model import dtypes, wording
+from ckptdoctor.model import dtypes
 from ckptdoctor.model.dtypes import Dtype
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import CallNode, Dict, List, Name, Node, Persistent, Span
+from ckptdoctor.runtime import wording
 
 Edit = Callable[[Node], Node]
 

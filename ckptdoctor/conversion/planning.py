@@ -16,7 +16,6 @@ from ckptdoctor.conversion.storing import container_of
 from ckptdoctor.formats import detect, registry, torch_zip
 from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.model import wording
 from ckptdoctor.model.assembly import Lazy, Summed
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.facts import Facts, Format, Harm
@@ -24,6 +23,7 @@ from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.model.fixes import ChangeContainer, Container, Fix, Repack
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.nodes import ABSENT, Node
+from ckptdoctor.runtime import wording
 
 MOST_ROUNDS = 12
 SALVAGEABLE = (Harm.TRUNCATED, Harm.MEMBER_MISSING)

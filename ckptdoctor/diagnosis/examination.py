@@ -10,7 +10,6 @@ from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport, TensorEntry
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.model import wording
 from ckptdoctor.model.errors import LimitExceeded, Unreadable
 from ckptdoctor.model.facts import Damage, Facts, Harm, Use
 from ckptdoctor.model.findings import Finding
@@ -18,6 +17,7 @@ from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
 from ckptdoctor.rules.checks.damage import UNREADABLE
+from ckptdoctor.runtime import wording
 
 _origins = functools.lru_cache(256)(writer_versions.infer)
 Tensors = tuple[TensorEntry, ...] | None

@@ -16,8 +16,8 @@ from ckptdoctor.environments.pins import Contradiction, Declaration, Pin, Settin
 from ckptdoctor.environments.setups import Selection, Setup, setups_of
 from ckptdoctor.knowledge import support
 from ckptdoctor.knowledge.profile import Profile
-from ckptdoctor.model import wording
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.runtime import wording
 
 DEVICES = ("cpu", "cuda", "mps", "xpu", "xla", "hpu", "npu", "mtia")
 CHOICES = {"os": SYSTEMS, "device": DEVICES}

@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 from ckptdoctor.environments import version_ranges
 from ckptdoctor.environments.environment import UnreadPin
 from ckptdoctor.environments.version_ranges import ANY, VersionSet
-from ckptdoctor.model import wording
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.runtime import wording
 
 # Every declared environment has these, whether or not the target names them.
 MEASURED = ("torch", "python", "numpy")

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from ckptdoctor.formats import object_sizes, self_description, value_forms
 from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, Graph, Tensor, inner_call
-from ckptdoctor.model import dtypes, wording
+from ckptdoctor.model import dtypes
 from ckptdoctor.model.facts import (
     CallShape,
     Damage,
@@ -35,6 +35,7 @@ from ckptdoctor.pickles.nodes import (
 )
 from ckptdoctor.pickles.walk import REGISTRIES
 from ckptdoctor.pickles.window import BrokenPickle
+from ckptdoctor.runtime import wording
 
 Key = TypeVar("Key", bound=Hashable)
 

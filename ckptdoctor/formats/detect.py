@@ -22,7 +22,7 @@ from ckptdoctor.formats.graph import Reading, unread
 from ckptdoctor.formats.not_checkpoints import NotCheckpointRecord
 from ckptdoctor.formats.registry import ReadPart
 from ckptdoctor.formats.zip_archive import BadZip, Member
-from ckptdoctor.model import limits, wording
+from ckptdoctor.model import limits
 from ckptdoctor.model.call import DISTRIBUTED_LOAD
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm, OtherRecord, Wrapper
@@ -30,6 +30,7 @@ from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.nodes import Pickle
 from ckptdoctor.pickles.window import BrokenPickle
+from ckptdoctor.runtime import wording
 
 HEAD = 512
 SHARD = OtherRecord(

@@ -25,7 +25,7 @@ from ckptdoctor.formats.graph import (
     unread,
 )
 from ckptdoctor.formats.layouts import FolderLayout
-from ckptdoctor.model import dtypes, limits, tree, wording
+from ckptdoctor.model import dtypes, limits, tree
 from ckptdoctor.model.call import DISTRIBUTED_LOAD, Loader
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part, Record, TensorSummary
@@ -43,6 +43,7 @@ from ckptdoctor.pickles.nodes import (
     pairs,
     sequence,
 )
+from ckptdoctor.runtime import wording
 
 METADATA = ".metadata"
 OPEN_SHARDS = 8

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ckptdoctor.formats.zip_archive import Member
-from ckptdoctor.model import tree, wording
+from ckptdoctor.model import tree
 from ckptdoctor.model.source import Source
+from ckptdoctor.runtime import wording
 
 PADDING = b"\0\t\n\r "
 LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")

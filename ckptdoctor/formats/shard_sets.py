@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator
 
 from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.model import tree, wording
+from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, TrialLoad
 from ckptdoctor.model.source import File
-from ckptdoctor.runtime import shard_index
+from ckptdoctor.runtime import shard_index, wording
 from ckptdoctor.runtime.errors import CheckpointError
 
 LOADER = "ckptdoctor.load_shards"

@@ -20,7 +20,6 @@ from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Graph, Reading, Storage, unread
 from ckptdoctor.formats.registry import FileFormat, ReadPart, Writer
 from ckptdoctor.formats.zip_archive import BadZip, Directory, Member, ZipEntry
-from ckptdoctor.model import wording
 from ckptdoctor.model.assembly import Lazy
 from ckptdoctor.model.call import TORCH_LOAD, Loader
 from ckptdoctor.model.errors import Refusal
@@ -29,6 +28,7 @@ from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.window import BrokenPickle
+from ckptdoctor.runtime import wording
 
 VERSION_MEMBERS = (".data/version", "version")
 BOOKKEEPING = (".format_version", ".storage_alignment", "byteorder", ".data/serialization_id")

@@ -12,13 +12,14 @@ from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.libraries.common import caches as known_caches
 from ckptdoctor.libraries.common.caches import Download, EntryKind, Location
-from ckptdoctor.model import naming, tree, wording
+from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Unreadable, UsageError
 from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
 from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
 from ckptdoctor.rules.checks.damage import CHECKSUM
 from ckptdoctor.rules.checks.library_files import LEFTOVER, LINK_BROKEN, report_flaw
+from ckptdoctor.runtime import wording
 
 
 @dataclass(frozen=True)

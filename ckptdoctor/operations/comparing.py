@@ -12,12 +12,11 @@ from ckptdoctor.diagnosis import discovery, inputs
 from ckptdoctor.formats import elements, layouts
 from ckptdoctor.formats.graph import Graph, Reading, Tensor
 from ckptdoctor.formats.zip_archive import BadZip
-from ckptdoctor.model import wording
 from ckptdoctor.model.errors import Refusal, Unreadable, UsageError
 from ckptdoctor.operations.arguments import PathLike
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import Node, pairs
-from ckptdoctor.runtime import key_matching
+from ckptdoctor.runtime import key_matching, wording
 
 PREFIXES_TRIED = 12
 PREFIX_STEPS = 4

@@ -16,7 +16,7 @@ from ckptdoctor.formats import safetensors, shard_sets
 from ckptdoctor.formats.graph import Graph, Reading
 from ckptdoctor.formats.safetensors import SafetensorsRecord
 from ckptdoctor.formats.zip_archive import BadZip
-from ckptdoctor.model import assembly, tree, wording
+from ckptdoctor.model import assembly, tree
 from ckptdoctor.model.errors import LimitExceeded, Refusal, UsageError
 from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.fixes import Container
@@ -24,7 +24,7 @@ from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import List, Node, fields, pairs
 from ckptdoctor.pickles.window import BrokenPickle
-from ckptdoctor.runtime import shard_index
+from ckptdoctor.runtime import shard_index, wording
 
 SPLITTABLE = (Format.ZIP, Format.LEGACY, Format.TAR, Format.PICKLE, Format.SAFETENSORS)
 

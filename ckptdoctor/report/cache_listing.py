@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.operations.cache_health import CacheHealth, Health
 from ckptdoctor.operations.cache_upkeep import DELETED, LEFT, RESTORED, Action
@@ -13,6 +12,7 @@ from ckptdoctor.report import as_json, passed_over
 from ckptdoctor.report.commands import Invocation, as_argument
 from ckptdoctor.report.terminal import STYLES, Terminal
 from ckptdoctor.rules import registry
+from ckptdoctor.runtime import wording
 
 # These speak of the environment, so one mention serves all entries.
 SAID_ONCE = ("reader-unknown", "extra-missing", "torch-missing")

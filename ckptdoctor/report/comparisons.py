@@ -2,10 +2,10 @@
 
 import os
 
-from ckptdoctor.model import wording
 from ckptdoctor.operations.comparing import Comparison
 from ckptdoctor.report.commands import Invocation, as_argument, beside
 from ckptdoctor.report.terminal import Terminal
+from ckptdoctor.runtime import wording
 
 
 def show(

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from ckptdoctor.diagnosis.baseline import Compared, Transition
 from ckptdoctor.diagnosis.result import FileReport, Survey
 from ckptdoctor.formats import registry
-from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Facts, Format, ZipRecord
 from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.report.commands import Invocation, help_for
 from ckptdoctor.report.terminal import STYLES, Terminal
+from ckptdoctor.runtime import wording
 
 MARKS = {Verdict.LOADS: "+", Verdict.UNKNOWN: "?", Verdict.UNUSABLE: "!", Verdict.FAILS: "."}
 CHANGES = {

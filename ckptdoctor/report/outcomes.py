@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, SKIPPED, Outcome
-from ckptdoctor.model import tree, wording
+from ckptdoctor.model import tree
 from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.report import as_json
 from ckptdoctor.report.commands import Invocation
 from ckptdoctor.report.terminal import Terminal
+from ckptdoctor.runtime import wording
 
 MOST_SHOWN = 40  # changes of one file; the JSON has them all
 PLANNED = {CONVERTED: "would be converted", COPIED: "would be copied"}

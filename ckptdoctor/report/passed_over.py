@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ckptdoctor.diagnosis.entries import PassedOver
-from ckptdoctor.model import wording
 from ckptdoctor.report.terminal import Terminal
+from ckptdoctor.runtime import wording
 
 MOST_SHOWN = 20  # for each reason
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from ckptdoctor.diagnosis.baseline import Transition
 from ckptdoctor.diagnosis.summary import Cause, Releases, Summary
-from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Verdict
 from ckptdoctor.report.commands import Invocation
 from ckptdoctor.report.terminal import STYLES, Terminal
 from ckptdoctor.rules import registry
+from ckptdoctor.runtime import wording
 
 HEADINGS = {
     None: "By cause:",

@@ -4,8 +4,8 @@ import typer
 
 from ckptdoctor.cli import signals, writing
 from ckptdoctor.cli.flags import JsonFlag, size_in_bytes
-from ckptdoctor.model import wording
 from ckptdoctor.report.terminal import Terminal
+from ckptdoctor.runtime import wording
 
 
 def command(

@@ -6,9 +6,10 @@ from dataclasses import replace
 from ckptdoctor.conversion.graph_editor import Edit, GraphEditor, in_turn
 from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, inner_call, torch_function
-from ckptdoctor.model import limits, wording
+from ckptdoctor.model import limits
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import CallNode, Node, Set, call, class_of, fields, pairs, sequence
+from ckptdoctor.runtime import wording
 
 NamedNodes = list[tuple[str, Node]]
 Scripted = dict[str, list[str]]  # by TorchScript class, the attributes in its state_dict

@@ -16,10 +16,10 @@ from typing import Any
 from ckptdoctor.formats import small_files
 from ckptdoctor.libraries.common.revision import Revision
 from ckptdoctor.libraries.datasets import INFO, STATE, arrow_files, features, read
-from ckptdoctor.model import wording
 from ckptdoctor.model.assembly import Streamed
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.fixes import LibraryFix
+from ckptdoctor.runtime import wording
 
 Respell = Callable[[Any], Any]
 Entries = list[tuple[str, dict[str, Any]]]  # a file's path, and its entry in `state.json`

@@ -13,12 +13,12 @@ from ckptdoctor.libraries.datasets import LIBRARY
 from ckptdoctor.libraries.datasets.edits import DatasetFix, Edit
 from ckptdoctor.libraries.datasets.features import Trait
 from ckptdoctor.libraries.datasets.read import Dataset, DatasetsRecord
-from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.library_files import READER_UNKNOWN, no_release
 from ckptdoctor.rules.conflicts import Conflict
 from ckptdoctor.rules.rule import Rule, Stage, check_record, unrelated_error
+from ckptdoctor.runtime import wording
 
 FEATURE_TYPE = Rule(
     "feature-type",

@@ -8,12 +8,12 @@ from ckptdoctor.knowledge.versions import Version, numbers, spelled
 from ckptdoctor.libraries.common import measured_names
 from ckptdoctor.libraries.scikit_learn import LIBRARY
 from ckptdoctor.libraries.scikit_learn.read import Estimator
-from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Global, PickleFacts
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case, NameLookup
 from ckptdoctor.rules.checks.loaders import undecided
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
+from ckptdoctor.runtime import wording
 
 _CURE = "Use the scikit-learn that saved the model, or fit it again."
 TREE_LAYOUT = Rule(

@@ -18,7 +18,6 @@ from ckptdoctor.libraries.common.source_files import source_text
 from ckptdoctor.libraries.spacy import LIBRARY, registered_names
 from ckptdoctor.libraries.spacy.read import Function, PipelineRecord
 from ckptdoctor.libraries.spacy.single_files import DocBinRecord, LockRecord
-from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.library_files import (
@@ -27,6 +26,7 @@ from ckptdoctor.rules.checks.library_files import (
     no_release,
 )
 from ckptdoctor.rules.rule import Rule, Stage, check_record, unrelated_error
+from ckptdoctor.runtime import wording
 
 SPACY_RANGE = Rule(
     "spacy-range",

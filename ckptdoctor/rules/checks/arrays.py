@@ -9,7 +9,7 @@ from ckptdoctor.formats.safetensors import SafetensorsRecord
 from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.knowledge.versions import Version, numbers, spelled
-from ckptdoctor.model import dtypes, wording
+from ckptdoctor.model import dtypes
 from ckptdoctor.model.call import NUMPY_LOAD, PICKLE_LOAD, SAFETENSORS_NUMPY_LOAD, LoadCall
 from ckptdoctor.model.facts import Harm
 from ckptdoctor.model.findings import Finding, Verdict
@@ -21,6 +21,7 @@ from ckptdoctor.rules.checks.damage import CORRUPT, OPAQUE, TRUNCATED
 from ckptdoctor.rules.checks.loaders import undecided, with_effect
 from ckptdoctor.rules.checks.names import NAME_MISSING
 from ckptdoctor.rules.rule import Rule, Stage, check_record
+from ckptdoctor.runtime import wording
 
 ARRAY_UNSUPPORTED = Rule(
     "array-unsupported",

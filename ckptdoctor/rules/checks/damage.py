@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from ckptdoctor.model import bugs, wording
+from ckptdoctor.model import bugs
 from ckptdoctor.model.call import OWN_LOADER
 from ckptdoctor.model.facts import Damage, Format, Harm, Wrapper
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check
+from ckptdoctor.runtime import wording
 
 NO_DIRECTORY = "PytorchStreamReader failed reading zip archive: failed finding central directory"
 TRUNCATED = Rule(

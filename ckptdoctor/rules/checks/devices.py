@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ckptdoctor.knowledge.profile import Profile
-from ckptdoctor.model import wording
 from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD
 from ckptdoctor.model.facts import Format, Use
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Fix, Form, Retag, Rewrite
 from ckptdoctor.rules.case import Case, error_of
 from ckptdoctor.rules.rule import Rule, Stage, check
+from ckptdoctor.runtime import wording
 
 DEVICE_MISSING = Rule(
     "device-missing",

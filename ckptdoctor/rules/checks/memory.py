@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check
-from ckptdoctor.runtime import costs
+from ckptdoctor.runtime import costs, wording
 
 MEMORY_SHORT = Rule(
     "memory-short",

@@ -8,13 +8,13 @@ from typing import Any
 from ckptdoctor.environments.symbols import Status, Symbol
 from ckptdoctor.knowledge import profile
 from ckptdoctor.knowledge.profile import Profile
-from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Global, ModuleShape, PickleFacts, Use
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Fix, Form, Rewrite, SetAttribute
 from ckptdoctor.rules import moved_names
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
+from ckptdoctor.runtime import wording
 
 MODULE_ATTRIBUTE = Rule(
     "module-attribute",

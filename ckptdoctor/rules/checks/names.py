@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from ckptdoctor.environments.resolver import in_profile
 from ckptdoctor.environments.symbols import Status, Symbol
 from ckptdoctor.knowledge import profile
-from ckptdoctor.model import wording
 from ckptdoctor.model.facts import CallShape, Global, PickleFacts, Use
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Fix, Form, Rewrite
 from ckptdoctor.rules import moved_names
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
+from ckptdoctor.runtime import wording
 
 NAME_MISSING = Rule(
     "name-missing",

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from ckptdoctor.formats.not_checkpoints import NotCheckpointRecord
-from ckptdoctor.model import wording
 from ckptdoctor.model.call import OWN_LOADER
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check_record
+from ckptdoctor.runtime import wording
 
 TOO_LARGE_HEADER = r"HeaderTooLarge|header too large"
 LFS_POINTER = Rule(

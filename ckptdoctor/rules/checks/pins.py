@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ckptdoctor.model import wording
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check
+from ckptdoctor.runtime import wording
 
 MOST_LISTED = 4
 

@@ -8,7 +8,6 @@ from ckptdoctor.formats.exported import ExportRecord
 from ckptdoctor.knowledge import intervals, profile
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.knowledge.versions import numbers, spelled
-from ckptdoctor.model import wording
 from ckptdoctor.model.call import DISTRIBUTED_LOAD, EXPORT_LOAD, PICKLE_LOAD, TORCH_LOAD, LoadCall
 from ckptdoctor.model.facts import Facts, Format, Part, Use
 from ckptdoctor.model.findings import Finding, Verdict
@@ -19,6 +18,7 @@ from ckptdoctor.rules.checks.containers import OTHER_FORMAT, TORCH_MISSING, WRON
 from ckptdoctor.rules.checks.loaders import LOADER_MISSING, with_effect
 from ckptdoctor.rules.checks.names import NAME_MISSING, NAME_UNKNOWN
 from ckptdoctor.rules.rule import Rule, Stage, check_record
+from ckptdoctor.runtime import wording
 
 EXPORT_SCHEMA = Rule(
     "export-schema",

@@ -7,11 +7,11 @@ from ckptdoctor.environments.symbols import Arity
 from ckptdoctor.formats.torchscript import OperatorCall, ScriptRecord
 from ckptdoctor.knowledge import profile
 from ckptdoctor.knowledge.profile import Profile
-from ckptdoctor.model import wording
 from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case, error_of
 from ckptdoctor.rules.rule import Rule, Stage, check_record
+from ckptdoctor.runtime import wording
 
 SCRIPT_UNSUPPORTED = Rule(
     "script-unsupported",

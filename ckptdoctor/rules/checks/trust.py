@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Facts, Global, PickleFacts
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import Rule, Stage, check
+from ckptdoctor.runtime import wording
 
 DANGEROUS_IMPORT = Rule(
     "dangerous-import",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from ckptdoctor.environments.symbols import Status
 from ckptdoctor.knowledge import profile
 from ckptdoctor.knowledge.profile import Profile
-from ckptdoctor.model import dtypes, wording
+from ckptdoctor.model import dtypes
 from ckptdoctor.model.call import TORCH_LOAD
 from ckptdoctor.model.facts import CallShape, Format, Global, PickleFacts, Use
 from ckptdoctor.model.findings import Finding, Verdict
@@ -15,6 +15,7 @@ from ckptdoctor.rules import moved_names
 from ckptdoctor.rules.case import Case, error_of
 from ckptdoctor.rules.checks.trust import dangerous_names
 from ckptdoctor.rules.rule import Rule, Stage, check, check_pickle
+from ckptdoctor.runtime import wording
 
 WEIGHTS_ONLY = Rule(
     "weights-only",

@@ -2,7 +2,6 @@
 
 from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.conversion.graph_editor import in_turn
-from ckptdoctor.model import wording
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import (
     ABSENT,
@@ -17,6 +16,7 @@ from ckptdoctor.pickles.nodes import (
     named,
     pairs,
 )
+from ckptdoctor.runtime import wording
 
 # The attributes that say whether a yacs CfgNode may be changed. They hold no settings.
 YACS_FLAGS = ("__immutable__", "__deprecated_keys__", "__renamed_keys__", "__new_allowed__")
