@@ -12,11 +12,6 @@ OUTCOMES = json.loads(samples.OUTCOMES.read_text())
 DOUBTS = {"spacy-range", "feature-type", "reader-unknown"}
 
 
-def pinned(target):
-    torch = "" if "torch==" in target else ",torch==2.13.0"
-    return f"{target}{torch},python==3.11,numpy==1.26,os=linux,device=cpu"
-
-
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
     top = tmp_path_factory.mktemp("cases")
@@ -26,7 +21,8 @@ def unpacked(tmp_path_factory):
 @pytest.mark.parametrize("target", OUTCOMES)
 def test_verdicts_agree_with_real_loads(target, unpacked):
     paths = [unpacked[case] for case in OUTCOMES[target]]
-    reports = {file.path: file for file in ckptdoctor.inspect(paths, target=pinned(target)).files}
+    files = ckptdoctor.inspect(paths, target=samples.pinned(target)).files
+    reports = {file.path: file for file in files}
     doubtful = 0
     for case, outcome in OUTCOMES[target].items():
         report = reports[str(unpacked[case])]

@@ -4,6 +4,7 @@ import functools
 from collections import Counter
 
 import corpus
+from recorded import grading
 
 facts_of = functools.cache(corpus.facts_of)
 
@@ -12,7 +13,7 @@ def test_verdicts_agree_with_real_loads(pickle_samples):
     grades, wrong = Counter(), []
     for reader in sorted(path.name for path in pickle_samples.iterdir()):
         for job, outcome, verdict, _ in corpus.compare(pickle_samples, reader, facts_of=facts_of):
-            grades[grade := corpus.grade(outcome, verdict)] += 1
+            grades[grade := grading.grade(outcome, verdict)] += 1
             if grade.startswith("false"):
                 wrong.append((reader, job, outcome, verdict))
     assert not wrong

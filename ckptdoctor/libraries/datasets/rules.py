@@ -1,7 +1,7 @@
 """Whether a release of datasets reads a folder, and reads it right.
 
 Sources: `load_from_disk` in arrow_dataset.py, features.py and splits.py of the releases on both
-sides of each boundary. tools/check_caches.py confirms them on real installs.
+sides of each boundary. tools/accuracy.py confirms them on real installs.
 """
 
 from collections.abc import Iterator

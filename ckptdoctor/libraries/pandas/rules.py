@@ -61,7 +61,7 @@ FAILS, UNUSABLE, UNKNOWN = Verdict.FAILS, Verdict.UNUSABLE, Verdict.UNKNOWN
 VERBS = {FAILS: "can't rebuild", UNUSABLE: "doesn't keep", UNKNOWN: "may not rebuild"}
 ZONED = "timestamp with a zone, by its constructor"
 # The forms are those of read.py, and names. Source: the loads that
-# tools/check_libraries.py recorded and, between those releases, pandas' source.
+# tools/accuracy.py recorded and, between those releases, pandas' source.
 BREAKS = (
     Break("manager", (), (1, 1), UNUSABLE, "a frame or series of pandas 1.1 or newer"),
     Break("new_block", (2, 1), NEVER, FAILS, "a frame of pandas 1.3", (2, 1, 4)),

@@ -62,7 +62,7 @@ SKLEARN_VERSION = Rule(
 )
 
 SKLEARN = LIBRARY.name
-# Confirmed by tools/check_libraries.py.
+# Confirmed by tools/accuracy.py.
 FIRST_WITH_MISSING_VALUES, FIRST_WITH_FRACTIONS = (1, 3), (1, 4)
 # Estimators that read the same attributes in another way from a release on, at some settings.
 REINTERPRETED = {"IsolationForest": (0, 22)}

@@ -1,6 +1,6 @@
 """Whether a release of tokenizers reads a `tokenizer.json`, and splits text as its writer did.
 
-tools/check_caches.py confirms each boundary on real installs.
+tools/accuracy.py confirms each boundary on real installs.
 """
 
 from collections.abc import Iterator

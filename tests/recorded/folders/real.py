@@ -4,7 +4,7 @@
     python real.py write LIBRARY FOLDER     the samples, and expected.json with their values
     python real.py load JOBS.json           [[library, path], ...]: an error or a value for each
 
-The answer is JSON on the last line of the output. tools/check_caches.py drives this.
+The answer is JSON on the last line of the output. tools/accuracy.py drives this.
 """
 
 import glob

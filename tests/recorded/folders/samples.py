@@ -1,7 +1,7 @@
 """Files that real releases wrote, faults to plant in them, and what real readers made of each.
 
 `samples/<library>-<version>.zip` come from real.py, and `samples/outcomes.json` from
-`tools/check_caches.py --record`. A case is `<writer>/<sample>`, perhaps with `+<fault>`.
+`tools/accuracy.py record folders`. A case is `<writer>/<sample>`, perhaps with `+<fault>`.
 """
 
 import json
@@ -12,6 +12,12 @@ from pathlib import Path
 
 FOLDER = Path(__file__).with_name("samples")
 OUTCOMES = FOLDER / "outcomes.json"
+
+
+def pinned(target):
+    """A recorded reader, with enough pins to be one environment."""
+    torch = "" if "torch==" in target else ",torch==2.13.0"
+    return f"{target}{torch},python==3.11,numpy==1.26,os=linux,device=cpu"
 
 
 def first(path, pattern):

@@ -1,14 +1,12 @@
 """Files that real releases saved, what real releases made of them, and our verdicts on them.
 
-`tools/check_libraries.py` writes the archive. In it, each installation has a folder with the
-files that it saved and `outcomes.json`, which says how it loaded everybody's.
+`tools/accuracy.py record pickles` writes the archive. In it, each installation has a folder with
+the files that it saved and `outcomes.json`, which says how it loaded everybody's.
 """
 
 import functools
 import json
-import sys
 import tarfile
-from collections import Counter
 from pathlib import Path
 
 from ckptdoctor.diagnosis import inputs
@@ -21,9 +19,9 @@ ARCHIVE = Path(__file__).with_name("samples.tar.xz")
 DISTRIBUTIONS = {"sklearn": "scikit-learn"}
 
 
-def unpack(folder, without=None):
-    with tarfile.open(ARCHIVE) as archive:
-        for member in (each for each in archive if each.name.partition("/")[0] != without):
+def unpack(folder, source=ARCHIVE):
+    with tarfile.open(source) as archive:
+        for member in archive:
             path = Path(folder, member.name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(archive.extractfile(member).read())
@@ -56,25 +54,3 @@ def compare(folder, reader, python=None, facts_of=facts_of):
         call = LoadCall(loader, path.suffix, weights_only=False if trusted else None)
         findings = findings_for(facts_of(path), call)
         yield job, outcome, verdict_of(findings).value, findings
-
-
-def grade(outcome, verdict):
-    if verdict == "unknown":
-        return "unknown"
-    if (outcome == "loads") == (verdict == "loads"):
-        return "right"
-    return "false loads" if verdict == "loads" else "false alarm"
-
-
-def main(folder, reader, python):
-    grades = Counter()
-    for job, outcome, verdict, findings in compare(folder, reader, python):
-        grades[graded := grade(outcome, verdict)] += 1
-        if graded.startswith("false"):
-            print(f"  {graded}: {job}: {outcome}; {[finding.code for finding in findings]}")
-    print(f"{reader}: {dict(grades)}")
-    return bool(grades["false loads"])
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

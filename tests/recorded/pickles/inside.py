@@ -1,17 +1,15 @@
-"""Runs in a real installation: saves the samples, really loads everybody's, and measures it.
+"""Runs in a real installation: saves the samples, and really loads everybody's.
 
-    python inside.py FOLDER < names
+    python inside.py FOLDER     writes FOLDER/<the installation's name>/outcomes.json
+    python inside.py            only prints that name
 
-It is valid from Python 3.6 on, and writes FOLDER/<the installation's name>/outcomes.json.
+It is valid from Python 3.6 on.
 """
 
-import dis
 import hashlib
 import importlib
-import io
 import json
 import os
-import pickle
 import platform
 import re
 import signal
@@ -109,80 +107,16 @@ def load_all(jobs):
     return outcomes
 
 
-def needed_attributes():
-    """By class, the attributes without which an estimator raises or gives other results."""
-    sections = {}
-    for estimator in values.estimators().values():
-        parts, expected = {}, values.use(estimator)
-        pickler = pickle.Pickler(io.BytesIO())
-        pickler.persistent_id = lambda part, parts=parts: parts.update({type(part): part})
-        pickler.dump(estimator)
-        for kind, part in parts.items():
-            if kind.__module__.startswith("sklearn") and hasattr(part, "get_params"):
-                rows = sections.setdefault(kind.__name__, {".": "measured"})
-                for name, kept in list(vars(part).items()):
-                    del vars(part)[name]
-                    try:
-                        if values.use(pickle.loads(pickle.dumps(estimator))) != expected:
-                            rows[name] = "changes results"
-                    except Exception:
-                        rows[name] = "needed"
-                    vars(part)[name] = kept
-    return sections
+def installation_name(have):
+    short = [
+        package + have[package] for package in ("sklearn", "pandas", "torch") if package in have
+    ]
+    return "-".join(["py{}.{}".format(*sys.version_info), *short])
 
 
-def look_up(names, unpickler):
-    rows = {}
-    for name in names:
-        try:
-            unpickler(io.BytesIO()).find_class(*name.split())
-            rows[name] = "found"
-        except (ImportError, AttributeError) as error:
-            is_import = isinstance(error, ImportError)
-            rows[name] = f"no module {error.name}" if is_import else "no name"
-    return rows
-
-
-def safetensors_dtypes():
-    import safetensors
-
-    rows = {}
-    for dtype in values.SAFETENSORS:
-        try:
-            safetensors.deserialize(values.safetensors_of(dtype))
-            rows[dtype] = "ok"
-        except Exception:
-            rows[dtype] = "fails"
-    return rows
-
-
-def opcodes():
-    caches = getattr(dis, "_inline_cache_entries", {})
-    caches = caches if isinstance(caches, dict) else dict(zip(dis.opname, caches))  # noqa: B905
-    return {str(n): f"{name} {caches.get(name, 0)}" for name, n in dis.opmap.items() if n < 256}
-
-
-def measure(have, names):
-    tables = {"python": {"opcodes": opcodes()}}
-    for package in {"sklearn", "pandas", "dill", "cloudpickle"} & set(have):
-        own = [name for name in names if re.match(package + "[. ]", name)]
-        tables[package] = {"names": look_up(own, pickle.Unpickler)}
-        if package == "pandas":
-            unpickler = importlib.import_module("pandas.compat.pickle_compat").Unpickler
-            tables[package]["names for read_pickle"] = look_up(own, unpickler)
-        if package == "sklearn":
-            tables[package].update(needed_attributes())
-    if "safetensors" in have:
-        tables["safetensors"] = {"dtypes": safetensors_dtypes()}
-    return tables
-
-
-def main():
-    warnings.showwarning = lambda *said, **more: None  # a filter would be undone by scikit-learn
-    os.chdir(sys.argv[1])
-    have, names = versions(), sys.stdin.read().splitlines()
-    short = [p + have[p] for p in ("sklearn", "pandas", "torch") if p in have]
-    own = "-".join(["py{}.{}".format(*sys.version_info), *short])
+def record(folder, have):
+    os.chdir(folder)
+    own = installation_name(have)
     report = {"versions": dict(have, python=platform.python_version()), "saved": {}}
     os.makedirs(own, exist_ok=True)
     os.chdir(own)
@@ -206,7 +140,14 @@ def main():
     report["loads"] = {f"{path} {loader}": next(outcomes) for path, loader, _ in jobs}
     with open(os.path.join(own, "outcomes.json"), "w") as stream:
         json.dump(report, stream, indent=0, sort_keys=True)
-    print(json.dumps({"name": own, "versions": report["versions"], "tables": measure(have, names)}))
+
+
+def main():
+    warnings.showwarning = lambda *said, **more: None  # a filter would be undone by scikit-learn
+    have = versions()
+    if sys.argv[1:]:
+        record(sys.argv[1], have)
+    print("\n" + installation_name(have))
 
 
 if __name__ == "__main__":
