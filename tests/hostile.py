@@ -46,7 +46,7 @@ def saved(value, save=torch.save, **options):
 
 
 def seeds():
-    """The sample files, and a small one of each format that they lack."""
+    """The sample files, and small ones of more formats. docs/accuracy.md lists what is left out."""
     found = {f"{p.parent.name}-{p.name}": p.read_bytes() for p in sorted(SAMPLES.glob("torch*/*"))}
     mixed = (
         "sparse",

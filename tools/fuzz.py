@@ -4,7 +4,8 @@
     python tools/fuzz.py grafts COUNT       valid pickles with values out of place
     python tools/fuzz.py guided SECONDS     coverage-guided; needs `pip install atheris`
 
-The seeds are those of the tests. Inputs that raise are saved in the current folder.
+The seeds are those of tests/hostile.py, and docs/accuracy.md lists the formats that they lack.
+Inputs that raise are saved in the current folder.
 """
 
 import argparse
