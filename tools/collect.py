@@ -104,7 +104,7 @@ def pickled_names(library, package, more_pickles):
             if name.package == package:
                 names.add(" ".join(name))
     if Path(table_of(library)).exists():
-        names.update(intervals.measured_for(library).rows("names"))
+        names.update(intervals.library_table(library).rows("names"))
     if not names:
         sys.exit(f"no recorded pickle names {package}; give some that do with --pickles")
     return sorted(names)

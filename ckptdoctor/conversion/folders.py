@@ -18,7 +18,7 @@ from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.formats import layouts, shard_sets
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.zip_archive import BadZip
-from ckptdoctor.libraries.common.revision import revise
+from ckptdoctor.libraries.common.folder_edits import apply_fixes
 from ckptdoctor.model import tree
 from ckptdoctor.model.errors import LimitExceeded, Refusal, Unreadable, UsageError
 from ckptdoctor.model.facts import Facts
@@ -40,7 +40,7 @@ def without_key_edits(requests: Requests) -> Requests:
 
 def _weights_read(facts: Facts) -> set[str]:
     record = facts.record
-    return set(record.weights_read()) if isinstance(record, LibraryRecord) else set()
+    return set(record.loaded_weight_files()) if isinstance(record, LibraryRecord) else set()
 
 
 def _set_of(member: str) -> tuple[str, frozenset[str]]:
@@ -66,9 +66,9 @@ class FolderConverter:
         member = self.member_of(subject.path)
         if os.path.isdir(subject.path):
             layout = layouts.layout_of(subject.path)
-            if layout is None or layout.weights_in is None:
+            if layout is None or layout.all_weight_files is None:
                 return []
-            names = {*layout.weights_in(subject.path), *_weights_read(facts)}
+            names = {*layout.all_weight_files(subject.path), *_weights_read(facts)}
         else:
             member, names = os.path.dirname(member), set(shard_sets.listed_in(subject.path))
         found = {os.path.normpath(os.path.join(member, name)) for name in names}
@@ -137,12 +137,12 @@ class FolderConverter:
     def _revise(self, subject: Subject, facts: Facts, fixes: list[Fix]) -> list[Change]:
         draft, member = self.draft, self.member_of(subject.path)
         own_fixes = [fix for fix in fixes if isinstance(fix, LibraryFix)]
-        revision = revise(subject.path, draft.members_under(member), own_fixes)
-        for inner, content in revision.contents.items():
+        edits = apply_fixes(subject.path, draft.members_under(member), own_fixes)
+        for inner, content in edits.contents.items():
             own = os.path.join(member, inner) if inner else member
             like = draft.source_of(own) if own in draft.listing.files else None
             draft.put(draft.name_of(own), content, like)
-        changes = list(map(Change, revision.changes))
+        changes = list(map(Change, edits.changes))
         is_flat = self.approval.requests.format == "safetensors"
         if AddSafetensors() in fixes and not is_flat:
             changes += self._add_safetensors(member, facts)

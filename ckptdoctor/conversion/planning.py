@@ -18,7 +18,7 @@ from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model.assembly import Lazy, Summed
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.facts import Facts, Format, Harm
+from ckptdoctor.model.facts import DamageKind, Facts, Format
 from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.model.fixes import ChangeContainer, Container, Fix, Repack
 from ckptdoctor.model.source import Source
@@ -26,7 +26,7 @@ from ckptdoctor.pickles.nodes import ABSENT, Node
 from ckptdoctor.runtime import wording
 
 MOST_ROUNDS = 12
-SALVAGEABLE = (Harm.TRUNCATED, Harm.MEMBER_MISSING)
+SALVAGEABLE = (DamageKind.TRUNCATED, DamageKind.MEMBER_MISSING)
 
 
 class Blocked(Refusal):

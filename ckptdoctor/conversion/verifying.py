@@ -8,7 +8,7 @@ from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.environments import installed
 from ckptdoctor.model.call import JIT_LOAD, NUMPY_LOAD, TORCH_LOAD, LoadCall, loaders
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.facts import Facts, Format, Harm
+from ckptdoctor.model.facts import DamageKind, Facts, Format
 from ckptdoctor.model.library_records import LibraryRecord, TrialLoad
 from ckptdoctor.rules.checks.trust import dangerous_names
 
@@ -20,7 +20,9 @@ def _refuse_danger(facts: Facts) -> None:
     for each in facts.with_parts():
         if dangerous_names(each):
             raise Refusal("--verify would run a file that imports something dangerous")
-        is_opaque = any(damage.harm in (Harm.OPAQUE, Harm.LIMIT) for damage in each.damage)
+        is_opaque = any(
+            damage.harm in (DamageKind.OPAQUE, DamageKind.LIMIT) for damage in each.damage
+        )
         if is_opaque or (each.record and each.record.is_partly_unread()):
             raise Refusal("--verify would run a file whose imports could not all be seen")
     if facts.format in (Format.NONE, Format.OTHER) and not isinstance(facts.record, LibraryRecord):

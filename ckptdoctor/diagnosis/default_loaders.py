@@ -13,7 +13,7 @@ from ckptdoctor.model.call import (
     TORCH_SUFFIXES,
     loaders,
 )
-from ckptdoctor.model.facts import Facts, Format, Harm
+from ckptdoctor.model.facts import DamageKind, Facts, Format
 
 UNRECOGNISED = ("bundle", "text", "unknown")
 # Under these, bytes that look like a damaged checkpoint are most likely one.
@@ -28,7 +28,7 @@ def _is_unrecognised(facts: Facts, suffix: str) -> bool:
     if kind in UNRECOGNISED:
         return True
     # Raw numbers can start with zeros, or with the two bytes that start a pickle.
-    is_broken = any(damage.harm is Harm.CORRUPT for damage in facts.damage)
+    is_broken = any(damage.harm is DamageKind.CORRUPT for damage in facts.damage)
     is_no_pickle = facts.format is Format.PICKLE and facts.record is None and is_broken
     return suffix not in TORCH_LIKE_SUFFIXES and (kind == "zeros" or is_no_pickle)
 

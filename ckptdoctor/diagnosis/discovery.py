@@ -142,8 +142,8 @@ class _Search:
         if kind in (INTERRUPTED, LEFTOVER, UNCHECKED):
             folder.folders = []
             return
-        is_separate = layouts.separate_in(folder.path, names)
-        folder.files = [entry for entry in folder.files if is_separate(entry.name)]
+        gets_own_verdict = layouts.own_verdicts_in(folder.path, names)
+        folder.files = [entry for entry in folder.files if gets_own_verdict(entry.name)]
         self._files(folder, place, names, whole)
         for name in shard_sets.first_absent(names) if kind is None else ():
             path = os.path.join(folder.path, name)
@@ -151,7 +151,7 @@ class _Search:
         for cache in all_caches():
             for path in cache.hidden_leftovers(folder.path, names):
                 self._add(path, os.path.relpath(path, self.top), LEFTOVER, whole)
-        inner = (entry for entry in folder.folders if is_separate(entry.name))
+        inner = (entry for entry in folder.folders if gets_own_verdict(entry.name))
         folder.folders = [entry for entry in inner if self._enters(folder, entry, whole)]
 
     def run(self) -> None:

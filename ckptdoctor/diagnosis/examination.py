@@ -11,7 +11,7 @@ from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport, TensorEntry
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model.errors import LimitExceeded, Unreadable
-from ckptdoctor.model.facts import Damage, Facts, Harm, Use
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Use
 from ckptdoctor.model.findings import Finding
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.walk import key_paths
@@ -36,9 +36,11 @@ class Observation:
 def _changed_content(reading: Reading, source: Source | None, depth: Depth) -> Iterator[Damage]:
     try:
         if depth.deep and reading.bad_checksums and (bad := list(reading.bad_checksums())):
-            yield Damage(Harm.CHECKSUM, f"the checksum of {wording.some(bad)} differs", bad[0])
+            yield Damage(
+                DamageKind.CHECKSUM, f"the checksum of {wording.some(bad)} differs", bad[0]
+            )
     except LimitExceeded as error:
-        yield Damage(Harm.LIMIT, str(error))
+        yield Damage(DamageKind.LIMIT, str(error))
     if depth.sha256:
         import hashlib
 
@@ -48,7 +50,7 @@ def _changed_content(reading: Reading, source: Source | None, depth: Depth) -> I
         for chunk in source.chunks():
             digest.update(chunk)
         if not digest.hexdigest().startswith(depth.sha256.lower()):
-            yield Damage(Harm.CHECKSUM, f"its SHA-256 is {digest.hexdigest()}")
+            yield Damage(DamageKind.CHECKSUM, f"its SHA-256 is {digest.hexdigest()}")
 
 
 def _key_paths(reading: Reading, offsets: set[int]) -> Mapping[int, str]:

@@ -11,9 +11,9 @@ from ckptdoctor.model import dtypes
 from ckptdoctor.model.facts import (
     CallShape,
     Damage,
+    DamageKind,
     Facts,
     Global,
-    Harm,
     ModuleShape,
     PickleFacts,
     TensorSummary,
@@ -185,13 +185,15 @@ class Census:
     def contradictions(self) -> Iterable[Damage]:
         if self.malformed:
             callee = named(self.malformed.callee) or "a function"
-            yield Damage(Harm.CORRUPT, f"the pickle gives {callee} arguments that make no sense")
+            yield Damage(
+                DamageKind.CORRUPT, f"the pickle gives {callee} arguments that make no sense"
+            )
         for tensor in self.tensors.values():
             packed = tensor.dtype in ("quint4x2", "quint2x4")
             needed = tensor.extent * dtypes.named(tensor.dtype).size
             if tensor.storage and not packed and needed > tensor.storage.size:
                 yield Damage(
-                    Harm.CORRUPT,
+                    DamageKind.CORRUPT,
                     f"a tensor of shape {list(tensor.shape)} needs {wording.size(needed)}, "
                     f"and its storage has {wording.size(tensor.storage.size)}",
                 )
@@ -233,10 +235,10 @@ def describe(facts: Facts, graph: Graph, others: Iterable[Pickle] = ()) -> Facts
 def broken(error: BrokenPickle, start: int = 0, member: str | None = None) -> Damage:
     """The damage of a pickle that begins at `start`."""
     if error.opaque:
-        return Damage(Harm.OPAQUE, error.what, member)
+        return Damage(DamageKind.OPAQUE, error.what, member)
     if error.cut and member is None:
-        return Damage(Harm.TRUNCATED, error.what, missing_bytes=error.missing)
-    return Damage(Harm.CORRUPT, f"at byte {start + error.offset:,}: {error.what}", member)
+        return Damage(DamageKind.TRUNCATED, error.what, missing_bytes=error.missing)
+    return Damage(DamageKind.CORRUPT, f"at byte {start + error.offset:,}: {error.what}", member)
 
 
 def with_losses(damage: Damage, graph: Graph) -> Damage:

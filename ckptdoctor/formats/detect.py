@@ -25,7 +25,7 @@ from ckptdoctor.formats.zip_archive import BadZip, Member
 from ckptdoctor.model import limits
 from ckptdoctor.model.call import DISTRIBUTED_LOAD
 from ckptdoctor.model.errors import LimitExceeded
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, OtherRecord, Wrapper
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format, OtherRecord, Wrapper
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.nodes import Pickle
@@ -120,7 +120,7 @@ def _zip(source: Source, depth: int) -> Reading:
         gaps = functools.partial(zip_gaps.unclaimed, source, entries)
         return _beside(_bundle("zip", members, source.size, depth), gaps)
     except BadZip as error:
-        return unread(Facts(Format.ZIP, source.size), Harm.CORRUPT, str(error), error.member)
+        return unread(Facts(Format.ZIP, source.size), DamageKind.CORRUPT, str(error), error.member)
 
 
 def _tar(source: Source, depth: int) -> Reading:
@@ -180,20 +180,24 @@ def _read(source: Source, depth: int) -> Reading:
         reading = replace(reading, unwrapped=source)
     facts = reading.facts
     harms = {damage.harm for damage in facts.damage}
-    if not harms & {Harm.CORRUPT, Harm.TRUNCATED} or facts.wrappers or not source.seeks_cheaply:
+    if (
+        not harms & {DamageKind.CORRUPT, DamageKind.TRUNCATED}
+        or facts.wrappers
+        or not source.seeks_cheaply
+    ):
         return reading
     if restored := wrappers.without_carriage_returns(source):
         inner = _with_values(_by_magic(restored, depth))
         if inner.graph and not inner.facts.damage and not inner.facts.trailing_bytes:
             return _wrapped(replace(inner, unwrapped=restored), Wrapper("crlf"))
-        if Harm.CORRUPT in harms and source.size - restored.size > 2:
+        if DamageKind.CORRUPT in harms and source.size - restored.size > 2:
             what = (
                 "every line feed has a carriage return before it, as after a transfer in text mode"
             )
-            return _damaged(Reading(replace(facts, damage=())), Damage(Harm.LINE_ENDS, what))
+            return _damaged(Reading(replace(facts, damage=())), Damage(DamageKind.LINE_ENDS, what))
     if (end := not_checkpoints.zeros_start(source)) <= source.size - LEAST_ZERO_TAIL and end:
-        inner = _by_magic(source.slice(0, end), depth) if Harm.CORRUPT in harms else reading
-        if inner.facts.damage and (cut := inner.facts.damage[0]).harm is Harm.TRUNCATED:
+        inner = _by_magic(source.slice(0, end), depth) if DamageKind.CORRUPT in harms else reading
+        if inner.facts.damage and (cut := inner.facts.damage[0]).harm is DamageKind.TRUNCATED:
             cut = replace(cut, what=f"{cut.what}; from byte {end:,} on it holds only zeros")
             return inner.with_facts(size=source.size, damage=(cut,))
     return reading
@@ -203,9 +207,9 @@ def _within_limits(read: Callable[[], Reading], size: int) -> Reading:
     try:
         reading = read()
     except LimitExceeded as error:
-        return unread(Facts(Format.NONE, size), Harm.LIMIT, str(error))
+        return unread(Facts(Format.NONE, size), DamageKind.LIMIT, str(error))
     except BadZip as error:
-        return unread(Facts(Format.ZIP, size), Harm.CORRUPT, str(error), error.member)
+        return unread(Facts(Format.ZIP, size), DamageKind.CORRUPT, str(error), error.member)
     return reading.with_facts(size=size)
 
 

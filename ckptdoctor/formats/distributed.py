@@ -28,7 +28,7 @@ from ckptdoctor.formats.layouts import FolderLayout
 from ckptdoctor.model import dtypes, limits, tree
 from ckptdoctor.model.call import DISTRIBUTED_LOAD, Loader
 from ckptdoctor.model.errors import LimitExceeded
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part, Record, TensorSummary
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format, Part, Record, TensorSummary
 from ckptdoctor.model.source import File, Memory, OpenFiles, Source
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import (
@@ -169,11 +169,11 @@ class _Checkpoint:
             raise _Wrong(f"it doesn't say where {key} is stored")
         name, shard = place.shard, self.shard(place.shard)
         if shard is None:
-            self.damage[name] = Damage(Harm.MEMBER_MISSING, f"the folder lacks {name}", name)
+            self.damage[name] = Damage(DamageKind.MEMBER_MISSING, f"the folder lacks {name}", name)
         elif (missing := place.offset + place.length - shard.size) > 0:
             if name in self.damage:
                 missing = max(missing, self.damage[name].missing_bytes or 0)
-            self.damage[name] = Damage(Harm.TRUNCATED, f"{name} ends early", name, missing)
+            self.damage[name] = Damage(DamageKind.TRUNCATED, f"{name} ends early", name, missing)
         elif place.transforms:
             self.transforms |= dict.fromkeys(place.transforms)
         else:
@@ -183,8 +183,14 @@ class _Checkpoint:
                 self.parts.setdefault(facts, name)
                 self.checksums += [(name, reading.bad_checksums)] if reading.bad_checksums else []
                 return reading.graph
-            damage = next(iter(facts.damage), Damage(Harm.CORRUPT, "it is no archive of torch's"))
-            harm = damage.harm if damage.harm in (Harm.LIMIT, Harm.OPAQUE) else Harm.CORRUPT
+            damage = next(
+                iter(facts.damage), Damage(DamageKind.CORRUPT, "it is no archive of torch's")
+            )
+            harm = (
+                damage.harm
+                if damage.harm in (DamageKind.LIMIT, DamageKind.OPAQUE)
+                else DamageKind.CORRUPT
+            )
             what = f"{key}, at byte {place.offset:,} of {name}: {damage.what}"
             self.damage.setdefault(name, Damage(harm, what, name))
         return None
@@ -286,7 +292,7 @@ def read(folder: str) -> Reading:
         if any(name.endswith(METADATA) for name in names):
             return Reading(facts)  # each rank saved its own
         what = f"the folder lacks {METADATA}, which a save writes last"
-        return unread(facts, Harm.MEMBER_MISSING, what, METADATA)
+        return unread(facts, DamageKind.MEMBER_MISSING, what, METADATA)
     with File.open(os.path.join(folder, METADATA)) as file:
         try:
             metadata = detect.read(file)
@@ -294,9 +300,9 @@ def read(folder: str) -> Reading:
                 return _read(folder, facts, metadata)
             damage = replace(metadata.facts.damage[0], member=METADATA)
         except _Wrong as error:
-            damage = Damage(Harm.CORRUPT, f"its metadata is wrong: {error}", METADATA)
+            damage = Damage(DamageKind.CORRUPT, f"its metadata is wrong: {error}", METADATA)
         except LimitExceeded as error:
-            damage = Damage(Harm.LIMIT, str(error), METADATA)
+            damage = Damage(DamageKind.LIMIT, str(error), METADATA)
     return Reading(replace(facts, damage=(damage,)))
 
 

@@ -16,7 +16,7 @@ from ckptdoctor.formats.registry import FileFormat
 from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.call import TORCH_LOAD
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.nodes import Node, Persistent, call, named, sequence
@@ -81,7 +81,7 @@ def _read(members: Mapping[str, Source], size: int, is_cut: bool) -> Reading | N
     if is_cut:
         return Reading(facts)
     if missing := next((name for name in MEMBERS if name not in members), None):
-        return unread(facts, Harm.MEMBER_MISSING, f"it lacks {missing}")
+        return unread(facts, DamageKind.MEMBER_MISSING, f"it lacks {missing}")
     try:
         graph = Graph(parse(members["pickle"]))
         defined = _define(graph, members)
@@ -89,9 +89,9 @@ def _read(members: Mapping[str, Source], size: int, is_cut: bool) -> Reading | N
             if named(node) is None:
                 graph.stand_ins[id(node)] = defined[str(node.identity)]
     except BrokenPickle as error:
-        return unread(facts, Harm.CORRUPT, error.what)
+        return unread(facts, DamageKind.CORRUPT, error.what)
     except (ValueError, TypeError, LookupError, RecursionError):
-        damage = Damage(Harm.CORRUPT, "its lists of storages and tensors don't fit together")
+        damage = Damage(DamageKind.CORRUPT, "its lists of storages and tensors don't fit together")
         return Reading(replace(facts, damage=(damage,)))
 
     def listing() -> Iterator[Extra]:

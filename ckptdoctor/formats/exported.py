@@ -18,7 +18,7 @@ from ckptdoctor.formats.registry import FileFormat, ReadPart
 from ckptdoctor.formats.zip_archive import Directory, Member
 from ckptdoctor.model import dtypes, limits
 from ckptdoctor.model.call import EXPORT_LOAD, Loader
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part, Record, TensorSummary
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format, Part, Record, TensorSummary
 from ckptdoctor.model.source import Source
 
 FLAT_PROGRAM, PROGRAM = "serialized_exported_program.json", "models/model.json"
@@ -64,7 +64,7 @@ class _Archive:
     def member(self, name: str) -> Member | None:
         self.current = name
         if name not in self.members:
-            self.damage.append(Damage(Harm.MEMBER_MISSING, f"the archive lacks {name}", name))
+            self.damage.append(Damage(DamageKind.MEMBER_MISSING, f"the archive lacks {name}", name))
         return self.members.get(name)
 
     def text(self, name: str) -> str:
@@ -97,7 +97,7 @@ class _Archive:
             self.size += member.size
             if 0 < member.size < needed:  # an empty one stands for a fake tensor
                 what = f"it holds {member.size:,} bytes, and its tensor needs {needed:,}"
-                self.damage.append(Damage(Harm.CORRUPT, what, name))
+                self.damage.append(Damage(DamageKind.CORRUPT, what, name))
 
     def payloads(self, kind: str) -> None:
         if f"data/{kind}/model.pt" in self.members:
@@ -169,7 +169,9 @@ def _read(source: Source, directory: Directory, read_part: ReadPart) -> Reading 
         record, saved_by = archive.describe()
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         if archive.current in members:
-            archive.damage.append(Damage(Harm.CORRUPT, "a description is wrong", archive.current))
+            archive.damage.append(
+                Damage(DamageKind.CORRUPT, "a description is wrong", archive.current)
+            )
     parts = tuple(Part(name, part) for part, name in archive.parts.items())
     facts = Facts(
         Format.EXPORT,

@@ -8,7 +8,7 @@ from ckptdoctor.formats.extras import Extras
 from ckptdoctor.formats.zip_archive import Member
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.dtypes import Dtype
-from ckptdoctor.model.facts import Damage, Facts, Global, Harm
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Global
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import (
@@ -255,6 +255,6 @@ class Reading:
         return replace(self, facts=replace(self.facts, **changes))
 
 
-def unread(facts: Facts, harm: Harm, what: str, member: str | None = None) -> Reading:
+def unread(facts: Facts, harm: DamageKind, what: str, member: str | None = None) -> Reading:
     """The reading of a file whose damage keeps it from being read any further."""
     return Reading(replace(facts, damage=(Damage(harm, what, member),)))

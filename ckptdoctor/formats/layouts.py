@@ -1,6 +1,7 @@
 """Folders whose files belong together, and files that their library knows by name.
 
-The choice goes by names alone, as the libraries' own does.
+A layout is chosen by file names, and may read a small file to be sure. The first match wins: the
+formats first, then the libraries in alphabetical order.
 """
 
 import os
@@ -21,9 +22,11 @@ class FolderLayout:
     matches: Callable[[str, Names], bool]  # of a folder and the names in it
     read: Reader
     holds_tensors: bool = True
-    is_separate: Callable[[str], bool] = lambda name: False  # an entry gets its own verdict too
+    gets_own_verdict: Callable[[str], bool] = lambda name: (
+        False
+    )  # an entry gets its own verdict too
     # For a model: the names of its weights, to which alone the flags for keys apply.
-    weights_in: Callable[[str], set[str]] | None = None
+    all_weight_files: Callable[[str], set[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,10 @@ def layout_of(folder: str, names: Names | None = None) -> FolderLayout | None:
     return None
 
 
-def separate_in(folder: str, names: Names) -> Callable[[str], bool]:
+def own_verdicts_in(folder: str, names: Names) -> Callable[[str], bool]:
     """Says which entries of a folder are looked at on their own, as a model's weight files are."""
     layout = layout_of(folder, names)
-    return lambda name: layout is None or layout.is_separate(name) or atomic.is_temporary(name)
+    return lambda name: layout is None or layout.gets_own_verdict(name) or atomic.is_temporary(name)
 
 
 def holds_tensors(path: str) -> bool:

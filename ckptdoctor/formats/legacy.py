@@ -15,7 +15,7 @@ from ckptdoctor.formats.graph import Graph, Reading, Storage
 from ckptdoctor.formats.registry import FileFormat, Writer
 from ckptdoctor.model.assembly import Joined
 from ckptdoctor.model.call import TORCH_LOAD
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.emitter import dumps
@@ -35,14 +35,14 @@ def _attach(graph: Graph, keys: list[str], source: Source, position: int) -> Ite
         if position + COUNT_SIZE + storage.size > source.size:
             what = f"it ends in storage {index + 1:,} of {len(keys):,}"
             yield census.with_losses(
-                Damage(Harm.TRUNCATED, what, missing_bytes=end - source.size), graph
+                Damage(DamageKind.TRUNCATED, what, missing_bytes=end - source.size), graph
             )
             return
         if source.seeks_cheaply or index == len(keys) - 1:
             count = int.from_bytes(source.read(position, COUNT_SIZE), "little")
             if count != storage.count:
                 yield Damage(
-                    Harm.CORRUPT,
+                    DamageKind.CORRUPT,
                     f"at byte {position:,}: a storage of {storage.count:,} elements "
                     f"is announced as {count:,}",
                 )
@@ -63,10 +63,10 @@ def read(source: Source, magic: Pickle | BrokenPickle) -> Reading | None:
             position += pickles[-1].size
         except BrokenPickle as error:
             died = len(pickles) == 3 and position == source.size
-            header_only = Damage(Harm.SAVE_DIED, "it holds the header and nothing else")
+            header_only = Damage(DamageKind.SAVE_DIED, "it holds the header and nothing else")
             damage.append(header_only if died else census.broken(error, position))
     if len(pickles) > 1 and not (type(pickles[1].root) is int and pickles[1].root == VERSION):
-        damage = [Damage(Harm.CORRUPT, f"the format's version is not {VERSION}")]
+        damage = [Damage(DamageKind.CORRUPT, f"the format's version is not {VERSION}")]
     if len(pickles) < 4:
         return Reading(replace(facts, damage=tuple(damage)))
 
@@ -78,7 +78,9 @@ def read(source: Source, magic: Pickle | BrokenPickle) -> Reading | None:
     else:
         keys = [str(key) if isinstance(key, str) else "" for key in sequence(pickles[3].root) or ()]
         if sorted(keys) != sorted(graph.storages):
-            damage = [Damage(Harm.CORRUPT, "the list of storages differs from those of the value")]
+            damage = [
+                Damage(DamageKind.CORRUPT, "the list of storages differs from those of the value")
+            ]
         else:
             damage = list(_attach(graph, keys, source, position))
     end = position + sum(COUNT_SIZE + storage.size for storage in graph.storages.values())

@@ -1,8 +1,8 @@
 """Lets the libraries that a pickle names describe their own objects in it.
 
-A library does so with a function `describe` in its `read`. That gets the pickle, and yields what
-releases differ on, each with its offset. Text goes to `PickleFacts.forms`, and any other value to
-`PickleFacts.shapes`.
+A library does so with `pickle_traits(pickle)` in its `read`. That yields `(trait, offset)` for each
+property that some release rejects. A string goes to `PickleFacts.forms`, and any other hashable
+value to `PickleFacts.shapes`.
 """
 
 from collections.abc import Hashable
@@ -24,8 +24,8 @@ def include(reading: Reading) -> Reading:
     forms: Tally[str] = Tally()
     shapes: Tally[Hashable] = Tally()
     for library in sorted(named, key=lambda each: each.name):
-        describe = getattr(library.submodule("read"), "describe", None)
-        for trait, offset in describe(graph.pickle) if describe else ():
+        traits = getattr(library.submodule("read"), "pickle_traits", None)
+        for trait, offset in traits(graph.pickle) if traits else ():
             if isinstance(trait, str):
                 forms.add(trait, offset)
             else:

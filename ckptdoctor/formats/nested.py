@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ckptdoctor.formats import census, legacy
 from ckptdoctor.formats.graph import LOAD_FROM_BYTES, Graph, Reading, Storage
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format, Part
 from ckptdoctor.model.source import Memory, Source, spool
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.nodes import Blob, CallNode, Node, Py2String, callee_of
@@ -43,7 +43,7 @@ def _open(payload: Node) -> tuple[Facts, Storage | None]:
     except BrokenPickle:
         reading = None
     if reading is None:
-        damage = Damage(Harm.CORRUPT, "a tensor's bytes are no torch file")
+        damage = Damage(DamageKind.CORRUPT, "a tensor's bytes are no torch file")
         return Facts(Format.NONE, source.size, damage=(damage,)), None
     reference = reading.graph and reading.graph.references.get(id(reading.graph.pickle.root))
     return reading.facts, reference[0] if reference else None
@@ -79,7 +79,9 @@ def include(reading: Reading) -> Reading:
         return reading
     nested = _adopt(graph)
     counted = census.describe(facts, graph)
-    damage = [replace(d, harm=Harm.CORRUPT, whole=(), lost=()) for n in nested for d in n.damage]
+    damage = [
+        replace(d, harm=DamageKind.CORRUPT, whole=(), lost=()) for n in nested for d in n.damage
+    ]
     parts = tuple(Part(None, each, is_storage=True) for each in nested)
     facts = replace(facts, parts=parts, tensors=counted.tensors, prefixes=counted.prefixes)
     return replace(reading, facts=replace(facts, damage=(*facts.damage, *damage[:1])))

@@ -21,15 +21,15 @@ class NotCheckpointRecord(Record):
     expected_size: int | None = None
 
 
-class NamedFormat(NamedTuple):
+class UnreadFormat(NamedTuple):
     """A format that is known by its first bytes, and is not read."""
 
     magic: bytes
     record: OtherRecord
 
 
-GGUF = NamedFormat(b"GGUF", OtherRecord("GGUF model", "llama.cpp, or gguf.GGUFReader"))
-HDF5 = NamedFormat(
+GGUF = UnreadFormat(b"GGUF", OtherRecord("GGUF model", "llama.cpp, or gguf.GGUFReader"))
+HDF5 = UnreadFormat(
     b"\x89HDF\r\n\x1a\n", OtherRecord("HDF5 file", "h5py.File, or keras.models.load_model")
 )
 ONNX = re.compile(rb"\x08[\x01-\x14](\x12.{1,2}[\w .:-]{3}|[\x3a\x42])", re.DOTALL)
@@ -104,7 +104,7 @@ def _text(source: Source) -> str:
 
 
 def other_format(head: bytes) -> OtherRecord | None:
-    for magic, other in plugins.declared(NamedFormat):
+    for magic, other in plugins.declared(UnreadFormat):
         if head.startswith(magic):
             return other
     return OtherRecord("ONNX model", "onnx.load, or onnxruntime") if ONNX.match(head) else None

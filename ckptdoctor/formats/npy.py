@@ -20,7 +20,7 @@ from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.registry import FileFormat, ReadPart
 from ckptdoctor.model import dtypes, limits
 from ckptdoctor.model.call import NUMPY_LOAD, Loader
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Part, Record, TensorSummary
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format, Part, Record, TensorSummary
 from ckptdoctor.model.source import CHUNK, Source, spool
 
 MAGIC = b"\x93NUMPY"
@@ -51,7 +51,7 @@ class NumpyRecord(Record):
         return NUMPY_LOAD
 
     def is_partly_unread(self) -> bool:
-        return any(damage.harm in (Harm.OPAQUE, Harm.LIMIT) for damage in self.damage)
+        return any(damage.harm in (DamageKind.OPAQUE, DamageKind.LIMIT) for damage in self.damage)
 
 
 class _Array(NamedTuple):
@@ -62,7 +62,7 @@ class _Array(NamedTuple):
 
 
 class _Damaged(Exception):
-    def __init__(self, harm: Harm, what: str, missing: int | None = None) -> None:
+    def __init__(self, harm: DamageKind, what: str, missing: int | None = None) -> None:
         self.damage = Damage(harm, what, missing_bytes=missing)
 
 
@@ -83,7 +83,9 @@ def _item_size(descr: Any, codes: set[str]) -> int:
         return _item_size(descr[0], codes) * _count(descr[1])
     if type(descr) is list:
         return sum(_item_size(part[1] if len(part) == 2 else part[1:], codes) for part in descr)
-    raise _Damaged(Harm.CORRUPT, f"its header names no dtype that numpy writes: {descr!r:.60}")
+    raise _Damaged(
+        DamageKind.CORRUPT, f"its header names no dtype that numpy writes: {descr!r:.60}"
+    )
 
 
 def _header(text: str) -> dict[str, Any]:
@@ -100,14 +102,16 @@ def _header(text: str) -> dict[str, Any]:
 
 def _take(stream: IO[bytes], size: int) -> bytes:
     if len(data := stream.read(size)) < size:
-        raise _Damaged(Harm.TRUNCATED, "it ends inside the header", size - len(data))
+        raise _Damaged(DamageKind.TRUNCATED, "it ends inside the header", size - len(data))
     return data
 
 
 def _array(stream: IO[bytes], size: int, rest: Callable[[], Source], read: ReadPart) -> _Array:
     version, minor = _take(stream, len(MAGIC) + 2)[-2:]
     if version not in LENGTH_SIZES or minor:
-        raise _Damaged(Harm.CORRUPT, f"it has version {version}.{minor}, which no numpy writes")
+        raise _Damaged(
+            DamageKind.CORRUPT, f"it has version {version}.{minor}, which no numpy writes"
+        )
     length = int.from_bytes(_take(stream, LENGTH_SIZES[version]), "little")
     HEADER.check(min(length, size))
     stored = _take(stream, min(length, size))
@@ -117,16 +121,16 @@ def _array(stream: IO[bytes], size: int, rest: Callable[[], Source], read: ReadP
         header = _header(text)
         needed = _count(header["shape"]) * _item_size(header["descr"], codes)
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError) as error:
-        raise _Damaged(Harm.CORRUPT, f"its header is wrong ({error})") from None
+        raise _Damaged(DamageKind.CORRUPT, f"its header is wrong ({error})") from None
     shape = ArrayShape(version, len(text), len(header["shape"]), frozenset(codes))
     if "O" in codes:
         pickle = read(rest())
         if pickle.damage or pickle.format is not Format.PICKLE:
-            damage = (*pickle.damage, Damage(Harm.CORRUPT, "its objects are no pickle"))[0]
+            damage = (*pickle.damage, Damage(DamageKind.CORRUPT, "its objects are no pickle"))[0]
             raise _Damaged(damage.harm, damage.what, damage.missing_bytes)
         return _Array(shape, "object", pickle.size, pickle)
     if (missing := stream.tell() + needed - size) > 0:
-        raise _Damaged(Harm.TRUNCATED, "it ends inside the array", missing)
+        raise _Damaged(DamageKind.TRUNCATED, "it ends inside the array", missing)
     code = min(codes) if isinstance(header["descr"], str) else "structured"
     return _Array(shape, dtypes.BY_NUMPY[code].name if code in dtypes.BY_NUMPY else code, needed)
 
@@ -181,7 +185,7 @@ def _member(
             stream.seek(0)
             return _array(stream, member.file_size, rest, read_pickle)
     except (*ZIP_ERRORS, ValueError) as error:
-        raise _Damaged(Harm.CORRUPT, f"it can't be unpacked ({error})") from None
+        raise _Damaged(DamageKind.CORRUPT, f"it can't be unpacked ({error})") from None
 
 
 def _read_archive(source: Source, read_pickle: ReadPart) -> Reading:
@@ -189,8 +193,8 @@ def _read_archive(source: Source, read_pickle: ReadPart) -> Reading:
         archive = zipfile.ZipFile(source.stream())
     except (*ZIP_ERRORS, ValueError) as error:
         is_cut = not zipfile.is_zipfile(source.stream())
-        lost = Damage(Harm.TRUNCATED, "the zip's central directory is missing")
-        damage = lost if is_cut else Damage(Harm.CORRUPT, str(error))
+        lost = Damage(DamageKind.TRUNCATED, "the zip's central directory is missing")
+        damage = lost if is_cut else Damage(DamageKind.CORRUPT, str(error))
         return Reading(Facts(Format.NUMPY, source.size, NumpyRecord(True), damage=(damage,)))
     arrays: dict[str | None, _Array] = {}
     damaged = []
@@ -199,7 +203,7 @@ def _read_archive(source: Source, read_pickle: ReadPart) -> Reading:
             if array := _member(archive, member, source.size, read_pickle):
                 arrays[member.filename] = array
             elif member.filename.endswith(".npy"):
-                raise _Damaged(Harm.CORRUPT, "it doesn't start like an array")
+                raise _Damaged(DamageKind.CORRUPT, "it doesn't start like an array")
         except _Damaged as error:
             damaged.append(replace(error.damage, member=member.filename))
     facts = _facts(source.size, NumpyRecord(True, damage=tuple(damaged)), arrays)

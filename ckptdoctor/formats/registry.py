@@ -26,7 +26,7 @@ class Writer(NamedTuple):
 
 @dataclass(frozen=True)
 class FileFormat:
-    """It has one of the readers, which returns None for a file of any other format."""
+    """Set at most one of the `read_*` functions. It returns None for a file of another format."""
 
     name: str  # as in `Facts.format`
     title: str  # in a report
@@ -35,7 +35,8 @@ class FileFormat:
     phrase: str | None = None
     # Whether a file in a folder is worth a reading by its first bytes, whatever its name.
     is_announced_by: Callable[[bytes], bool] = lambda head: False
-    read_file: Callable[[Source, bytes, ReadPart], Reading | None] | None = None  # has the head
+    # It gets the file, its first bytes, and a reader for nested files.
+    read_file: Callable[[Source, bytes, ReadPart], Reading | None] | None = None
     read_zip: Callable[[Source, Directory, ReadPart], Reading | None] | None = None
     # It gets the members, the file's size, and whether the tar is cut short.
     read_tar: Callable[[Mapping[str, Source], int, bool], Reading | None] | None = None

@@ -17,7 +17,7 @@ from ckptdoctor.model import dtypes, limits
 from ckptdoctor.model.assembly import Joined
 from ckptdoctor.model.call import SAFETENSORS_LOAD, SAFETENSORS_NUMPY_LOAD, Loader
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, Record, TensorSummary
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format, Record, TensorSummary
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.nodes import Dict, Pickle
@@ -60,7 +60,7 @@ def read(source: Source) -> Reading:
     base = LENGTH_SIZE + length
     if base > source.size:
         damage = Damage(
-            Harm.TRUNCATED, "it ends inside the header", missing_bytes=base - source.size
+            DamageKind.TRUNCATED, "it ends inside the header", missing_bytes=base - source.size
         )
         return Reading(replace(facts, damage=(damage,)))
     try:
@@ -74,7 +74,7 @@ def read(source: Source) -> Reading:
             size = _check(key, entry, size)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         what = str(error) if isinstance(error, ValueError) else "an entry is incomplete"
-        return unread(facts, Harm.CORRUPT, f"the header is wrong: {what}")
+        return unread(facts, DamageKind.CORRUPT, f"the header is wrong: {what}")
 
     graph = Graph(Pickle(source, root=Dict([])))
     kinds: Counter[str] = Counter()
@@ -93,11 +93,11 @@ def read(source: Source) -> Reading:
 
     surplus, found = source.size - base - size, []
     if surplus < 0:
-        cut = Damage(Harm.TRUNCATED, "it ends inside the tensors", missing_bytes=-surplus)
+        cut = Damage(DamageKind.TRUNCATED, "it ends inside the tensors", missing_bytes=-surplus)
         found.append(census.with_losses(cut, graph))
     elif surplus:
         found.append(
-            Damage(Harm.CORRUPT, f"{surplus:,} bytes follow the last tensor", repairable=True)
+            Damage(DamageKind.CORRUPT, f"{surplus:,} bytes follow the last tensor", repairable=True)
         )
     stored = tuple(sorted({str(entry["dtype"]) for _, entry in ordered}))
     facts = replace(

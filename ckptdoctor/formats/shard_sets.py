@@ -8,7 +8,7 @@ from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Unreadable
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, TrialLoad
+from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad
 from ckptdoctor.model.source import File
 from ckptdoctor.runtime import shard_index, wording
 from ckptdoctor.runtime.errors import CheckpointError
@@ -67,21 +67,21 @@ def _flaws_of_list(path: str) -> Iterator[Flaw]:
     try:
         index = shard_index.read(folder or os.curdir)
     except CheckpointError:
-        yield Flaw(Fault.CORRUPT, "", "this release of ckptdoctor can't read it")
+        yield Flaw(FlawKind.CORRUPT, "", "this release of ckptdoctor can't read it")
         return
     if index is None:
         raise Unreadable(f"can't read {path}: it is gone")
     if not index.complete:
         so_far = wording.count(len(index.shards), "shard")
         what = f"the save was interrupted, or is still running; it has listed {so_far}"
-        yield Flaw(Fault.MISSING, "", what)
+        yield Flaw(FlawKind.MISSING, "", what)
     for shard in index.shards:
         place = os.path.join(folder, shard.file)
         if not os.path.isfile(place):
-            yield Flaw(Fault.MISSING, shard.file, "the index names this shard")
+            yield Flaw(FlawKind.MISSING, shard.file, "the index names this shard")
         elif (size := os.path.getsize(place)) != shard.bytes:
             what = f"it has {size:,} bytes, and the index says {shard.bytes:,}"
-            yield Flaw(Fault.CORRUPT, shard.file, what)
+            yield Flaw(FlawKind.CORRUPT, shard.file, what)
 
 
 def read_list_index(path: str) -> Reading:
@@ -113,5 +113,7 @@ def is_absent_shard(path: str) -> bool:
 
 
 def read_absent_shard(path: str) -> Reading:
-    flaw = Flaw(Fault.MISSING, "", "other shards of its set are here, but not this one or an index")
+    flaw = Flaw(
+        FlawKind.MISSING, "", "other shards of its set are here, but not this one or an index"
+    )
     return small_files.reading(path, LibraryRecord("shard", "from_pretrained", (flaw,)))

@@ -11,7 +11,7 @@ from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import limits, tree
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Facts, Format, Part
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, WrongField
+from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, WrongField
 from ckptdoctor.model.source import File
 
 LFS_POINTER = b"version https://git-lfs"
@@ -19,8 +19,8 @@ LFS_POINTER = b"version https://git-lfs"
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
 
 
-class Flawed(Exception):
-    def __init__(self, fault: Fault, what: str) -> None:
+class FlawError(Exception):
+    def __init__(self, fault: FlawKind, what: str) -> None:
         super().__init__(what)
         self.fault = fault
 
@@ -38,41 +38,44 @@ class Flaws(list[Flaw]):
 
     @contextlib.contextmanager
     def noting(self, member: str, is_needed: bool = True) -> Iterator[None]:
-        """Ends the block at the member's first fault, and notes it."""
+        """Catches the block's first error, and records it for `member`.
+
+        Lookup, type, value and attribute errors count as malformed content: keep the block small.
+        """
         try:
             yield
-        except Flawed as error:
+        except FlawError as error:
             self.append(Flaw(error.fault, member, str(error), is_needed))
         except WrongFieldsError as error:
             self.wrong_fields += tuple(wrong._replace(member=member) for wrong in error.fields)
         except LimitExceeded as error:
-            self.append(Flaw(Fault.LIMIT, member, str(error), is_needed))
+            self.append(Flaw(FlawKind.LIMIT, member, str(error), is_needed))
         except _MISSHAPEN as error:
             lacks = f"it lacks {error}" if isinstance(error, KeyError) else ""
             what = lacks or "its content isn't laid out as its library writes it"
-            self.append(Flaw(Fault.CORRUPT, member, what, is_needed))
+            self.append(Flaw(FlawKind.CORRUPT, member, what, is_needed))
 
 
 def extra(module: str, name: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise Flawed(Fault.EXTRA, f"ckptdoctor[{name}]") from None
+        raise FlawError(FlawKind.EXTRA, f"ckptdoctor[{name}]") from None
 
 
 def require(path: str) -> None:
-    """Raises Flawed unless there is a file with content of its own at the path."""
+    """Raises FlawError unless there is a file with content of its own at the path."""
     if os.path.islink(path) and not os.path.exists(path):
-        raise Flawed(Fault.LINK, f"it links to {os.readlink(path)}, which is gone")
+        raise FlawError(FlawKind.LINK, f"it links to {os.readlink(path)}, which is gone")
     if not os.path.exists(path):
-        raise Flawed(Fault.MISSING, "it is not in the folder")
+        raise FlawError(FlawKind.MISSING, "it is not in the folder")
     if not os.path.isfile(path):
-        raise Flawed(Fault.CORRUPT, "it is no regular file")
+        raise FlawError(FlawKind.CORRUPT, "it is no regular file")
     with File.open(path) as file:
         if file.read(0, len(LFS_POINTER)) == LFS_POINTER:
-            raise Flawed(Fault.POINTER, "it is a Git LFS pointer, not the file itself")
+            raise FlawError(FlawKind.POINTER, "it is a Git LFS pointer, not the file itself")
         if not file.size:
-            raise Flawed(Fault.CUT, "it is empty")
+            raise FlawError(FlawKind.CUT, "it is empty")
 
 
 def text(path: str) -> str:
@@ -85,7 +88,9 @@ def text(path: str) -> str:
         return data.decode("utf-8")
     except UnicodeDecodeError as error:
         is_cut = error.reason == "unexpected end of data"
-        raise Flawed(Fault.CUT if is_cut else Fault.CORRUPT, "it is not UTF-8 text") from None
+        raise FlawError(
+            FlawKind.CUT if is_cut else FlawKind.CORRUPT, "it is not UTF-8 text"
+        ) from None
 
 
 def json_value(path: str) -> Any:
@@ -94,14 +99,14 @@ def json_value(path: str) -> Any:
         return json.loads(content)
     except json.JSONDecodeError as error:
         if content[0] in "{[" and (content.rstrip()[-1] not in "}]" or error.pos >= len(content)):
-            raise Flawed(Fault.CUT, "its JSON doesn't end") from None
-        raise Flawed(Fault.CORRUPT, f"it is not JSON: {error}") from None
+            raise FlawError(FlawKind.CUT, "its JSON doesn't end") from None
+        raise FlawError(FlawKind.CORRUPT, f"it is not JSON: {error}") from None
 
 
 def json_object(path: str) -> dict[str, Any]:
     value = json_value(path)
     if not isinstance(value, dict):
-        raise Flawed(Fault.CORRUPT, "it holds no JSON object")
+        raise FlawError(FlawKind.CORRUPT, "it holds no JSON object")
     return value
 
 

@@ -23,7 +23,7 @@ from ckptdoctor.formats.zip_archive import BadZip, Directory, Member, ZipEntry
 from ckptdoctor.model.assembly import Lazy
 from ckptdoctor.model.call import TORCH_LOAD, Loader
 from ckptdoctor.model.errors import Refusal
-from ckptdoctor.model.facts import Damage, Facts, Format, Harm, OtherRecord, ZipRecord
+from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format, OtherRecord, ZipRecord
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles.machine import parse
@@ -122,12 +122,12 @@ def attach(
             missing.append(f"{folder}/{key}")
         elif member.size != storage.size:
             what = f"it holds {member.size:,} bytes, and the pickle declares {storage.size:,}"
-            yield Damage(Harm.CORRUPT, what, f"{folder}/{key}")
+            yield Damage(DamageKind.CORRUPT, what, f"{folder}/{key}")
         else:
             storage.content, storage.crc, storage.big_endian = member.open, member.crc, big_endian
     if missing:
         what = f"the archive lacks {wording.some(missing)}"
-        yield census.with_losses(Damage(Harm.MEMBER_MISSING, what, missing[0]), graph)
+        yield census.with_losses(Damage(DamageKind.MEMBER_MISSING, what, missing[0]), graph)
 
 
 def bad_checksums(members: Mapping[str, Member]) -> Iterator[str]:
@@ -187,7 +187,7 @@ def _read_members(everything: Mapping[str, Member], root: str, size: int) -> Rea
         return Reading(facts, bad_checksums=checksums, members=members)
     if "data.pkl" not in members:
         died = not any(name.startswith(("data/", "tensors/", "code/")) for name in members)
-        harm = Harm.SAVE_DIED if died else Harm.MEMBER_MISSING
+        harm = DamageKind.SAVE_DIED if died else DamageKind.MEMBER_MISSING
         return unread(facts, harm, "the archive has no data.pkl")
 
     is_script = "constants.pkl" in members or any(name.startswith("code/") for name in members)
@@ -247,7 +247,7 @@ def read_remains(source: Source, problem: str) -> Reading:
             graph.resolve_storages()
             sizes.update((key, storage.size) for key, storage in graph.storages.items())
 
-    cut = Damage(Harm.TRUNCATED, f"{problem}, and no whole data.pkl comes before the cut")
+    cut = Damage(DamageKind.TRUNCATED, f"{problem}, and no whole data.pkl comes before the cut")
     root = root_of(list(members))
     reading = read_members(members, root, source.size) if root is not None else None
     if reading is None or reading.graph is None:
@@ -258,15 +258,17 @@ def read_remains(source: Source, problem: str) -> Reading:
         present = sum(entry.size for entry in members.values())
         missing = sum(storage.size for storage in lost) - (source.size - present)
         what = f"{problem}, and so are {len(lost):,} of its {len(graph.storages):,} storages"
-        cut = Damage(Harm.TRUNCATED, what, missing_bytes=missing if missing > 0 else None)
+        cut = Damage(DamageKind.TRUNCATED, what, missing_bytes=missing if missing > 0 else None)
         cut = census.with_losses(cut, graph)
     else:
         whole = reading.facts.format is Format.ZIP and not reading.facts.damage
         cut = Damage(
-            Harm.TRUNCATED, f"{problem}; its pickle and storages are whole", repairable=whole
+            DamageKind.TRUNCATED, f"{problem}; its pickle and storages are whole", repairable=whole
         )
     reading = _with_gaps(reading, source, entries, is_cut=bool(lost))
-    others = (damage for damage in reading.facts.damage if damage.harm is not Harm.MEMBER_MISSING)
+    others = (
+        damage for damage in reading.facts.damage if damage.harm is not DamageKind.MEMBER_MISSING
+    )
     return reading.with_facts(damage=(cut, *others))
 
 

@@ -15,9 +15,9 @@ from ckptdoctor.model import limits
 from ckptdoctor.model.call import JIT_LOAD, Loader
 from ckptdoctor.model.facts import (
     Damage,
+    DamageKind,
     Facts,
     Format,
-    Harm,
     TensorSummary,
     Use,
     ZipRecord,
@@ -122,7 +122,9 @@ def describe(
         if name.package == "__torch__" and not str(name).startswith(CUSTOM_CLASSES)
     ]
     missing = [name for name in wanted if name not in members]
-    lost = [Damage(Harm.MEMBER_MISSING, f"the archive lacks {name}", name) for name in missing[:1]]
+    lost = [
+        Damage(DamageKind.MEMBER_MISSING, f"the archive lacks {name}", name) for name in missing[:1]
+    ]
     facts = replace(
         facts,
         format=Format.TORCHSCRIPT,
@@ -145,7 +147,9 @@ def describe_json(facts: Facts, archive: ZipRecord, members: Mapping[str, Member
         devices = Counter(str(tensor.get("device", "cpu")) for tensor in tensors)
         quantizable = any("isQuantized" in tensor for tensor in tensors)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        damage = Damage(Harm.CORRUPT, f"it is no description of a model ({error})", "model.json")
+        damage = Damage(
+            DamageKind.CORRUPT, f"it is no description of a model ({error})", "model.json"
+        )
         return replace(facts, damage=(damage,))
     missing = sorted(keys - set(members))
     size = sum(members[key].size for key in keys if key in members)
@@ -156,7 +160,9 @@ def describe_json(facts: Facts, archive: ZipRecord, members: Mapping[str, Member
         ),
         devices=tuple((device, Use(count)) for device, count in devices.items()),
         tensors=TensorSummary(len(tensors), size, tuple(kinds.most_common())),
-        damage=tuple(Damage(Harm.MEMBER_MISSING, f"the archive lacks {m}", m) for m in missing[:1]),
+        damage=tuple(
+            Damage(DamageKind.MEMBER_MISSING, f"the archive lacks {m}", m) for m in missing[:1]
+        ),
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ckptdoctor.formats import compression, extras
 from ckptdoctor.formats.extras import Extra, Extras
 from ckptdoctor.model import limits
-from ckptdoctor.model.facts import Damage, Harm
+from ckptdoctor.model.facts import Damage, DamageKind
 from ckptdoctor.model.source import Memory, Source, spool
 
 COMPRESSIONS = {
@@ -52,14 +52,16 @@ def decompress(source: Source, kind: str) -> Decompressed:
                     limit.check(size)
                     yield chunk
             except compression.BrokenStream as error:
-                damage = Damage(Harm.CORRUPT, f"the compressed stream is broken ({error})")
+                damage = Damage(DamageKind.CORRUPT, f"the compressed stream is broken ({error})")
             if stream.rest is None:
-                damage = damage or Damage(Harm.TRUNCATED, "the compressed stream has no end")
+                damage = damage or Damage(DamageKind.TRUNCATED, "the compressed stream has no end")
             rest = stream.rest or Memory(b"")
 
     content = spool(chunks())
     if kind == "gzip" and any(chunk.strip(b"\0") for chunk in rest.chunks()):
-        damage = Damage(Harm.CORRUPT, "other bytes follow the stream, which Python's gzip refuses")
+        damage = Damage(
+            DamageKind.CORRUPT, "other bytes follow the stream, which Python's gzip refuses"
+        )
     return Decompressed(
         content, damage, lambda: extras.from_bytes(rest, f"after the {kind} stream")
     )
@@ -84,13 +86,15 @@ def untar(source: Source) -> Untarred:
                     members[member.name] = source.slice(member.offset_data, member.size)
                     if (missing := member.offset_data + member.size - source.size) > 0:
                         what = f"the tar ends inside {member.name}"
-                        cut = Damage(Harm.TRUNCATED, what, missing_bytes=missing)
+                        cut = Damage(DamageKind.TRUNCATED, what, missing_bytes=missing)
                         return Untarred(members, cut, others)
                 elif not member.isdir():
                     others.append(Extra(member.name, member.size))
             others += extras.from_bytes(source.slice(archive.offset), "after the end of the tar")
     except (tarfile.TarError, ValueError, OverflowError, MemoryError) as error:
-        return Untarred(members, Damage(Harm.TRUNCATED, f"the tar stops early ({error})"), others)
+        return Untarred(
+            members, Damage(DamageKind.TRUNCATED, f"the tar stops early ({error})"), others
+        )
     return Untarred(members, None, others)
 
 

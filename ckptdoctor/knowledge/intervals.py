@@ -5,8 +5,9 @@
     key<TAB>value<TAB>added..removed
 
 A row holds from the release `added` up to, and without, `removed`, which is empty while the row
-still holds. A release answers for the others of its minor version, unless the first word is
-`patches`. A table that is written by hand names its source before its first section.
+still holds. Under the heading `releases`, a measurement of 2.1.0 applies to every 2.1.x. Under
+`patches`, it applies only to that version. Between two measured versions, only what both agree on
+is known. A table that is written by hand names its source before its first section.
 Sections are parsed when they are first asked for.
 """
 
@@ -109,11 +110,11 @@ def _read(path: str) -> Table:
         return Table(stream.read())
 
 
-def shipped(package: str, table: str) -> Table:
+def core_table(package: str, table: str) -> Table:
     return _read(path_of(package, table))
 
 
-def measured_for(library: Library, name: str = LIBRARY_TABLE) -> Table:
+def library_table(library: Library, name: str = LIBRARY_TABLE) -> Table:
     return _read(os.path.join(library.folder, name))
 
 

@@ -50,7 +50,7 @@ class Profile:
 @functools.cache
 def releases(package: str) -> tuple[Profile, ...]:
     """The measured releases, oldest first."""
-    table = functools.cache(functools.partial(intervals.shipped, package))
+    table = functools.cache(functools.partial(intervals.core_table, package))
     versions = table(_INDEX[package]).releases
     return tuple(Profile(package, v, v, column, table) for column, v in enumerate(versions))
 
@@ -58,7 +58,7 @@ def releases(package: str) -> tuple[Profile, ...]:
 @functools.cache
 def around(package: str, version: str) -> tuple[Profile, ...]:
     """The profile of a version's minor release or, if there is none, those of its neighbours."""
-    columns = intervals.shipped(package, _INDEX[package]).columns(numbers(version))
+    columns = intervals.core_table(package, _INDEX[package]).columns(numbers(version))
     chosen = [releases(package)[column] for column in columns]
     return tuple(Profile(package, version, p.measured, p.column, p.table) for p in chosen)
 

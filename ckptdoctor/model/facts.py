@@ -105,7 +105,7 @@ class TensorSummary:
     dtypes: tuple[tuple[str, int], ...] = ()
 
 
-class Harm(str, Enum):
+class DamageKind(str, Enum):
     TRUNCATED = "truncated"
     SAVE_DIED = "save-died"
     MEMBER_MISSING = "member-missing"
@@ -118,7 +118,7 @@ class Harm(str, Enum):
 
 @dataclass(frozen=True)
 class Damage:
-    harm: Harm
+    harm: DamageKind
     what: str
     member: str | None = None
     missing_bytes: int | None = None

@@ -8,7 +8,7 @@ from ckptdoctor.model.facts import Record
 from ckptdoctor.model.fixes import LibraryFix
 
 
-class Fault(Enum):
+class FlawKind(Enum):
     CUT = "cut"
     CUT_SILENTLY = "cut silently"  # what is left reads without an error
     CORRUPT = "corrupt"
@@ -21,9 +21,9 @@ class Fault(Enum):
 
 
 class Flaw(NamedTuple):
-    """A fault that is one in every release."""
+    """A defect that doesn't depend on the library's release."""
 
-    fault: Fault
+    fault: FlawKind
     member: str  # a path inside the folder, with forward slashes; empty for the thing itself
     what: str
     is_needed: bool = True  # False: the load itself doesn't read it, but later work does
@@ -37,7 +37,7 @@ class Refused(Enum):
     PERHAPS = 3
 
 
-class JsonReader(NamedTuple):
+class JsonStrictness(NamedTuple):
     """The library that reads a JSON file, and what is known of its releases."""
 
     library: str
@@ -49,7 +49,7 @@ class JsonReader(NamedTuple):
 class WrongField(NamedTuple):
     """A field that is absent or has the wrong type, in JSON that is whole."""
 
-    reader: JsonReader
+    reader: JsonStrictness
     key_path: str  # empty for the whole content
     found: str  # such as "null" or "absent"
     expected: str
@@ -71,7 +71,7 @@ class LibraryRecord(Record):
     loader: str
     flaws: tuple[Flaw, ...] = ()
     wrong_fields: tuple[WrongField, ...] = field(default=(), kw_only=True)
-    trial: TrialLoad | None = field(default=None, kw_only=True)  # None: a path is not enough
+    trial: TrialLoad | None = field(default=None, kw_only=True)  # None: the declared Loader
 
     # Files of these suffixes hold its data, and `cache --fix` may set one aside by itself.
     data_suffixes: ClassVar[tuple[str, ...]] = ()
@@ -87,7 +87,7 @@ class LibraryRecord(Record):
         """Also those that matter only to some releases."""
         return self.flaws
 
-    def weights_read(self) -> tuple[str, ...]:
+    def loaded_weight_files(self) -> tuple[str, ...]:
         """The members that a current release reads as a model's weights."""
         return ()
 

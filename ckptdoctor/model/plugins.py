@@ -1,7 +1,7 @@
 """Finds the formats and the libraries, so that the core imports none of them by name.
 
-A format or a library declares what it brings as values at the top of its module. Whoever defines
-a class of such values asks here for all of them.
+A plug-in declares module-level values, such as a `FolderLayout`. `declared(FolderLayout)` returns
+all of them. In a package, only `__init__.py` is searched.
 """
 
 import functools
@@ -21,11 +21,12 @@ _declared: dict[type, tuple[Any, ...]] = {}
 
 @dataclass(frozen=True)
 class Library:
-    """Its rules and edits are imported only for a file that concerns it."""
+    """A supported library. Its `read`, `rules` and `edits` modules are imported on demand."""
 
-    name: str  # of its distribution
+    name: str  # of its distribution, as in `--target NAME==1.0`
     module: str  # the `__name__` of the module or package that declares it
-    imports: tuple[str, ...] = ()  # a pickle concerns it if it names a module with one of these
+    # Its rules apply if the loader's name, or a module that a pickle names, contains one of these.
+    imports: tuple[str, ...] = ()
 
     @property
     def folder(self) -> str:
@@ -39,7 +40,7 @@ class Library:
         return own
 
     def lazy(self, path: str) -> Callable[..., Any]:
-        """A function such as `read.read_folder`, which is imported when it is called."""
+        """A function such as `read.read`, which is imported when it is called."""
         module, _, function = path.partition(".")
         return lambda *arguments: getattr(self.submodule(module), function)(*arguments)
 

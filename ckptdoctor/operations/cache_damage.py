@@ -10,7 +10,7 @@ from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding
-from ckptdoctor.model.library_records import Fault, Flaw
+from ckptdoctor.model.library_records import Flaw, FlawKind
 from ckptdoctor.operations.cache_health import library_record, place_of
 from ckptdoctor.rules import registry
 from ckptdoctor.rules.rule import Stage
@@ -48,7 +48,7 @@ def _is_proven(entry: Entry, file: FileReport, finding: Finding) -> bool:
         return False
     if flaw := _flaw_of(file, finding):
         is_own_data = entry.kind.is_written_as_one and _is_data(file, path)
-        return is_own_data or flaw.fault not in (Fault.CORRUPT, Fault.CUT_SILENTLY)
+        return is_own_data or flaw.fault not in (FlawKind.CORRUPT, FlawKind.CUT_SILENTLY)
     has_magic = file.facts is not None and file.facts.format not in (Format.NONE, Format.PICKLE)
     is_named = file_names.implies_loader(os.path.basename(path))
     return has_magic or is_named or isinstance(entry.kind, Download)

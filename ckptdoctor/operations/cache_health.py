@@ -16,7 +16,7 @@ from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Unreadable, UsageError
 from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
+from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord
 from ckptdoctor.rules.checks.damage import CHECKSUM
 from ckptdoctor.rules.checks.library_files import LEFTOVER, LINK_BROKEN, report_flaw
 from ckptdoctor.runtime import wording
@@ -80,7 +80,7 @@ def place_of(file: FileReport, finding: Finding) -> str:
 
 
 def _leftover(path: str) -> FileReport:
-    flaw = Flaw(Fault.LEFTOVER, os.path.basename(path), "a write that has not ended", False)
+    flaw = Flaw(FlawKind.LEFTOVER, os.path.basename(path), "a write that has not ended", False)
     return FileReport(path, (replace(report_flaw(flaw), member=None),))
 
 
@@ -91,7 +91,7 @@ def _once(files: list[FileReport]) -> Iterator[FileReport]:
     links = set()
     for file in files:
         record, kept = library_record(file), []
-        for member in record.weights_read() if record else ():
+        for member in record.loaded_weight_files() if record else ():
             wanted[_path_of(file, member)] = {f.code for f in file.findings if f.member == member}
         for finding in file.findings:
             place = place_of(file, finding)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ckptdoctor.model import installation
-from ckptdoctor.model.library_records import Fault, Flaw
+from ckptdoctor.model.library_records import Flaw, FlawKind
 from ckptdoctor.rules.checks.library_files import report_flaw
 
 pytestmark = pytest.mark.usefixtures("two_files")
@@ -142,6 +142,6 @@ def test_pip_resolves_the_command_without_an_index(install, clone):
 
 @pytest.mark.parametrize("what", ["ckptdoctor[arrow]", "pyarrow>=14.0.1, from ckptdoctor[arrow]"])
 def test_the_finding_for_a_missing_extra_gives_the_command(what):
-    assert report_flaw(Flaw(Fault.EXTRA, "", what)).advice == (
+    assert report_flaw(Flaw(FlawKind.EXTRA, "", what)).advice == (
         installation.install_command("arrow"),
     )

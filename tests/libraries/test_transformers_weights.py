@@ -115,7 +115,7 @@ def test_a_config_alone_can_make_a_folder_a_model(sample):
     samples.edit_json(folder / "config.json", transformers_weights="inner/own.safetensors")
     assert layouts.layout_of(str(folder), names)
     record = read.read(str(folder)).facts.record
-    assert record.weights_read() == ("inner/own.safetensors",) and not record.flaws
+    assert record.loaded_weight_files() == ("inner/own.safetensors",) and not record.flaws
 
 
 def set_metadata(file, metadata):

@@ -11,7 +11,7 @@ import torch
 from kit import NEW
 
 import ckptdoctor
-from ckptdoctor.model.library_records import Fault, Flaw
+from ckptdoctor.model.library_records import Flaw, FlawKind
 from ckptdoctor.rules.checks.library_files import report_flaw
 
 pytestmark = pytest.mark.usefixtures("two_files")
@@ -85,5 +85,5 @@ def test_a_broken_link_outside_the_hub_cache_is_not_fetched_again():
     Path("model/config.json").write_text(json.dumps({"model_type": "bert"}))
     os.symlink("../disk/model.safetensors", "model/model.safetensors")
     assert "cache" not in advice_for("model", "link-broken")
-    in_cache = Flaw(Fault.LINK, "config.json", "it links to ../../blobs/0a1b, which is gone")
+    in_cache = Flaw(FlawKind.LINK, "config.json", "it links to ../../blobs/0a1b, which is gone")
     assert "cache --fix" in report_flaw(in_cache).advice[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ckptdoctor.formats import small_files
-from ckptdoctor.model.library_records import JsonReader, Refused, WrongField
+from ckptdoctor.model.library_records import JsonStrictness, Refused, WrongField
 
 MOST_REPORTED = 3  # for one file
 LONGEST_QUOTE = 60
@@ -111,7 +111,7 @@ def _children(value: Any, expected: Field) -> Iterator[tuple[str | int, Any, Fie
                 yield key, item, inner
 
 
-def _wrong_fields(content: Any, root: Field, reader: JsonReader) -> Iterator[WrongField]:
+def _wrong_fields(content: Any, root: Field, reader: JsonStrictness) -> Iterator[WrongField]:
     pending: list[tuple[tuple[str | int, ...], Any, Field]] = [((), content, root)]
     while pending:
         steps, value, expected = pending.pop()
@@ -136,14 +136,14 @@ def _wrong_fields(content: Any, root: Field, reader: JsonReader) -> Iterator[Wro
         pending += reversed(deeper)
 
 
-def check(content: Any, expected: Field, reader: JsonReader) -> None:
+def check(content: Any, expected: Field, reader: JsonStrictness) -> None:
     """Raises WrongFieldsError with the gravest few, unless every field is as expected."""
     wrong = sorted(_wrong_fields(content, expected, reader), key=lambda one: one.refused.value)
     if wrong:
         raise small_files.WrongFieldsError(wrong[:MOST_REPORTED])
 
 
-def read(path: str, expected: Field, reader: JsonReader) -> Any:
+def read(path: str, expected: Field, reader: JsonStrictness) -> Any:
     """The content of a JSON file, once it has been checked."""
     content = small_files.json_value(path)
     check(content, expected, reader)

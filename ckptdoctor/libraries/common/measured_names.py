@@ -32,7 +32,7 @@ def look_up(
     where = f"{library.name} {spelled(version)}"
     if numbers(dict(case.facts.versions).get(library.name, ""))[:2] == version[:2]:
         return Symbol(Status.FOUND, where)
-    outcome = intervals.measured_for(library).value_at(version, section, " ".join(name))
+    outcome = intervals.library_table(library).value_at(version, section, " ".join(name))
     if outcome == "found":
         return Symbol(Status.FOUND, where)
     if outcome == "no name":

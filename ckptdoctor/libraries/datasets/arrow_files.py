@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ckptdoctor.formats import small_files
-from ckptdoctor.formats.small_files import Flawed
+from ckptdoctor.formats.small_files import FlawError
 from ckptdoctor.model.errors import Unreadable
-from ckptdoctor.model.library_records import Fault
+from ckptdoctor.model.library_records import FlawKind
 from ckptdoctor.model.source import File
 
 CONTINUATION = b"\xff\xff\xff\xff"
@@ -29,7 +29,7 @@ def arrow() -> Any:
     # Without this switch, reading a schema can unpickle a column's type (CVE-2023-47248).
     pickled = getattr(pyarrow, "PyExtensionType", None)
     if pickled is not None and not hasattr(pickled, "set_auto_load"):
-        raise Flawed(Fault.EXTRA, "pyarrow>=14.0.1, from ckptdoctor[arrow]")
+        raise FlawError(FlawKind.EXTRA, "pyarrow>=14.0.1, from ckptdoctor[arrow]")
     return pyarrow
 
 
@@ -49,7 +49,7 @@ def scan(path: str) -> ArrowStream:
     pyarrow = arrow()
     with File.open(path) as file, mapped(path) as source:
         if not CONTINUATION.startswith(file.read(0, len(CONTINUATION))):
-            raise Flawed(Fault.CORRUPT, "it doesn't start as an Arrow stream does")
+            raise FlawError(FlawKind.CORRUPT, "it doesn't start as an Arrow stream does")
         rows = 0
         try:
             reader = pyarrow.ipc.open_stream(source)
@@ -60,7 +60,7 @@ def scan(path: str) -> ArrowStream:
         except (pyarrow.ArrowException, OSError) as error:
             has_end = file.read(file.size - len(END_MARKER)) == END_MARKER
             what = f"after {rows:,} rows, {error}"
-            raise Flawed(Fault.CORRUPT if has_end else Fault.CUT, what) from None
+            raise FlawError(FlawKind.CORRUPT if has_end else FlawKind.CUT, what) from None
         return ArrowStream(reader.schema, rows, file.read(end, len(END_MARKER)) == END_MARKER)
 
 
@@ -69,10 +69,10 @@ def whole(path: str, expected_rows: int | None = None) -> ArrowStream:
     stream = scan(path)
     if expected_rows is not None and stream.rows < expected_rows:
         what = f"it holds {stream.rows:,} of {expected_rows:,} rows"
-        raise Flawed(Fault.CUT_SILENTLY, what)
+        raise FlawError(FlawKind.CUT_SILENTLY, what)
     if expected_rows is None and not stream.is_closed:
         what = f"it stops after {stream.rows:,} rows, without an end marker"
-        raise Flawed(Fault.CUT_SILENTLY, what)
+        raise FlawError(FlawKind.CUT_SILENTLY, what)
     return stream
 
 

@@ -14,7 +14,7 @@ from enum import Enum
 from typing import Any
 
 from ckptdoctor.formats import small_files
-from ckptdoctor.libraries.common.revision import Revision
+from ckptdoctor.libraries.common.folder_edits import FolderEdits
 from ckptdoctor.libraries.datasets import INFO, STATE, arrow_files, features, read
 from ckptdoctor.model.assembly import Streamed
 from ckptdoctor.model.errors import Refusal
@@ -41,10 +41,10 @@ class DatasetFix(LibraryFix):
     member: str = ""
 
 
-def _respelling(edits: Collection[Edit]) -> Respell:
+def _respelling(kinds: Collection[Edit]) -> Respell:
     def respell(root: Any) -> Any:
-        root = features.with_plain_structs(root) if Edit.SPELL_STRUCTS in edits else root
-        return features.with_old_lists(root) if Edit.SPELL_LISTS in edits else root
+        root = features.with_plain_structs(root) if Edit.SPELL_STRUCTS in kinds else root
+        return features.with_old_lists(root) if Edit.SPELL_LISTS in kinds else root
 
     return respell
 
@@ -80,54 +80,52 @@ def _checked(path: str, chunks: Callable[[], Iterator[bytes]]) -> Streamed:
     def guarded() -> Iterator[bytes]:
         try:
             yield from chunks()
-        except (small_files.Flawed, arrow_files.arrow().ArrowException) as error:
+        except (small_files.FlawError, arrow_files.arrow().ArrowException) as error:
             raise Refusal(f"{path} can't be converted: {error}") from None
 
     return Streamed(os.path.getsize(path), guarded)
 
 
-def _rewrite_descriptions(revision: Revision, edits: Collection[Edit]) -> None:
-    respell, changed = _respelling(edits), []
-    for member in revision.members:
-        path = revision.source(member)
+def _rewrite_descriptions(edits: FolderEdits, kinds: Collection[Edit]) -> None:
+    respell, changed = _respelling(kinds), []
+    for member in edits.members:
+        path = edits.source(member)
         if os.path.basename(path) == INFO:
-            info = revision.edit_json(member)
+            info = edits.edit_json(member)
             if (described := info.get("features")) and respell(described) != described:
                 info["features"] = respell(described)
                 changed.append(member)
-            splits = info.get("splits") or {} if Edit.DROP_INPUT_SHARDS in edits else {}
+            splits = info.get("splits") or {} if Edit.DROP_INPUT_SHARDS in kinds else {}
             for split in splits.values() if isinstance(splits, dict) else splits:
                 if split.pop("original_shard_lengths", None) is not None:
                     what = f"the counts of rows by input file are left out for {split['name']}"
-                    revision.changes.append(f"{member}: {what}")
+                    edits.changes.append(f"{member}: {what}")
         elif path.endswith(".arrow"):
             stream = arrow_files.scan(path)
             if (schema := _respelled(stream.schema, respell)) is not stream.schema:
                 if not stream.is_closed:  # a new end marker would hide that
                     raise Refusal(f"{path} may be cut short, as it has no end marker")
                 chunks = functools.partial(_copy_with, path, schema)
-                revision.contents[member] = _checked(path, chunks)
+                edits.contents[member] = _checked(path, chunks)
                 changed.append(member or os.path.basename(path))
     if changed:
-        revision.changes.append(f"the column types are respelled in {wording.some(changed)}")
+        edits.changes.append(f"the column types are respelled in {wording.some(changed)}")
 
 
-def _entries(revision: Revision, state: str, key: str) -> Entries:
-    listed = small_files.json_object(revision.source(revision.existing(state))).get(key) or ()
-    return [
-        (revision.existing(os.path.dirname(state), entry["filename"]), entry) for entry in listed
-    ]
+def _entries(edits: FolderEdits, state: str, key: str) -> Entries:
+    listed = small_files.json_object(edits.source(edits.existing(state))).get(key) or ()
+    return [(edits.existing(os.path.dirname(state), entry["filename"]), entry) for entry in listed]
 
 
-def _reset_format(revision: Revision, state: str) -> None:
-    content = revision.edit_json(state)
-    columns = arrow_files.scan(revision.source(_entries(revision, state, read.DATA)[0][0])).schema
+def _reset_format(edits: FolderEdits, state: str) -> None:
+    content = edits.edit_json(state)
+    columns = arrow_files.scan(edits.source(_entries(edits, state, read.DATA)[0][0])).schema
     named = content["_format_columns"]
     kept = [
         name for name in ([named] if isinstance(named, str) else named) if name in columns.names
     ]
     content["_format_columns"] = kept or None
-    revision.changes.append(f"{state}: the format shows {wording.some(kept) or 'all columns'}")
+    edits.changes.append(f"{state}: the format shows {wording.some(kept) or 'all columns'}")
 
 
 def _batches(entries: Entries, files: contextlib.ExitStack) -> Iterator[Any]:
@@ -159,33 +157,33 @@ def _selection(data: Entries, indices: Entries, schema: Any) -> Iterator[bytes]:
         yield from _stream(schema, selected)
 
 
-def _apply_selection(revision: Revision, state: str, respell: Respell) -> None:
-    data, indices = (_entries(revision, state, key) for key in (read.DATA, read.INDICES))
+def _apply_selection(edits: FolderEdits, state: str, respell: Respell) -> None:
+    data, indices = (_entries(edits, state, key) for key in (read.DATA, read.INDICES))
     for member, _ in data + indices:
-        revision.contents.pop(
+        edits.contents.pop(
             member, None
         )  # they stay as they are, with the rows that are not selected
-    data, indices = ([(revision.source(m), entry) for m, entry in each] for each in (data, indices))
+    data, indices = ([(edits.source(m), entry) for m, entry in each] for each in (data, indices))
     schema = _respelled(arrow_files.scan(data[0][0]).schema, respell)
     rows = _checked(data[0][0], functools.partial(_selection, data, indices, schema))
-    revision.add(os.path.join(os.path.dirname(state), SELECTED), rows)
-    content = revision.edit_json(state)
+    edits.add(os.path.join(os.path.dirname(state), SELECTED), rows)
+    content = edits.edit_json(state)
     content |= {read.DATA: [{"filename": SELECTED}], read.INDICES: []}
     if "_inplace_history" in content:
         content["_inplace_history"] = [{"transforms": []}]
     # A `map` over the wrong rows may have been cached under the old fingerprint.
     fingerprint = hashlib.sha256(f"{content['_fingerprint']} {SELECTED}".encode())
     content["_fingerprint"] = fingerprint.hexdigest()[:16]
-    revision.changes.append(f"{state}: it now names {SELECTED}, which holds the selected rows")
+    edits.changes.append(f"{state}: it now names {SELECTED}, which holds the selected rows")
 
 
-def apply(revision: Revision, fixes: Collection[DatasetFix]) -> None:
-    edits = {fix.edit for fix in fixes}
-    if edits & {Edit.SPELL_LISTS, Edit.SPELL_STRUCTS, Edit.DROP_INPUT_SHARDS}:
-        _rewrite_descriptions(revision, edits)
+def apply(edits: FolderEdits, fixes: Collection[DatasetFix]) -> None:
+    kinds = {fix.edit for fix in fixes}
+    if kinds & {Edit.SPELL_LISTS, Edit.SPELL_STRUCTS, Edit.DROP_INPUT_SHARDS}:
+        _rewrite_descriptions(edits, kinds)
     for fix in fixes:
         state = os.path.join(fix.member, STATE)
         if fix.edit is Edit.RESET_FORMAT:
-            _reset_format(revision, state)
+            _reset_format(edits, state)
         elif fix.edit is Edit.APPLY_SELECTION:
-            _apply_selection(revision, state, _respelling(edits))
+            _apply_selection(edits, state, _respelling(kinds))

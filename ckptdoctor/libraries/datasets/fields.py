@@ -20,9 +20,9 @@ from ckptdoctor.libraries.common.json_fields import (
     each,
     usually,
 )
-from ckptdoctor.model.library_records import JsonReader
+from ckptdoctor.model.library_records import JsonStrictness
 
-READER = JsonReader("datasets", refuses_from=(3, 6))
+READER = JsonStrictness("datasets", refuses_from=(3, 6))
 
 
 def _feature(node: Any) -> Field:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.formats.small_files import Flawed, Flaws
+from ckptdoctor.formats.small_files import FlawError, Flaws
 from ckptdoctor.libraries.common import json_fields
 from ckptdoctor.libraries.common.json_fields import Field
 from ckptdoctor.libraries.datasets import DICT, INFO, STATE, arrow_files, features, fields, is_saved
@@ -19,7 +19,7 @@ from ckptdoctor.libraries.datasets.arrow_files import ArrowStream
 from ckptdoctor.libraries.datasets.features import Trait
 from ckptdoctor.model import tree
 from ckptdoctor.model.facts import Facts, Format, OtherRecord
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, TrialLoad
+from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad
 from ckptdoctor.model.naming import TEMPORARY
 from ckptdoctor.model.source import File
 
@@ -197,7 +197,7 @@ class _Folder:
             may_be_data = not self.needed and name.endswith(".arrow")
             with self._noting(name, is_needed=may_be_data and not name.startswith("cache-")):
                 if TEMPORARY.fullmatch(name) and os.path.isfile(self._file(name)):
-                    raise Flawed(Fault.LEFTOVER, "a `map` that has not ended")
+                    raise FlawError(FlawKind.LEFTOVER, "a `map` that has not ended")
                 if name.endswith(".arrow"):
                     arrow_files.whole(self._file(name))
         return _described(dataset, self.descriptions, list(self.streams.values()))._replace(
@@ -227,7 +227,7 @@ def _splits(folder: str, flaws: Flaws) -> Iterator[Dataset]:
         if os.path.isdir(os.path.join(folder, split)):
             yield _Folder(folder, split, flaws).saved()
         else:
-            flaws.append(Flaw(Fault.MISSING, split, "this split is not in the folder"))
+            flaws.append(Flaw(FlawKind.MISSING, split, "this split is not in the folder"))
 
 
 def read(folder: str) -> Reading:

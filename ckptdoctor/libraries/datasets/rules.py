@@ -144,7 +144,7 @@ PYARROW_TOO_NEW_RELEASES = Conflict(
 )
 
 OLDEST, NEWEST = (1, 0, 0), (5, 2)
-_ADDED = intervals.measured_for(LIBRARY, "from_source.txt").added
+_ADDED = intervals.library_table(LIBRARY, "from_source.txt").added
 FEATURES_ADDED, SPLIT_FIELDS_ADDED = _ADDED("feature types"), _ADDED("split fields")
 DTYPES_ADDED = _ADDED("dtypes")  # others are looked up in pyarrow by name
 EARLY_STATE_UNTIL = (1, 6)  # before it, `state.json` is the object's own state, with its slices

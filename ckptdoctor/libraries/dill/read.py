@@ -88,7 +88,7 @@ def _imported(call: CallNode) -> str | None:
     return None
 
 
-def describe(pickle: Pickle) -> Iterator[tuple[Hashable, int]]:
+def pickle_traits(pickle: Pickle) -> Iterator[tuple[Hashable, int]]:
     for call in pickle.calls:
         if shape := _shape_of(call):
             yield shape, call.offset

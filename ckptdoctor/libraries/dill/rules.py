@@ -50,7 +50,7 @@ def _arguments(python: Version) -> int:
 @functools.cache
 def _opcodes() -> dict[Version, Mapping[str, str]]:
     """By Python and opcode: its name, and how many cache entries follow it."""
-    table = intervals.shipped("python", "opcodes")
+    table = intervals.core_table("python", "opcodes")
     return {numbers(r): table.section(n, "opcodes") for n, r in enumerate(table.releases)}
 
 

@@ -93,5 +93,5 @@ class _Cache(Cache):
 
 REPOSITORY, DOWNLOAD, CACHE = _Repository("hub repository"), Download("download"), _Cache()
 LAYOUT = FolderLayout(
-    _is_repository, LIBRARY.lazy("read.read"), is_separate=lambda name: name == "snapshots"
+    _is_repository, LIBRARY.lazy("read.read"), gets_own_verdict=lambda name: name == "snapshots"
 )

@@ -13,7 +13,7 @@ from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.libraries.huggingface_hub import BLOB
 from ckptdoctor.model import tree
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, TrialLoad
+from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad
 from ckptdoctor.model.source import File
 
 LOADER = "huggingface_hub.hf_hub_download"
@@ -86,9 +86,9 @@ def _flaws(repository: str) -> Iterator[Flaw]:
     for path in (*_files(repository), *_blobs(repository)):
         member = small_files.member_of(path, repository)
         if os.path.islink(path) and not os.path.exists(path):
-            yield Flaw(Fault.LINK, member, f"it links to {os.readlink(path)}, which is gone")
+            yield Flaw(FlawKind.LINK, member, f"it links to {os.readlink(path)}, which is gone")
         elif member.startswith("blobs/") and member.endswith(".incomplete"):
-            yield Flaw(Fault.LEFTOVER, member, "a download that has not ended", is_needed=False)
+            yield Flaw(FlawKind.LEFTOVER, member, "a download that has not ended", is_needed=False)
 
 
 def read(repository: str) -> Reading:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.formats.not_checkpoints import NamedFormat
+from ckptdoctor.formats.not_checkpoints import UnreadFormat
 from ckptdoctor.formats.registry import FileFormat
 from ckptdoctor.libraries.common import caches
 from ckptdoctor.libraries.common.caches import Cache, EntryKind, Location
@@ -84,6 +84,8 @@ LOAD = Loader(
     flags_without_it=("--loader", PICKLE_LOAD),
 )
 FORMAT = FileFormat("joblib", "joblib pickle", (LOAD.name,), read_pickle=_read)
-EARLY_FORMAT = NamedFormat(b"ZF0x", OtherRecord("joblib file in the format of 0.9", LOAD.name))
-LZ4 = NamedFormat(b"\x04\x22\x4d\x18", OtherRecord("lz4 stream, which joblib can write", LOAD.name))
+EARLY_FORMAT = UnreadFormat(b"ZF0x", OtherRecord("joblib file in the format of 0.9", LOAD.name))
+LZ4 = UnreadFormat(
+    b"\x04\x22\x4d\x18", OtherRecord("lz4 stream, which joblib can write", LOAD.name)
+)
 RESULTS, CACHE = _Results("joblib results"), _Cache()

@@ -54,7 +54,7 @@ def _forms(call: CallNode, function: str) -> Iterator[str]:
                 yield "array with another checksum"
 
 
-def describe(pickle: Pickle) -> Iterator[tuple[str, int]]:
+def pickle_traits(pickle: Pickle) -> Iterator[tuple[str, int]]:
     for call in pickle.calls:
         if (cls := class_of(call)) and cls.package == "pandas":
             yield from ((f"pandas {form}", call.offset) for form in _forms(call, cls.name))

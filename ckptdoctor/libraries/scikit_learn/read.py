@@ -53,7 +53,7 @@ def _tree_forms(state: dict[str, Node]) -> Iterator[str]:
         yield "tree of counts"
 
 
-def describe(pickle: Pickle) -> Iterator[tuple[Hashable, int]]:
+def pickle_traits(pickle: Pickle) -> Iterator[tuple[Hashable, int]]:
     for call in pickle.calls:
         cls = class_of(call)
         if cls is None or cls.package != "sklearn":

@@ -88,8 +88,8 @@ def _check_trees(
 
 def _lacking(shape: Estimator, writer: Version, reader: Version) -> dict[str, str] | None:
     """The attributes that only the reader needs, with the effect; None if that can't be told."""
-    needs = intervals.measured_for(LIBRARY).sections_at(reader, shape.cls.name)
-    own = intervals.measured_for(LIBRARY).sections_at(writer, shape.cls.name)
+    needs = intervals.library_table(LIBRARY).sections_at(reader, shape.cls.name)
+    own = intervals.library_table(LIBRARY).sections_at(writer, shape.cls.name)
     change = REINTERPRETED.get(shape.cls.name, ())
     if not needs or not all(needs) or (writer >= change) != (reader >= change):
         return None
@@ -123,7 +123,7 @@ def estimators(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             continue
         if (lacking := _lacking(shape, saver, reader)) is None:
             doubtful[shape.cls.name] = None
-            unmeasured |= not intervals.measured_for(LIBRARY).sections_at(reader, "names")
+            unmeasured |= not intervals.library_table(LIBRARY).sections_at(reader, "names")
         elif lacking:
             effect = "raises" if "needed" in lacking.values() else "gives other results"
             said = f"{shape.cls.name} has no {wording.some(lacking)}, without which {name} {effect}"

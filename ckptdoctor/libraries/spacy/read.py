@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from ckptdoctor.formats import detect, small_files
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.formats.small_files import Flawed, Flaws
+from ckptdoctor.formats.small_files import FlawError, Flaws
 from ckptdoctor.model import tree
-from ckptdoctor.model.library_records import Fault, LibraryRecord, TrialLoad
+from ckptdoctor.model.library_records import FlawKind, LibraryRecord, TrialLoad
 from ckptdoctor.model.source import File
 
 META, CONFIG = "meta.json", "config.cfg"
@@ -51,16 +51,18 @@ def _check_msgpack(path: str) -> None:
         try:
             unpacker.skip()
         except msgpack.OutOfData:
-            raise Flawed(Fault.CUT, "its msgpack doesn't end") from None
+            raise FlawError(FlawKind.CUT, "its msgpack doesn't end") from None
         if unpacker.tell() != file.size:
-            raise Flawed(Fault.CORRUPT, "it is not one msgpack value")
+            raise FlawError(FlawKind.CORRUPT, "it is not one msgpack value")
 
 
 def _check_array(path: str) -> None:
     small_files.require(path)
     with File.open(path) as file:
         for damage in detect.read(file).facts.damage:
-            raise Flawed(Fault.CUT if damage.harm == "truncated" else Fault.CORRUPT, damage.what)
+            raise FlawError(
+                FlawKind.CUT if damage.harm == "truncated" else FlawKind.CORRUPT, damage.what
+            )
 
 
 def _check(folder: str, member: str, flaws: Flaws) -> None:
@@ -79,7 +81,7 @@ def _sections(path: str) -> dict[str, dict[str, Any]]:
     try:
         parser.read_string(small_files.text(path))
     except configparser.Error as error:
-        raise Flawed(Fault.CORRUPT, str(error).partition("\n")[0]) from None
+        raise FlawError(FlawKind.CORRUPT, str(error).partition("\n")[0]) from None
 
     def value(text: str) -> Any:
         try:
@@ -133,7 +135,7 @@ def read(folder: str) -> Reading:
     with flaws.noting(META):
         meta = small_files.json_object(os.path.join(folder, META))
         if lacking := [key for key in ("lang", "name", "version") if not meta.get(key)]:
-            raise Flawed(Fault.CORRUPT, f"it has no {lacking[0]} (E054)")
+            raise FlawError(FlawKind.CORRUPT, f"it has no {lacking[0]} (E054)")
         if "spacy_version" in meta:
             spacy_range = meta["spacy_version"][0] + meta["spacy_version"][1:].strip()
         requirements = tuple(map(str, meta.get("requirements") or ()))

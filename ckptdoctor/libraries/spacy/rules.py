@@ -189,7 +189,7 @@ def _functions(case: Case, record: PipelineRecord, reader: Release) -> Iterator[
     code = case.resolve.files.code if isinstance(case.resolve, Resolver) else UserCode()
     # A declared target doesn't show what its plug-ins register.
     plug_ins = {name for name in case.environment.libraries() if "spacy" in name} - SPACYS_OWN
-    measured = intervals.measured_for(LIBRARY)
+    measured = intervals.library_table(LIBRARY)
     for function in record.functions:
         key = f"{function.registry}:{function.name}"
         is_there = key in known if known else measured.has_at(reader.numbers, "functions", key)

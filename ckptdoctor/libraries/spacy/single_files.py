@@ -7,9 +7,9 @@ from typing import Any
 
 from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.formats.small_files import Flawed, Flaws
+from ckptdoctor.formats.small_files import FlawError, Flaws
 from ckptdoctor.model import limits
-from ckptdoctor.model.library_records import Fault, LibraryRecord
+from ckptdoctor.model.library_records import FlawKind, LibraryRecord
 from ckptdoctor.model.source import File
 
 ATTRIBUTE_SIZE = 8
@@ -32,10 +32,10 @@ def _inflated(path: str) -> bytes:
         try:
             data = inflater.decompress(file.read(), limit.most + 1)
         except zlib.error as error:
-            raise Flawed(Fault.CORRUPT, f"it is no DocBin (E1014): {error}") from None
+            raise FlawError(FlawKind.CORRUPT, f"it is no DocBin (E1014): {error}") from None
     limit.check(len(data))
     if not inflater.eof:
-        raise Flawed(Fault.CUT, "its compressed stream doesn't end (E1014)")
+        raise FlawError(FlawKind.CUT, "its compressed stream doesn't end (E1014)")
     return data
 
 
@@ -46,7 +46,7 @@ def _check_counts(content: dict[str, Any]) -> None:
         size = tokens * len(content["attrs"]) * ATTRIBUTE_SIZE
         if (len(content["spaces"]), len(content["tokens"])) == (tokens, size):
             return
-    raise Flawed(Fault.CORRUPT, "its counts of documents and tokens contradict each other")
+    raise FlawError(FlawKind.CORRUPT, "its counts of documents and tokens contradict each other")
 
 
 def read_docbin(path: str) -> Reading:
@@ -69,7 +69,9 @@ def read_lock(path: str) -> Reading:
             # Every scalar stays text, so that the version 3.10 is not the number 3.1.
             content = yaml.load(small_files.text(path), yaml.BaseLoader)
         except yaml.YAMLError as error:
-            raise Flawed(Fault.CORRUPT, f"it is not YAML: {' '.join(str(error).split())}") from None
+            raise FlawError(
+                FlawKind.CORRUPT, f"it is not YAML: {' '.join(str(error).split())}"
+            ) from None
         for name, entry in content.items():
             version = entry.get("spacy_version")
             if entry.get("outs"):  # a step without outputs runs every time

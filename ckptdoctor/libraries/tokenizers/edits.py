@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ckptdoctor.libraries.common.revision import Revision
+from ckptdoctor.libraries.common.folder_edits import FolderEdits
 from ckptdoctor.libraries.tokenizers import FILE_NAME, read
 from ckptdoctor.libraries.tokenizers.read import Trait
 from ckptdoctor.model.fixes import LibraryFix
@@ -17,9 +17,9 @@ class Respell(LibraryFix):
     member: str
 
 
-def apply(revision: Revision, fixes: Collection[Respell]) -> None:
+def apply(edits: FolderEdits, fixes: Collection[Respell]) -> None:
     for fix in fixes:
-        content = revision.edit_json(fix.member)
+        content = edits.edit_json(fix.member)
         if fix.trait is Trait.PAIRS:
             merges = content["model"]["merges"]
             merges[:] = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
@@ -29,4 +29,4 @@ def apply(revision: Revision, fixes: Collection[Respell]) -> None:
                 if step.get("type") == "Metaspace":
                     step.setdefault("add_prefix_space", step.get("prepend_scheme") != "never")
             change = "Metaspace gets its add_prefix_space"
-        revision.changes.append(f"{FILE_NAME}: {change}")
+        edits.changes.append(f"{FILE_NAME}: {change}")

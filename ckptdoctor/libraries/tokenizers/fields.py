@@ -21,9 +21,9 @@ from ckptdoctor.libraries.common.json_fields import (
     usually,
 )
 from ckptdoctor.libraries.tokenizers import ADDED_TOKEN_FLAGS
-from ckptdoctor.model.library_records import JsonReader
+from ckptdoctor.model.library_records import JsonStrictness
 
-READER = JsonReader("tokenizers", refuses_from=(0, 22))
+READER = JsonStrictness("tokenizers", refuses_from=(0, 22))
 
 _FLAG, _COUNT, _STRING = Field(BOOLEAN), Field(INTEGER), Field(TEXT)
 

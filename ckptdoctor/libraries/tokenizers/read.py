@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.formats.small_files import Flawed, Flaws
+from ckptdoctor.formats.small_files import FlawError, Flaws
 from ckptdoctor.libraries.common import json_fields
 from ckptdoctor.libraries.tokenizers import FILE_NAME, LOADER, fields
 from ckptdoctor.model import tree
 from ckptdoctor.model.call import OWN_LOADER
 from ckptdoctor.model.facts import Facts, Format, OtherRecord, Part
-from ckptdoctor.model.library_records import Fault, LibraryRecord, TrialLoad
+from ckptdoctor.model.library_records import FlawKind, LibraryRecord, TrialLoad
 
 # Each section, and the key under which its `Sequence` lists the steps.
 SECTIONS = {
@@ -68,7 +68,7 @@ def _model_traits(model: dict[str, Any]) -> Iterator[Trait]:
             continue
         left, right = merge.split(" ") if isinstance(merge, str) else merge
         if left not in vocabulary or right not in vocabulary:
-            raise Flawed(Fault.CORRUPT, f"the merge {merge!r} has a part that is no token")
+            raise FlawError(FlawKind.CORRUPT, f"the merge {merge!r} has a part that is no token")
         if not isinstance(merge, str):
             yield Trait.PAIRS
             # A reader splits the string at spaces, and skips it if it looks like a header.

@@ -44,7 +44,7 @@ _RESPELLED = (Trait.PAIRS, Trait.NEW_METASPACE)
 def _findings(tokenizer: Tokenizer, reader: Release) -> Iterator[Finding]:
     member = tokenizer.member or None
     for section, name in sorted(tokenizer.steps):
-        added = intervals.measured_for(LIBRARY, "from_source.txt").added(section).get(name)
+        added = intervals.library_table(LIBRARY, "from_source.txt").added(section).get(name)
         if added is None or (added > OLDEST and reader.numbers < added):
             is_sure = added or reader.numbers[:2] <= NEWEST
             yield TOKENIZER_TOO_NEW.finding(

@@ -1,4 +1,4 @@
-"""transformers: a folder for `from_pretrained`, which is known by the names of its files."""
+"""transformers: a folder for `from_pretrained`."""
 
 import os
 import re
@@ -61,8 +61,8 @@ def _is_model(folder: str, names: Collection[str]) -> bool:
     return _names_its_weights(folder)
 
 
-def _is_beside_model(name: str) -> bool:
-    """Whether an entry of a model's folder gets a verdict of its own, as a variant's index does."""
+def _gets_own_verdict(name: str) -> bool:
+    """True for the weights too, and for an index such as `model.safetensors.index.fp16.json`."""
     return name not in (CONFIG, tokenizers.FILE_NAME) and not name.endswith(INDEXES)
 
 
@@ -78,6 +78,9 @@ def _weights_in(folder: str) -> set[str]:
 
 
 LAYOUT = FolderLayout(
-    _is_model, LIBRARY.lazy("read.read"), is_separate=_is_beside_model, weights_in=_weights_in
+    _is_model,
+    LIBRARY.lazy("read.read"),
+    gets_own_verdict=_gets_own_verdict,
+    all_weight_files=_weights_in,
 )
 INDEX = NamedFile(shard_sets.is_weights_index, LIBRARY.lazy("read.read_index"))

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ckptdoctor.libraries.common.revision import Revision
+from ckptdoctor.libraries.common.folder_edits import FolderEdits
 from ckptdoctor.libraries.transformers import CONFIG
 from ckptdoctor.model.fixes import LibraryFix
 
@@ -15,12 +15,12 @@ class FollowCasts(LibraryFix):
     casts: tuple[tuple[str, str], ...]
 
 
-def apply(revision: Revision, fixes: Collection[FollowCasts]) -> None:
+def apply(edits: FolderEdits, fixes: Collection[FollowCasts]) -> None:
     casts = dict(pair for fix in fixes for pair in fix.casts)
-    config = revision.edit_json(CONFIG)
+    config = edits.edit_json(CONFIG)
     for section in (config, *(value for value in config.values() if isinstance(value, dict))):
         for key in ("dtype", "torch_dtype"):
             old = section.get(key)
             if isinstance(old, str) and casts.get(old, old) != old:
                 section[key] = casts[old]
-                revision.changes.append(f"{CONFIG}: the {key} {old} becomes {casts[old]}")
+                edits.changes.append(f"{CONFIG}: the {key} {old} becomes {casts[old]}")

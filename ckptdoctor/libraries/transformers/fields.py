@@ -25,10 +25,10 @@ from ckptdoctor.libraries.common.json_fields import (
     usually,
 )
 from ckptdoctor.libraries.tokenizers import ADDED_TOKEN_FLAGS
-from ckptdoctor.model.library_records import JsonReader
+from ckptdoctor.model.library_records import JsonStrictness
 
 # Source: configuration_utils.py and tokenization_utils_base.py of 4.57.6 and 5.0.0.
-READER = JsonReader(
+READER = JsonStrictness(
     "transformers",
     refuses_from=(4, 57),
     accepts=(

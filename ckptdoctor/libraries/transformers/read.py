@@ -23,7 +23,7 @@ from ckptdoctor.libraries.transformers.edits import FollowCasts
 from ckptdoctor.model import tree
 from ckptdoctor.model.facts import Facts, Part
 from ckptdoctor.model.fixes import LibraryFix
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord, TrialLoad, WrongField
+from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad, WrongField
 from ckptdoctor.model.source import File
 
 LOADER = "from_pretrained"
@@ -66,7 +66,7 @@ class ModelRecord(LibraryRecord):
             flaws += weights.flaws if weights else ()
         return flaws
 
-    def weights_read(self) -> tuple[str, ...]:
+    def loaded_weight_files(self) -> tuple[str, ...]:
         chosen = self.named_weights or self.usual_weights
         return chosen.files if chosen else ()
 
@@ -98,7 +98,7 @@ def _weights(folder: str, name: str, parts: list[Part], named_by: str = "") -> W
         with flaws.noting(name):
             members = _shards_of(os.path.join(folder, name))
             if not members:
-                flaws.append(Flaw(Fault.MISSING, "", f"{name} names no shard"))
+                flaws.append(Flaw(FlawKind.MISSING, "", f"{name} names no shard"))
     files, with_empty_metadata = [], set()
     for member in members:
         path = os.path.join(folder, member)
@@ -114,7 +114,7 @@ def _weights(folder: str, name: str, parts: list[Part], named_by: str = "") -> W
                 small_files.require(path)
         else:
             kind = "shard" if named_by == name else "file"
-            flaws.append(Flaw(Fault.MISSING, member, f"{named_by} names this {kind}"))
+            flaws.append(Flaw(FlawKind.MISSING, member, f"{named_by} names this {kind}"))
     return Weights(
         name,
         tuple(files),
@@ -190,7 +190,7 @@ def read(folder: str) -> Reading:
                 parts.append(tokenizer)
     usual, named = _usual_weights(folder, names, parts), _named_weights(folder, config, parts)
     if usual is None and config.get(NAMED_WEIGHTS) is None:
-        flaws.append(Flaw(Fault.MISSING, "", "there are shards, but no index of them"))
+        flaws.append(Flaw(FlawKind.MISSING, "", "there are shards, but no index of them"))
     model_type, own_code = config.get("model_type"), config.get("auto_map")
     record = ModelRecord(
         "model folder",

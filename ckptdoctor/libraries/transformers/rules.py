@@ -100,7 +100,7 @@ def _model_type(case: Case, record: ModelRecord, reader: Release) -> Iterator[Fi
         types = registered_names.model_types(installation.path)
         is_known = None if types is None else name in types
     else:
-        is_known = intervals.measured_for(LIBRARY).has_at(reader.numbers, "model types", name)
+        is_known = intervals.library_table(LIBRARY).has_at(reader.numbers, "model types", name)
     if is_known is None:
         yield MODEL_TYPE.finding(
             f"whether {reader} has the model type {name} is not known",

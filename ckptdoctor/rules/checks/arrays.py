@@ -11,7 +11,7 @@ from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.knowledge.versions import Version, numbers, spelled
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.call import NUMPY_LOAD, PICKLE_LOAD, SAFETENSORS_NUMPY_LOAD, LoadCall
-from ckptdoctor.model.facts import Harm
+from ckptdoctor.model.facts import DamageKind
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.rules import parts
@@ -71,7 +71,7 @@ EXTENDED = ("f16", "c32")  # `long double`, where it is wider than a double and 
 FIRST_DTYPES = frozenset(
     ("BOOL", "U8", "I8", "I16", "U16", "F16", "BF16", "I32", "U32", "F32", "F64", "I64", "U64")
 )
-_HARMS = {Harm.TRUNCATED: TRUNCATED, Harm.OPAQUE: OPAQUE}
+_HARMS = {DamageKind.TRUNCATED: TRUNCATED, DamageKind.OPAQUE: OPAQUE}
 
 
 def _is_from(numpy: Profile, first: tuple[int, ...]) -> bool:
@@ -134,7 +134,7 @@ def numpy_file(case: Case, record: NumpyRecord) -> Iterator[Finding]:
 
 
 def _dtypes_table() -> intervals.Table:
-    return intervals.shipped("safetensors", "dtypes")
+    return intervals.core_table("safetensors", "dtypes")
 
 
 @functools.cache

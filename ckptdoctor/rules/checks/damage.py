@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ckptdoctor.model import bugs
 from ckptdoctor.model.call import OWN_LOADER
-from ckptdoctor.model.facts import Damage, Format, Harm, Wrapper
+from ckptdoctor.model.facts import Damage, DamageKind, Format, Wrapper
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.rules.case import Case
@@ -165,20 +165,20 @@ PARTLY_READ = Rule(
 )
 
 _HARMS = {
-    Harm.TRUNCATED: (TRUNCATED, "the file is cut short"),
-    Harm.SAVE_DIED: (SAVE_DIED, "the save died, and nothing is recoverable"),
-    Harm.MEMBER_MISSING: (MEMBER_MISSING, "a member is missing"),
-    Harm.CORRUPT: (CORRUPT, "the file is corrupt"),
-    Harm.CHECKSUM: (CHECKSUM, "the content has changed"),
-    Harm.LINE_ENDS: (LINE_ENDS, "the line ends were changed beyond repair"),
-    Harm.LIMIT: (LIMIT, "the file is past a limit"),
-    Harm.OPAQUE: (OPAQUE, "the pickle can't be read without running it"),
+    DamageKind.TRUNCATED: (TRUNCATED, "the file is cut short"),
+    DamageKind.SAVE_DIED: (SAVE_DIED, "the save died, and nothing is recoverable"),
+    DamageKind.MEMBER_MISSING: (MEMBER_MISSING, "a member is missing"),
+    DamageKind.CORRUPT: (CORRUPT, "the file is corrupt"),
+    DamageKind.CHECKSUM: (CHECKSUM, "the content has changed"),
+    DamageKind.LINE_ENDS: (LINE_ENDS, "the line ends were changed beyond repair"),
+    DamageKind.LIMIT: (LIMIT, "the file is past a limit"),
+    DamageKind.OPAQUE: (OPAQUE, "the pickle can't be read without running it"),
 }
-_ERRORS: dict[tuple[Harm, str], str] = {
-    (Harm.TRUNCATED, Format.ZIP): NO_DIRECTORY,
-    (Harm.TRUNCATED, Format.TORCHSCRIPT): NO_DIRECTORY,
-    (Harm.SAVE_DIED, Format.ZIP): "PytorchStreamReader failed locating file data.pkl",
-    (Harm.SAVE_DIED, Format.LEGACY): "EOFError: Ran out of input",
+_ERRORS: dict[tuple[DamageKind, str], str] = {
+    (DamageKind.TRUNCATED, Format.ZIP): NO_DIRECTORY,
+    (DamageKind.TRUNCATED, Format.TORCHSCRIPT): NO_DIRECTORY,
+    (DamageKind.SAVE_DIED, Format.ZIP): "PytorchStreamReader failed locating file data.pkl",
+    (DamageKind.SAVE_DIED, Format.LEGACY): "EOFError: Ran out of input",
 }
 # torch looks for the end of a zip in its last 64 KiB. Source: miniz, which torch bundles.
 FARTHEST_ZIP_END = 0xFFFF
@@ -188,21 +188,23 @@ _SIGNS_OF_TWO_SAVES = ("the list of storages differs", "elements is announced as
 
 def _advice(damage: Damage, kind: str) -> str:
     """The part of a rule's cure that fits this damage. It leaves the commands to the report."""
-    if damage.harm is Harm.CORRUPT and kind is Format.SAFETENSORS:
+    if damage.harm is DamageKind.CORRUPT and kind is Format.SAFETENSORS:
         return (
             "Get the file again. If the original has the same fault, the program that wrote or "
             "edited its header is the cause; save the tensors again with the safetensors library."
         )
-    if damage.harm is Harm.CORRUPT and any(sign in damage.what for sign in _SIGNS_OF_TWO_SAVES):
+    if damage.harm is DamageKind.CORRUPT and any(
+        sign in damage.what for sign in _SIGNS_OF_TWO_SAVES
+    ):
         return (
             f"{CORRUPT.cure} This looks like a mix of two saves: if several ranks write to this "
             "path, save from one rank only."
         )
-    if damage.harm is Harm.LINE_ENDS:
+    if damage.harm is DamageKind.LINE_ENDS:
         return "Get the file again in binary mode. In git, mark it `binary` in `.gitattributes`."
-    if damage.harm is Harm.CHECKSUM and damage.member is None:  # the user gave the hash
+    if damage.harm is DamageKind.CHECKSUM and damage.member is None:  # the user gave the hash
         return "Check that the hash is that of this file and version. If so, get the file again."
-    if damage.harm is Harm.MEMBER_MISSING and kind is Format.FOLDER:
+    if damage.harm is DamageKind.MEMBER_MISSING and kind is Format.FOLDER:
         return (
             "Copy the whole folder again, with its hidden files. If the save itself stopped "
             "early, use an earlier checkpoint."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ckptdoctor.model import installation
 from ckptdoctor.model.findings import Finding, Verdict
-from ckptdoctor.model.library_records import Fault, Flaw, LibraryRecord
+from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import WRONG_LOADER
 from ckptdoctor.rules.checks.damage import CORRUPT, LIMIT, TRUNCATED
@@ -66,14 +66,14 @@ READER_UNKNOWN = Rule(
 )
 
 _FAULTS = {
-    Fault.CUT: (TRUNCATED, "is cut short"),
-    Fault.CUT_SILENTLY: (TRUNCATED, "is cut short, and reads without an error"),
-    Fault.CORRUPT: (CORRUPT, "is corrupt"),
-    Fault.POINTER: (LFS_POINTER, "was not fetched"),
-    Fault.MISSING: (PART_MISSING, "is missing"),
-    Fault.LINK: (LINK_BROKEN, "is a broken link"),
-    Fault.LEFTOVER: (LEFTOVER, "is unfinished"),
-    Fault.LIMIT: (LIMIT, "is past a limit"),
+    FlawKind.CUT: (TRUNCATED, "is cut short"),
+    FlawKind.CUT_SILENTLY: (TRUNCATED, "is cut short, and reads without an error"),
+    FlawKind.CORRUPT: (CORRUPT, "is corrupt"),
+    FlawKind.POINTER: (LFS_POINTER, "was not fetched"),
+    FlawKind.MISSING: (PART_MISSING, "is missing"),
+    FlawKind.LINK: (LINK_BROKEN, "is a broken link"),
+    FlawKind.LEFTOVER: (LEFTOVER, "is unfinished"),
+    FlawKind.LIMIT: (LIMIT, "is past a limit"),
 }
 _AGAIN = "Get or save it again. In a cache, `cache --fix` sets it aside, to be made afresh."
 
@@ -95,12 +95,12 @@ def _advice(flaw: Flaw, rule: Rule) -> str:
 
 
 def report_flaw(flaw: Flaw) -> Finding:
-    if flaw.fault is Fault.EXTRA:
+    if flaw.fault is FlawKind.EXTRA:
         extra = flaw.what.rpartition("[")[2].removesuffix("]")
         advice = installation.install_command(extra)
         return EXTRA_MISSING.finding(f"reading this takes {flaw.what}", advice=(advice,))
     rule, state = _FAULTS[flaw.fault]
-    is_quiet = flaw.fault is Fault.CUT_SILENTLY or not flaw.is_needed
+    is_quiet = flaw.fault is FlawKind.CUT_SILENTLY or not flaw.is_needed
     is_later = not flaw.is_needed and rule.effect is Verdict.FAILS
     subject = flaw.member.rpartition("/")[2] or "a file"
     return rule.finding(
@@ -116,6 +116,6 @@ def report_flaw(flaw: Flaw) -> Finding:
 def flawed(case: Case, record: LibraryRecord) -> Iterator[Finding]:
     yield from map(report_flaw, record.flaws)
     # With a model's folder, --loader speaks of the weight files in it.
-    if case.call.loader != record.loader and not record.weights_read():
+    if case.call.loader != record.loader and not record.loaded_weight_files():
         message = f"{case.call.loader} doesn't read this: {record.label}"
         yield WRONG_LOADER.finding(message, advice=(f"use {record.loader}",))

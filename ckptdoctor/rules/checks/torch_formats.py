@@ -76,7 +76,7 @@ def _loader(case: Case, native: str, function: str, what: str) -> Finding | None
 
 
 def _schema(torch: Profile, record: ExportRecord, saved_by: str) -> tuple[Verdict, str]:
-    known = intervals.shipped("torch", "export").value_at(
+    known = intervals.core_table("torch", "export").value_at(
         numbers(torch.version), "export", "schema"
     )
     own, stored = numbers(known or ""), spelled(record.schema)

@@ -12,7 +12,9 @@ from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.fixes import LibraryFix
 
 
-class Revision:
+class FolderEdits:
+    """What a library's `apply` changes. Nothing is written until the whole result is judged."""
+
     def __init__(self, path: str, members: Collection[str]) -> None:
         self.path, self.members = path, members
         self.contents: dict[str, Content] = {}
@@ -35,7 +37,7 @@ class Revision:
         self.contents[member] = content
 
     def edit_json(self, member: str) -> dict[str, Any]:
-        """The content, which is written with whatever is done to it."""
+        """Returns the member's parsed JSON. Change it in place; it is written if it changed."""
         if (member := self.existing(member)) not in self._json:
             value = small_files.json_object(self.source(member))
             self._json[member] = copy.deepcopy(value), value
@@ -47,17 +49,17 @@ class Revision:
                 self.contents[member] = json_file(after)
 
 
-def revise(path: str, members: Collection[str], fixes: Collection[LibraryFix]) -> Revision:
+def apply_fixes(path: str, members: Collection[str], fixes: Collection[LibraryFix]) -> FolderEdits:
     """Each library applies its own fixes, in the function `apply` of its edits."""
-    revision, flaws = Revision(path, members), small_files.Flaws()
+    edits, flaws = FolderEdits(path, members), small_files.Flaws()
     with flaws.noting(path):
         for library in plugins.declared(plugins.Library):
             own = [
                 fix for fix in dict.fromkeys(fixes) if plugins.owner_of(fix.__module__) is library
             ]
             if own:
-                library.submodule("edits").apply(revision, own)
-        revision.finish()
+                library.submodule("edits").apply(edits, own)
+        edits.finish()
     if flaws:
         raise Refusal(f"{path} can't be converted: {flaws[0].what}")
-    return revision
+    return edits
