@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from ckptdoctor.cli.main import application
 from ckptdoctor.model.errors import CkptDoctorError
 
-pytest_plugins = ["recorded.fixtures"]
+pytest_plugins = ["recorded.fixtures", "stacks"]
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +26,11 @@ def old_python():
     if not path:
         pytest.skip("set CKPTDOCTOR_OLD_PYTHON to a Python 3.6 that has torch 1.4.0")
     return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ.setdefault("CKPTDOCTOR_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(autouse=True)

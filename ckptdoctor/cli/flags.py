@@ -79,7 +79,7 @@ def _run(
     ] = None,
     loader: Annotated[
         str | None,
-        _option("--loader", "NAME", "Such as torch.load or pickle.load. Default: by the suffix."),
+        _option("--loader", "NAME", "Such as torch.load or lightning. Default: by the file."),
     ] = None,
     map_location: Annotated[
         str | None, _option("--map-location", "DEV", "The call's map_location.")
@@ -106,6 +106,9 @@ def _run(
     memory: Annotated[
         str | None, _option("--memory", "SIZE", "The loading machine's memory, such as 16GB.")
     ] = None,
+    no_rehearsal: Annotated[
+        bool, typer.Option("--no-rehearsal", help="Don't ask the target's libraries to build.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> Run:
     stored = settings.load()
@@ -119,6 +122,7 @@ def _run(
         tuple(code_path or ()),
         script,
         None if memory is None else size_in_bytes(memory),
+        rehearsal=not no_rehearsal,
     )
     return Run(options, Invocation(program(), options), as_json, stored.ignore)
 

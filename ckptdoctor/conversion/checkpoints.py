@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ckptdoctor.conversion import disk, indexes, moving, verifying
 from ckptdoctor.conversion.approval import Approval
@@ -17,7 +17,7 @@ from ckptdoctor.diagnosis import inputs
 from ckptdoctor.formats import detect
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import tree
-from ckptdoctor.model.call import OWN_LOADER
+from ckptdoctor.model.call import OWN_LOADER, TORCH_LOAD, LoadCall
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.source import File, Source
 
@@ -113,14 +113,18 @@ class CheckpointConverter:
         before, after = indexes.inventory(plan.input), indexes.inventory(plan.reading)
         self.changed[key] = ShardChange(os.path.basename(name), before, after)
 
-    def add_safetensors(self, member: str, name: str, requests: Requests) -> list[Change]:
+    def add_twin(self, member: str, name: str, requests: Requests) -> list[Change]:
         """Puts a twin beside a file of weights. The original stays, for other readers."""
         draft, path = self.draft, self.draft.source_of(member)
         with inputs.opened(path) as (reading, source):
             plan = Plan(reading, source)
-            plan.request(replace(requests, format="safetensors"), [])
+            plan.request(requests, [])
+            if requests.format != "safetensors":  # torch's format is the target's own
+                judge = self.approval.judge.calling(None)
+                call = LoadCall(TORCH_LOAD, ".bin", "cpu")
+                plan.cure(lambda facts: judge.findings(facts, call), self.approval.is_wanted)
             if plan.source is None or not plan.is_changed:
-                raise Refusal(f"{path} holds no tensors that torch saved")
+                raise Refusal(f"{path} is not in the format that its name says")
             if draft.put(name, plan.source, like=path):
                 self._check_written(plan, name, plan.source)
             self._record(name, name, plan)

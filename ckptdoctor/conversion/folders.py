@@ -12,6 +12,7 @@ from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, Outcome
 from ckptdoctor.conversion.planning import Blocked
 from ckptdoctor.conversion.subjects import Subject
 from ckptdoctor.diagnosis import examination, inputs
+from ckptdoctor.diagnosis.folder_parts import is_damaged
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
@@ -20,10 +21,17 @@ from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.zip_archive import BadZip
 from ckptdoctor.libraries.common.folder_edits import apply_fixes
 from ckptdoctor.model import tree
+from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.errors import LimitExceeded, Refusal, Unreadable, UsageError
 from ckptdoctor.model.facts import Facts
-from ckptdoctor.model.findings import Finding, Severity
-from ckptdoctor.model.fixes import AddSafetensors, Fix, LibraryFix
+from ckptdoctor.model.findings import Evidence, Finding, Severity
+from ckptdoctor.model.fixes import (
+    AddPickledWeights,
+    AddSafetensors,
+    Fix,
+    LibraryFix,
+    StripKeyPrefix,
+)
 from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.rules import registry
 from ckptdoctor.rules.rule import Stage
@@ -38,9 +46,17 @@ def without_key_edits(requests: Requests) -> Requests:
     )
 
 
-def _weights_read(facts: Facts) -> set[str]:
-    record = facts.record
-    return set(record.loaded_weight_files()) if isinstance(record, LibraryRecord) else set()
+def _records(facts: Facts) -> Iterator[LibraryRecord]:
+    """Its own, and those of the other libraries that read the same folder."""
+    if isinstance(facts.record, LibraryRecord):
+        yield facts.record
+    for part in facts.parts:
+        if part.member == "":
+            yield from _records(part.facts)
+
+
+def _loaded_weights(facts: Facts) -> set[str]:
+    return {name for record in _records(facts) for name in record.loaded_weight_files()}
 
 
 def _set_of(member: str) -> tuple[str, frozenset[str]]:
@@ -65,10 +81,7 @@ class FolderConverter:
         """Returns the members that it needs: all forms of a model's weights, and shards."""
         member = self.member_of(subject.path)
         if os.path.isdir(subject.path):
-            layout = layouts.layout_of(subject.path)
-            if layout is None or layout.all_weight_files is None:
-                return []
-            names = {*layout.all_weight_files(subject.path), *_weights_read(facts)}
+            names = {*layouts.all_weight_files(subject.path), *_loaded_weights(facts)}
         else:
             member, names = os.path.dirname(member), set(shard_sets.listed_in(subject.path))
         found = {os.path.normpath(os.path.join(member, name)) for name in names}
@@ -120,21 +133,23 @@ class FolderConverter:
         content = indexes.updated(path, changed) if changed else None
         return content is not None and self.draft.put(name, content, like=path)
 
-    def _add_safetensors(self, member: str, facts: Facts) -> list[Change]:
-        """Adds safetensors files. transformers prefers them to the `.bin` files, which stay."""
-        weights = sorted(os.path.join(member, name) for name in _weights_read(facts))
-        changes = []
+    def _add_twins(self, member: str, facts: Facts, is_flat: bool, own: Requests) -> list[Change]:
+        """Adds the weights in the other format. The present files stay, for other readers."""
+        weights = sorted(os.path.join(member, name) for name in _loaded_weights(facts))
+        changes, requests = [], replace(own, format="safetensors" if is_flat else "torch")
         for each in weights:
-            twin = self._other_name(each, is_flat=True)
+            twin = self._other_name(each, is_flat)
             if twin in self.draft.listing.files:
                 raise Refusal(f"{self.draft.source_of(twin)} is in the way")
-            changes += self.checkpoints.add_safetensors(each, twin, self.approval.requests)
+            changes += self.checkpoints.add_twin(each, twin, requests)
         for index in self._indexes_beside(weights):
-            if (twin := self._other_name(index, is_flat=True)) != index:
-                self._put_index(index, twin, lambda shard: self._other_name(shard, is_flat=True))
+            if (twin := self._other_name(index, is_flat)) != index:
+                self._put_index(index, twin, lambda shard: self._other_name(shard, is_flat))
         return changes
 
-    def _revise(self, subject: Subject, facts: Facts, fixes: list[Fix]) -> list[Change]:
+    def _revise(
+        self, subject: Subject, facts: Facts, fixes: list[Fix], requests: Requests
+    ) -> list[Change]:
         draft, member = self.draft, self.member_of(subject.path)
         own_fixes = [fix for fix in fixes if isinstance(fix, LibraryFix)]
         edits = apply_fixes(subject.path, draft.members_under(member), own_fixes)
@@ -143,15 +158,21 @@ class FolderConverter:
             like = draft.source_of(own) if own in draft.listing.files else None
             draft.put(draft.name_of(own), content, like)
         changes = list(map(Change, edits.changes))
-        is_flat = self.approval.requests.format == "safetensors"
-        if AddSafetensors() in fixes and not is_flat:
-            changes += self._add_safetensors(member, facts)
+        if requests.format is None and {AddSafetensors(), AddPickledWeights()} & set(fixes):
+            changes += self._add_twins(member, facts, AddSafetensors() in fixes, requests)
         if changes:
             self.revised.add(member)
         return changes
 
-    def _part(self, part: Subject, requests: Requests) -> list[Outcome]:
-        member = self.member_of(part.path)
+    def _calling(self, call: LoadCall | None, requests: Requests) -> "FolderConverter":
+        """The converter for a part, which shares this one's draft and its records."""
+        approval = replace(
+            self.approval, judge=self.approval.judge.calling(call), requests=requests
+        )
+        return replace(self, checkpoints=replace(self.checkpoints, approval=approval))
+
+    def _part(self, part: Subject) -> list[Outcome]:
+        member, requests = self.member_of(part.path), self.approval.requests
         with self.draft.all_or_nothing(), inputs.opened(part.path) as (reading, source):
             if source is None or isinstance(reading.facts.record, LibraryRecord):
                 return self.convert(part, reading)
@@ -159,9 +180,18 @@ class FolderConverter:
                 self._rename_for_format([member], requests.format)
             return [self.checkpoints.convert(member, reading, source, requests, is_alone=False)]
 
-    def _parts(self, subject: Subject, facts: Facts, weights: list[str]) -> list[Outcome]:
+    def _calls_inside(self, subject: Subject, facts: Facts) -> dict[str, LoadCall]:
+        judge, calls = self.approval.judge, {}
+        for name, call in judge.member_calls(facts, judge.call_for(facts, subject.path)).items():
+            calls[self.member_of(os.path.join(subject.path, name))] = call
+        return calls
+
+    def _parts(
+        self, subject: Subject, facts: Facts, weights: list[str], requests: Requests
+    ) -> list[Outcome]:
         """A part that is refused stays as it is, unless the whole is of no use without it."""
-        requests, outcomes = self.approval.requests, []
+        calls = self._calls_inside(subject, facts) if os.path.isdir(subject.path) else {}
+        outcomes = []
         if shard_sets.is_list_index(subject.path) and (
             requests.touches_keys or requests.format == "safetensors"
         ):
@@ -173,16 +203,22 @@ class FolderConverter:
             parts.setdefault(member, Subject(entry))
         for member, part in parts.items():
             own = replace(requests, format=None) if member in staying else requests
-            if weights and member not in weights:
+            if os.path.isdir(part.path):
+                own = self.approval.requests
+            elif weights and member not in weights:
                 own = without_key_edits(requests)
             if shard_sets.is_index(part.path):  # it is judged with the folder's other files
                 continue
             try:
-                outcomes += self._part(part, own)
+                outcomes += self._calling(calls.get(member), own)._part(part)
             except REFUSALS as error:
-                if member in weights:
+                is_edited = own != Requests() or not calls
+                if member in calls or (member in weights and is_edited):
                     raise Refusal(f"{os.path.basename(member)}: {error}") from error
-                outcomes += refused(part, error, self.approval.judge)
+                refusal = refused(part, error, self.approval.judge.calling(None))
+                is_unread = not is_edited and not os.path.isdir(part.path)
+                if not is_unread or is_damaged(refusal[0].report):
+                    outcomes += refusal
         return outcomes
 
     @contextlib.contextmanager
@@ -202,7 +238,7 @@ class FolderConverter:
         draft, member = self.draft, self.member_of(subject.path)
         with self._result(subject, reading) as (result, path):
             others = set(draft.others())
-            stale = [n for n in _weights_read(result.facts) if os.path.join(member, n) in others]
+            stale = [n for n in _loaded_weights(result.facts) if os.path.join(member, n) in others]
             label = getattr(reading.facts.record, "label", None)
             if stale or getattr(result.facts.record, "label", None) != label:
                 what = min(stale, default="what is already there")
@@ -217,28 +253,37 @@ class FolderConverter:
         draft, approval, facts = self.draft, self.approval, reading.facts
         member, weights = self.member_of(subject.path), self._weights_in(subject, facts)
         before = approval.judge.findings(facts, approval.judge.call_for(facts, subject.path))
-        names = {os.path.basename(each) for each in weights}
+        inside = {*weights, *(self.member_of(part.path) for part in subject.parts)}
+        folder = subject.path if os.path.isdir(subject.path) else os.path.dirname(subject.path)
 
-        def is_of_weights(finding: Finding) -> bool:
+        def is_left_to_a_part(finding: Finding) -> bool:
             is_of_format = registry.rule_of(finding.code).stage is Stage.CONTAINER
-            changes_format = bool(approval.requests.format and weights)
-            return finding.member in names or (is_of_format and changes_format)
+            if is_of_format and approval.requests.format and weights:
+                return True
+            place = self.member_of(os.path.join(folder, finding.member or ""))
+            return any(f"{place}{os.sep}".startswith(f"{each}{os.sep}") for each in inside)
 
         wanted = list(filter(approval.is_wanted, before))
         errors = [finding for finding in wanted if finding.severity is Severity.ERROR]
-        if stuck := [f for f in errors if not f.fixes and not is_of_weights(f)]:
+        is_edited = approval.requests.touches_keys and bool(weights)
+        stuck = [f for f in errors if not f.fixes and not is_left_to_a_part(f)]
+        if stuck := [f for f in stuck if not (is_edited and f.evidence is Evidence.REHEARSAL)]:
             raise Blocked(stuck)
-        outcomes = self._parts(subject, facts, weights)
-        checkpoints = [self.member_of(part.path) for part in subject.parts]
-        changes = self.update_indexes({*weights, *checkpoints})
         fixes = [fix for finding in wanted for fix in finding.fixes]
-        revising = [fix for fix in fixes if isinstance(fix, LibraryFix | AddSafetensors)]
+        requests = approval.requests
+        prefixes = (fix.prefix for fix in fixes if isinstance(fix, StripKeyPrefix))
+        if not requests.touches_keys:
+            requests = replace(requests, strip_prefixes=tuple(dict.fromkeys(prefixes)))
+        outcomes = self._parts(subject, facts, weights, requests)
+        changes = self.update_indexes(inside)
+        kinds = LibraryFix | AddSafetensors | AddPickledWeights
+        revising: list[Fix] = [fix for fix in fixes if isinstance(fix, kinds)]
         following: tuple[Fix, ...] = ()
         if approval.requests.casts and os.path.isdir(subject.path):
-            if isinstance(facts.record, LibraryRecord):
-                following = facts.record.fixes_after_cast(approval.requests.casts)
+            for record in _records(facts):
+                following += record.fixes_after_cast(approval.requests.casts)
         if revising or following:
-            changes += self._revise(subject, facts, [*revising, *following])
+            changes += self._revise(subject, facts, [*revising, *following], requests)
         if approval.write_options.dry_run and None in draft.ready.values():
             report = examination.report_on(reading, subject.path, approval.judge)
             cured = {(finding.code, finding.member) for finding in errors}

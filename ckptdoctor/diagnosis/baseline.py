@@ -72,7 +72,7 @@ class Baseline:
     def compare(self, file: FileReport) -> FileReport:
         if file.facts is None:
             return Compared(**vars(file), before=file.findings)
-        call = self.judge.call_for(file.facts, file.path)
+        call = file.call or self.judge.call_for(file.facts, file.path)
         if self.lacks_weights_only:
             call = replace(call, weights_only=None, safe_globals=frozenset())
         before = tuple(self.judge.findings(file.facts, call))

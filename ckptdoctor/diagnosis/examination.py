@@ -12,7 +12,7 @@ from ckptdoctor.diagnosis.result import FileReport, TensorEntry
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model.errors import LimitExceeded, Unreadable
 from ckptdoctor.model.facts import Damage, DamageKind, Facts, Use
-from ckptdoctor.model.findings import Finding
+from ckptdoctor.model.findings import CHECKED_CODE
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
@@ -70,7 +70,9 @@ def _report(
     judge: Judge,
 ) -> FileReport:
     call = judge.call_for(facts, path)
-    findings: list[Finding] = judge.findings(facts, call)
+    judged = judge.findings(facts, call)
+    findings = [finding for finding in judged if finding.code != CHECKED_CODE]
+    checked = tuple(finding for finding in judged if finding.code == CHECKED_CODE)
     paths = locate({finding.offset for finding in findings if finding.offset is not None})
     located = tuple(
         replace(finding, key_path=paths[finding.offset])
@@ -79,9 +81,18 @@ def _report(
         for finding in findings
     )
     survey = judge.survey(facts, call)
+    origins, shown = _origins(facts), urls.shown(path)
     return FileReport(
-        urls.shown(path), located, call.loader, survey, _origins(facts), tensors, facts
+        shown, located, call.loader, survey, origins, tensors, facts, checked, call=call
     )
+
+
+def judge_again(report: FileReport, judge: Judge) -> FileReport:
+    """By another call, without reading the file again."""
+    if report.facts is None:
+        return report
+    known = {f.offset: f.key_path for f in report.findings if f.offset is not None and f.key_path}
+    return _report(report.path, report.facts, report.tensors, lambda offsets: known, judge)
 
 
 def report_on(reading: Reading, path: str, judge: Judge, list_tensors: bool = False) -> FileReport:

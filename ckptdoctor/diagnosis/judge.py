@@ -14,11 +14,11 @@ from ckptdoctor.diagnosis.targets import Targets
 from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import ModuleFiles, Resolver, UserCode
 from ckptdoctor.knowledge import profile
-from ckptdoctor.model.call import LoadCall
+from ckptdoctor.model.call import LoadCall, loader_named
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
-from ckptdoctor.rules import registry
+from ckptdoctor.rules import parts, registry
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import TORCH_LOADERS
 
@@ -81,6 +81,8 @@ def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding
 
 
 class Judge:
+    fixed_call: LoadCall | None = None
+
     def __init__(self, options: Options, asked: Targets | None = None) -> None:
         """`asked` holds the targets of these options, if they were asked for beforehand."""
         asked = asked or Targets(options)
@@ -115,15 +117,34 @@ class Judge:
     def call_for(self, facts: Facts, name: str) -> LoadCall:
         options, name = self.options, os.path.basename(urls.address(name))
         suffix = os.path.splitext(name)[1].lower()
+        is_folder, fixed = facts.format == Format.FOLDER, self.fixed_call
+        if fixed and (is_folder or fixed.suffix == suffix):
+            return fixed
+        loader, cls = (options.loader and loader_named(options.loader)) or (None, None)
+        is_meant = loader and (is_folder or not loader.reads_folders)
         return LoadCall(
-            options.loader or default_loader(facts, name),
+            loader.name if loader and is_meant else default_loader(facts, name),
             suffix,
             options.map_location,
             options.weights_only,
             frozenset(options.safe_globals),
             options.memory,
             options.is_by_torch_hub,
+            cls if is_meant else None,
         )
+
+    def calling(self, call: LoadCall | None) -> "Judge":
+        """The same judge, for a part that its folder's library reads with this call."""
+        twin = object.__new__(Judge)
+        vars(twin).update(vars(self), fixed_call=call)
+        return twin
+
+    def member_calls(self, facts: Facts, call: LoadCall) -> dict[str, LoadCall]:
+        """Empty where the user's own flags say how the files in a folder are loaded."""
+        named = self.options.loader and loader_named(self.options.loader)
+        if named and not named[0].reads_folders:
+            return {}
+        return parts.member_calls(self._case(self.targets[0].environment, facts, call))
 
     def _survey(self, facts: Facts, call: LoadCall) -> Survey | None:
         return survey.survey_releases(facts, call, self.resolver(self.targets[0].environment))
@@ -138,8 +159,11 @@ class Judge:
         no_gpu = replace(best.environment, os=own.environment.os, devices=lambda kind: None)
         return self._in(no_gpu, facts, call)
 
+    def _case(self, environment: Environment, facts: Facts, call: LoadCall) -> Case:
+        return Case(facts, environment, call, self.resolver(environment), self.options.rehearsal)
+
     def _in(self, environment: Environment, facts: Facts, call: LoadCall) -> list[Finding]:
-        return registry.apply(Case(facts, environment, call, self.resolver(environment)))
+        return registry.apply(self._case(environment, facts, call))
 
     def findings(self, facts: Facts, call: LoadCall) -> list[Finding]:
         """The checkpoints of one run differ in their numbers alone, and are judged once."""

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from ckptdoctor.model.call import loaders
+from ckptdoctor.model.call import loader_named, loaders
 from ckptdoctor.model.errors import UsageError
 
 
@@ -20,9 +20,10 @@ class Options:
     script: str | None = None
     memory: int | None = None
     is_by_torch_hub: bool = False  # the files are loaded by `load_state_dict_from_url`
+    rehearsal: bool = True
 
     def __post_init__(self) -> None:
-        if self.loader is not None and self.loader not in loaders():
+        if self.loader is not None and loader_named(self.loader) is None:
             raise UsageError(f"the loader {self.loader} is none of {', '.join(sorted(loaders()))}")
         if self.map_location is not None and not re.fullmatch(r"[a-z]+(:\d+)?", self.map_location):
             raise UsageError(f"the map_location {self.map_location!r} is no device, such as cpu")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ckptdoctor.model.bugs import INTERNAL_ERROR
+from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
 
@@ -45,6 +46,9 @@ class FileReport:
     origins: tuple[WriterVersions, ...] = ()
     tensors: tuple[TensorEntry, ...] | None = None
     facts: Facts | None = field(default=None, repr=False)  # internal; None: it was not read
+    checked: tuple[Finding, ...] = ()  # the checks of a library that found no fault
+    part_of: str | None = None  # the path of the library's folder that it belongs to
+    call: LoadCall | None = field(default=None, repr=False)  # internal
 
     @property
     def verdict(self) -> Verdict:

@@ -10,7 +10,7 @@ from ckptdoctor.diagnosis.judge import Judge, particulars_of
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model import bugs
-from ckptdoctor.model.errors import Unreadable, UsageError
+from ckptdoctor.model.errors import RehearsalInWorker, Unreadable, UsageError
 from ckptdoctor.model.facts import PickleFacts
 from ckptdoctor.pickles.machine import without_collection
 from ckptdoctor.remote import urls
@@ -41,7 +41,7 @@ def examine_one(path: str, judge: Judge, depth: Depth) -> FileReport:
     try:
         with without_collection():
             return examine(path, judge, depth)
-    except UsageError:
+    except (UsageError, RehearsalInWorker):
         raise
     except Exception as error:
         return failed(path, error)
@@ -57,7 +57,10 @@ def judge_one(observation: Observation, judge: Judge) -> FileReport:
 
 
 def adopt(judge: Judge) -> None:
+    from ckptdoctor.environments import rehearsal
+
     _judges[:] = [judge]
+    rehearsal.leave_to_parent()
 
 
 def examine_all(depth: Depth, paths: Sequence[str]) -> list[Result]:
@@ -65,7 +68,11 @@ def examine_all(depth: Depth, paths: Sequence[str]) -> list[Result]:
     known: dict[object, PickleFacts | None] = {}
     reports: list[Result] = []
     for path in paths:
-        report = examine_one(path, _judges[0], depth)
+        try:
+            report = examine_one(path, _judges[0], depth)
+        except RehearsalInWorker:
+            reports.append(_observe_one(path, os.getcwd(), depth))
+            continue
         if (facts := report.facts) and (particulars := particulars_of(facts)):
             # Files with the same pickle share its facts, which then travel back only once.
             shared = known.setdefault((facts.pickle, particulars), facts.pickle)

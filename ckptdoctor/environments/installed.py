@@ -51,11 +51,16 @@ def last_line(output: bytes) -> str:
     return output.decode(errors="replace").strip().rpartition("\n")[2]
 
 
-def _probe(interpreter: str, *arguments: str) -> Any:
-    script = os.path.join(os.path.dirname(__file__), "probe.py")
+def child_variables() -> dict[str, str]:
+    """For an interpreter that starts in another folder."""
     variables = dict(os.environ)
     if search := variables.get("PYTHONPATH"):
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
+    return variables
+
+
+def _probe(interpreter: str, *arguments: str) -> Any:
+    script, variables = os.path.join(os.path.dirname(__file__), "probe.py"), child_variables()
     try:
         run = run_script(interpreter, script, arguments, env=variables, timeout=SECONDS)
     except OSError as error:

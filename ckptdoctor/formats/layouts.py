@@ -1,16 +1,17 @@
 """Folders whose files belong together, and files that their library knows by name.
 
-A layout is chosen by file names, and may read a small file to be sure. The first match wins: the
-formats first, then the libraries in alphabetical order.
+A layout is chosen by file names, and may read a small file to be sure. The first match wins:
+those that hold another, then the formats, then the libraries in alphabetical order.
 """
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from ckptdoctor.formats import shard_sets
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import plugins, tree
+from ckptdoctor.model.facts import Part
 from ckptdoctor.runtime import atomic
 
 Reader = Callable[[str], Reading]
@@ -27,6 +28,8 @@ class FolderLayout:
     )  # an entry gets its own verdict too
     # For a model: the names of its weights, to which alone the flags for keys apply.
     all_weight_files: Callable[[str], set[str]] | None = None
+    # Another library reads the same folder, as a Trainer's checkpoint is also a model's folder.
+    holds_another: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,40 @@ def layout_of(folder: str, names: Names | None = None) -> FolderLayout | None:
     """None for a folder of separate files."""
     if names is None:
         names = next(tree.walk(folder)).names
-    for layout in plugins.declared(FolderLayout):
-        if layout.matches(folder, names):
-            return layout
-    return None
+    return next(_matching(folder, names), None)
+
+
+def _matching(folder: str, names: Names) -> Iterator[FolderLayout]:
+    ordered = sorted(plugins.declared(FolderLayout), key=lambda each: not each.holds_another)
+    return (layout for layout in ordered if layout.matches(folder, names))
+
+
+def inner_layout(folder: str, outer: FolderLayout | None = None) -> FolderLayout | None:
+    """The next layout that matches after `outer`. Without that, the first one."""
+    matching = list(_matching(folder, tree.names_in(folder)))
+    inner = matching[matching.index(outer) + 1 :] if outer in matching else matching
+    return inner[0] if inner else None
+
+
+def read_inner(folder: str, member: str = "", outer: FolderLayout | None = None) -> Part | None:
+    """A folder inside as its own library reads it or, with `outer`, the folder itself."""
+    path = os.path.join(folder, member) if member else folder
+    layout = inner_layout(path, outer) if os.path.isdir(path) else None
+    return Part(member, layout.read(path).facts) if layout else None
 
 
 def own_verdicts_in(folder: str, names: Names) -> Callable[[str], bool]:
     """Says which entries of a folder are looked at on their own, as a model's weight files are."""
-    layout = layout_of(folder, names)
-    return lambda name: layout is None or layout.gets_own_verdict(name) or atomic.is_temporary(name)
+    matching = list(_matching(folder, names))
+    return lambda name: atomic.is_temporary(name) or all(m.gets_own_verdict(name) for m in matching)
+
+
+def all_weight_files(folder: str) -> set[str]:
+    found = set()
+    for layout in _matching(folder, tree.names_in(folder)):
+        if layout.all_weight_files:
+            found |= layout.all_weight_files(folder)
+    return found
 
 
 def holds_tensors(path: str) -> bool:

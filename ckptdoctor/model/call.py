@@ -33,11 +33,27 @@ class Loader:
     is_meant_by: Callable[[Facts], bool] = lambda facts: False  # a plain pickle's content
     takes_a_path: bool = True  # and needs nothing else
     flags_without_it: tuple[str, ...] = ()  # of `convert`, for a reader that lacks its library
+    aliases: tuple[str, ...] = ()  # other names for it, such as its library's
+    reads_folders: bool = False  # and no file; the library chooses the calls for the files in it
+    # `--loader` may name one of this package's classes instead, as in `transformers.AutoModel`.
+    classes_in: str | None = None
 
 
 @functools.cache
 def loaders() -> dict[str, Loader]:
     return {loader.name: loader for loader in plugins.declared(Loader)}
+
+
+def loader_named(name: str) -> tuple[Loader, str | None] | None:
+    """What `--loader NAME` means: a loader, and the class that it is called on."""
+    for loader in loaders().values():
+        if name == loader.name or name in loader.aliases:
+            return loader, None
+    package, _, cls = name.removesuffix(".from_pretrained").partition(".")
+    for loader in loaders().values():
+        if package == loader.classes_in and cls.isidentifier() and cls[0].isupper():
+            return loader, cls
+    return None
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,7 @@ class LoadCall:
     memory: int | None = None  # bytes that the loading machine has, if it is not this one
     # torch.hub makes the call: with weights_only=False where it can, and on a zip's only member.
     is_by_torch_hub: bool = False
+    cls: str | None = None  # the library's class whose method the loader is; None: the usual one
 
     def unpacks(self, wrapper: str) -> bool:
         """Whether the loader takes off a kind of compression by itself."""

@@ -19,3 +19,7 @@ class Refusal(CkptDoctorError):
 
 class LimitExceeded(CkptDoctorError):
     """The input is past one of the limits in `limits.py`."""
+
+
+class RehearsalInWorker(Exception):
+    """A worker process leaves the file to its parent, which makes all the rehearsals."""

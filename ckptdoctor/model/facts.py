@@ -177,12 +177,19 @@ class OtherRecord(Record):
         return self.name
 
 
+class TensorHeader(NamedTuple):
+    key: str
+    dtype: str | None  # None: the value is no tensor
+    shape: tuple[int, ...]
+
+
 class Part(NamedTuple):
     """A file in another or in a folder, which the loader of the whole hands to a further one."""
 
-    member: str | None
+    member: str | None  # empty for what another library reads from the same folder
     facts: "Facts"
     is_storage: bool = False  # `pickle.dump` stores each of torch's storages as a whole file
+    headers: tuple[TensorHeader, ...] | None = None  # of a model's weights
 
 
 @dataclass(frozen=True)

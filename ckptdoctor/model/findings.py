@@ -6,6 +6,8 @@ from enum import Enum
 
 from ckptdoctor.model.fixes import Fix
 
+CHECKED_CODE, NOT_CHECKED_CODE = "checked", "not-checked"
+
 
 class Verdict(str, Enum):
     """From best to worst."""
@@ -33,6 +35,18 @@ class Severity(str, Enum):
         return self.value
 
 
+class Evidence(str, Enum):
+    """What a check looked at."""
+
+    FILE = "file"  # alone
+    TABLE = "table"  # of measured releases
+    SOURCE = "source"  # of the installed release
+    REHEARSAL = "rehearsal"
+
+    def __str__(self) -> str:
+        return self.value
+
+
 @dataclass(frozen=True)
 class Finding:
     code: str
@@ -49,6 +63,7 @@ class Finding:
     offset: int | None = None
     key_path: str | None = None
     depends_on: str | None = None  # the undeclared part of the target under which it holds
+    evidence: Evidence | None = None
 
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:

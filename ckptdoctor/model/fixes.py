@@ -114,5 +114,24 @@ class AddSafetensors(Fix):
 
 
 @dataclass(frozen=True)
+class AddPickledWeights(Fix):
+    """Put a copy of a folder's weights beside them, in torch's format."""
+
+
+@dataclass(frozen=True)
+class StripKeyPrefix(Fix):
+    """Take a wrapper's prefix off every key of a folder's weights."""
+
+    prefix: str
+
+
+@dataclass(frozen=True)
+class ConvertPart(Fix):
+    """A file or folder inside has the fault, and its own conversion cures it."""
+
+    member: str
+
+
+@dataclass(frozen=True)
 class LibraryFix(Fix):
     """An edit of a library's own files. The library defines the subclass, and applies it."""

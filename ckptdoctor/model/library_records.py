@@ -83,6 +83,9 @@ class LibraryRecord(Record):
     def title(self) -> str:
         return self.label
 
+    def is_read_by(self, loader: str) -> bool:
+        return loader == self.loader
+
     def all_flaws(self) -> tuple[Flaw, ...]:
         """Also those that matter only to some releases."""
         return self.flaws

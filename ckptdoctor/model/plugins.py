@@ -47,8 +47,15 @@ class Library:
 
 @functools.cache
 def modules_in(package: str) -> tuple[ModuleType, ...]:
+    """A package inside a library is a plug-in of its own, such as its tokenizers."""
     listed = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
-    return tuple(importlib.import_module(name) for name in sorted(info.name for info in listed))
+    modules = []
+    for info in sorted(listed, key=lambda info: info.name):
+        modules.append(importlib.import_module(info.name))
+        if info.ispkg:
+            inner = pkgutil.iter_modules(modules[-1].__path__, f"{info.name}.")
+            modules += [importlib.import_module(each.name) for each in inner if each.ispkg]
+    return tuple(modules)
 
 
 def values_in(module: ModuleType, kind: type[Declared]) -> list[Declared]:
@@ -76,7 +83,7 @@ def named_by(module: str) -> tuple[Library, ...]:
 @functools.cache
 def owner_of(module: str) -> Library | None:
     """The library that a module of ours belongs to, as that of a record's or a fix's class."""
-    for library in declared(Library):
+    for library in reversed(declared(Library)):  # an inner package comes after its library
         if f"{module}.".startswith(f"{library.module}."):
             return library
     return None

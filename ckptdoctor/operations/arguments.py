@@ -22,6 +22,7 @@ class Judging(TypedDict, total=False):
     code_paths: Paths
     script: PathLike | None
     memory: int | None
+    rehearsal: bool
 
 
 def several(given: Paths | None) -> tuple[str, ...]:
@@ -44,4 +45,5 @@ def options_of(given: Judging) -> Options:
         code_paths=several(given.get("code_paths")),
         script=None if script is None else os.fspath(script),
         memory=given.get("memory"),
+        rehearsal=given.get("rehearsal", True),
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ckptdoctor.conversion import quarantine
 from ckptdoctor.diagnosis import discovery, examination
 from ckptdoctor.diagnosis.entries import Entry, PassedOver
+from ckptdoctor.diagnosis.folder_parts import FolderParts
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
@@ -171,7 +172,11 @@ class Examiner:
         """`found` has the entry and its parts; without it, they are looked for afresh."""
         if found is None:
             found = discovery.under(entry.path).entries if os.path.isdir(entry.path) else [entry]
-        files = [file for part in found if (file := self._file(entry, part))]
+        files, folder_parts = [], FolderParts(self.judge_for(entry))
+        for part in found:
+            alone = self._file(entry, part)
+            if alone and (file := folder_parts.settle(part, alone)):
+                files.append(file)
         return Health(entry, tree.size_of(entry.path), tuple(_once(files)))
 
     def cache(

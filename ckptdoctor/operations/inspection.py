@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ckptdoctor.diagnosis import discovery, scheduling
 from ckptdoctor.diagnosis.baseline import Baseline, Compared, Transition
 from ckptdoctor.diagnosis.entries import PassedOver
+from ckptdoctor.diagnosis.folder_parts import FolderParts
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
@@ -64,18 +65,26 @@ class Inspection:
         self.baseline = None if baseline is None else Baseline(baseline, judge.options, ignored)
         self.baseline_labels = self.baseline.judge.labels if self.baseline else ()
         found = discovery.find(paths)
-        self.paths = [entry.path for entry in found.judged]
-        self.passed_over = tuple(found.not_judged)
+        self.entries, self.not_judged = found.judged, found.not_judged
+        self.paths = [entry.path for entry in self.entries]
+        self.folder_parts = FolderParts(judge)
         self.summary = Summary()  # of the reports so far
+
+    @property
+    def passed_over(self) -> tuple[PassedOver, ...]:
+        """It is complete once all the reports are taken."""
+        return (*self.not_judged, *self.folder_parts.passed_over)
 
     def reports(
         self, jobs: int | None, executor: "Executor | None"
     ) -> Generator[FileReport, None, None]:
         reports = scheduling.reports(self.paths, self.judge, self.depth, jobs, executor)
         with contextlib.closing(reports):
-            for report in map(self.baseline.compare, reports) if self.baseline else reports:
-                self.summary.add(report)
-                yield report
+            for entry, alone in zip(self.entries, reports, strict=True):
+                if report := self.folder_parts.settle(entry, alone):
+                    report = self.baseline.compare(report) if self.baseline else report
+                    self.summary.add(report)
+                    yield report
 
 
 def inspect(

@@ -31,8 +31,14 @@ def finding_fields(finding: Finding, help_lines: Iterable[str]) -> dict[str, Any
             "member": finding.member,
             "key_path": finding.key_path,
             "depends_on": finding.depends_on,
+            "evidence": finding.evidence and finding.evidence.value,
         }
     )
+
+
+def _checked_fields(check: Finding) -> dict[str, Any]:
+    evidence = check.evidence and check.evidence.value
+    return _present({"what": check.message, "evidence": evidence, "member": check.member})
 
 
 def _fact_fields(facts: Facts) -> dict[str, Any]:
@@ -64,6 +70,8 @@ def file_fields(file: FileReport, invocation: Invocation) -> dict[str, Any]:
             "verdict": file.verdict.value,
             "findings": [finding_fields(finding, lines) for finding, lines in helped],
             "loader": file.loader,
+            "part_of": file.part_of,
+            "checked": [_checked_fields(each) for each in file.checked] or None,
             **(_fact_fields(file.facts) if file.facts else {}),
             "written_by": [origin._asdict() for origin in file.origins],
             "torch_releases": survey

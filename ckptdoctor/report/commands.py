@@ -37,6 +37,8 @@ class Invocation:
                 yield from () if value is None else (flag, str(value))
         if options.weights_only is not None:
             yield "--weights-only" if options.weights_only else "--no-weights-only"
+        if not options.rehearsal:
+            yield "--no-rehearsal"
 
 
 def beside(path: str, word: str) -> str:

@@ -33,6 +33,7 @@ class Case:
     environment: Environment
     call: LoadCall
     resolve: Callable[[Global], Symbol]
+    may_rehearse: bool = True
 
     @property
     def torch(self) -> Profile | None:

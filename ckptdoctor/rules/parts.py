@@ -1,13 +1,54 @@
 """Judges a part of a file or folder. The check of the whole says which call the part gets."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
+from ckptdoctor.model import plugins
 from ckptdoctor.model.call import TORCH_LOAD, LoadCall
-from ckptdoctor.model.facts import Part
+from ckptdoctor.model.facts import Format, Part, Record
 from ckptdoctor.model.findings import Finding
 from ckptdoctor.rules import registry
 from ckptdoctor.rules.case import Case
+
+Kind = TypeVar("Kind", bound=Record)
+PartCalls = Iterable[tuple[Part, LoadCall]]
+
+
+class Reads(NamedTuple):
+    kind: type[Record]
+    calls: Callable[[Case, Any], PartCalls]
+
+
+def reads(kind: type[Kind]) -> Callable[[Callable[[Case, Kind], PartCalls]], Reads]:
+    """In a library's rules: yields each part that the folder's call reads, with its own call.
+
+    The core then judges and converts those parts by these calls. An error in any other file of
+    the folder doesn't count, unless it is damage.
+    """
+    return lambda function: Reads(kind, function)
+
+
+def read_by_call(case: Case) -> Iterator[tuple[Part, LoadCall]]:
+    for library in case.libraries if case.facts.parts else ():
+        for declared in plugins.values_in(library.submodule("rules"), Reads):
+            if isinstance(case.facts.record, declared.kind):
+                yield from declared.calls(case, case.facts.record)
+
+
+def is_folder(part: Part) -> bool:
+    return part.facts.format == Format.FOLDER
+
+
+def member_calls(case: Case) -> dict[str, LoadCall]:
+    """By path inside the folder, the call for each file and folder that is read."""
+    calls = {}
+    for part, call in read_by_call(case):
+        if part.member:
+            calls[part.member] = call
+        else:
+            calls |= member_calls(replace(case, facts=part.facts, call=call))
+    return calls
 
 
 def judge(case: Case, part: Part, call: LoadCall) -> list[Finding]:
@@ -30,6 +71,12 @@ def trusting_load(case: Case, map_location: str | None = None) -> LoadCall:
     """`torch.load` without `weights_only`, in whichever way this torch says so."""
     has_argument = case.torch and case.torch.section("loading", "weights_only")
     return LoadCall(TORCH_LOAD, "", map_location, False if has_argument else None)
+
+
+def restricted_load(case: Case, suffix: str, map_location: str | None = "cpu") -> LoadCall:
+    """`torch.load` with `weights_only=True`, if this torch has that argument."""
+    has_argument = case.torch and case.torch.section("loading", "weights_only")
+    return LoadCall(TORCH_LOAD, suffix, map_location, True if has_argument else None)
 
 
 def distinct(findings: Iterable[Finding]) -> Iterator[Finding]:

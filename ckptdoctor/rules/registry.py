@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 
 from ckptdoctor.model import plugins
-from ckptdoctor.model.findings import Finding, Verdict
+from ckptdoctor.model.findings import NOT_CHECKED_CODE, Finding, Verdict
 from ckptdoctor.model.plugins import Library
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.rule import RULES, Check, Rule
@@ -56,10 +56,12 @@ def apply(case: Case) -> list[Finding]:
 
 
 def verdict(case: Case) -> Verdict:
-    """Like `apply`, but stops at the first finding that settles it."""
+    """For the survey of torch's releases, which takes other libraries to suit the file."""
     effects = set()
     for check in checks_for(case.libraries):
         for finding in check.run(case):
+            if finding.code == NOT_CHECKED_CODE:
+                continue
             if finding.effect is Verdict.FAILS:
                 return Verdict.FAILS
             effects.add(finding.effect)

@@ -11,7 +11,7 @@ from ckptdoctor.libraries.common.caches import Cache, Download, EntryKind, Locat
 from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.findings import Finding
-from ckptdoctor.model.fixes import AddSafetensors
+from ckptdoctor.model.fixes import AddPickledWeights, AddSafetensors
 from ckptdoctor.model.plugins import Library
 
 LIBRARY = Library("huggingface-hub", __name__)
@@ -50,7 +50,7 @@ class _Repository(EntryKind):
         if not os.path.isdir(path):
             return path
         # A load by name asks the hub which files there are, and would not see an added one.
-        if any(AddSafetensors() in finding.fixes for finding in errors):
+        if any({AddSafetensors(), AddPickledWeights()} & set(each.fixes) for each in errors):
             raise Refusal("the hub cache takes no new files; `convert -o` makes a copy")
         return os.path.normpath(os.path.join(path, errors[0].member or ""))
 

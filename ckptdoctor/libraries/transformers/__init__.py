@@ -8,10 +8,13 @@ from ckptdoctor.formats import shard_sets, small_files
 from ckptdoctor.formats.layouts import FolderLayout, NamedFile
 from ckptdoctor.libraries import tokenizers
 from ckptdoctor.model import tree
+from ckptdoctor.model.call import Loader
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.plugins import Library
 
 LIBRARY = Library("transformers", __name__)
+LOADER = "from_pretrained"
+LOAD = Loader(LOADER, aliases=("transformers",), reads_folders=True, classes_in="transformers")
 CONFIG = "config.json"
 NAMED_WEIGHTS = "transformers_weights"  # the key under which a config may name its weights
 INDEXES = (".safetensors.index.json", ".bin.index.json")

@@ -1,18 +1,18 @@
 """A folder for `from_pretrained`: `config.json`, weights in one file or in shards, a tokenizer."""
 
-import json
 import os
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from ckptdoctor.formats import detect, safetensors, shard_sets, small_files
+from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.formats.safetensors import SafetensorsRecord
 from ckptdoctor.formats.small_files import Flaws
 from ckptdoctor.libraries import tokenizers
 from ckptdoctor.libraries.common import json_fields
+from ckptdoctor.libraries.common.weights import Weights, read_weights
 from ckptdoctor.libraries.transformers import (
     CONFIG,
+    LOADER,
     NAMED_WEIGHTS,
     WEIGHTS,
     fields,
@@ -21,31 +21,16 @@ from ckptdoctor.libraries.transformers import (
 )
 from ckptdoctor.libraries.transformers.edits import FollowCasts
 from ckptdoctor.model import tree
-from ckptdoctor.model.facts import Facts, Part
+from ckptdoctor.model.facts import Part
 from ckptdoctor.model.fixes import LibraryFix
-from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad, WrongField
-from ckptdoctor.model.source import File
+from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad
 
-LOADER = "from_pretrained"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 # A load can succeed without reading these, so only their fields are checked.
 OPTIONAL_FILES = {
     "generation_config.json": fields.GENERATION_CONFIG,
     "special_tokens_map.json": fields.SPECIAL_TOKENS_MAP,
 }
-
-
-class Weights(NamedTuple):
-    """One weight file, or an index with its shards. Its faults matter only to who reads it."""
-
-    name: str
-    files: tuple[str, ...] = ()  # each is a part of the folder's facts
-    flaws: tuple[Flaw, ...] = ()
-    wrong_fields: tuple[WrongField, ...] = ()
-    is_sharded: bool = False
-    with_empty_metadata: frozenset[str] = frozenset()  # `{}`, which differs from having none
-    variant: str | None = None  # such as `fp16`
-    is_outside: bool = False  # the name leads out of the folder, so the file was not read
 
 
 @dataclass(frozen=True)
@@ -79,50 +64,8 @@ def _shards_of(index: str) -> list[str]:
     return sorted(set(content["weight_map"].values()))
 
 
-def _has_empty_metadata(file: File, facts: Facts) -> bool:
-    if not isinstance(facts.record, SafetensorsRecord) or facts.record.metadata:
-        return False
-    if not safetensors.matches(file.read(0, detect.HEAD)):  # it lies in a compressed file
-        return False
-    length = int.from_bytes(file.read(0, safetensors.LENGTH_SIZE), "little")
-    header = json.loads(file.read(safetensors.LENGTH_SIZE, length))
-    return bool(header.get("__metadata__") == {})
-
-
 def _weights(folder: str, name: str, parts: list[Part], named_by: str = "") -> Weights:
-    """The file of this name or, for an index, its shards. Adds what they hold to `parts`."""
-    flaws, is_sharded = Flaws(), shard_sets.is_weights_index(name)
-    members = [name]
-    if is_sharded and os.path.lexists(os.path.join(folder, name)):
-        members, named_by = [], name
-        with flaws.noting(name):
-            members = _shards_of(os.path.join(folder, name))
-            if not members:
-                flaws.append(Flaw(FlawKind.MISSING, "", f"{name} names no shard"))
-    files, with_empty_metadata = [], set()
-    for member in members:
-        path = os.path.join(folder, member)
-        if os.path.isfile(path):
-            with File.open(path) as file:
-                facts = detect.read(file).facts
-                files.append(member)
-                parts.append(Part(member, facts))
-                if _has_empty_metadata(file, facts):
-                    with_empty_metadata.add(member)
-        elif os.path.lexists(path) and not os.path.isdir(path):
-            with flaws.noting(member):
-                small_files.require(path)
-        else:
-            kind = "shard" if named_by == name else "file"
-            flaws.append(Flaw(FlawKind.MISSING, member, f"{named_by} names this {kind}"))
-    return Weights(
-        name,
-        tuple(files),
-        tuple(flaws),
-        flaws.wrong_fields,
-        is_sharded,
-        frozenset(with_empty_metadata),
-    )
+    return read_weights(folder, name, parts, named_by, _shards_of)
 
 
 def _usual_weights(folder: str, names: list[str], parts: list[Part]) -> Weights | None:

@@ -5,19 +5,19 @@ modeling_utils.py of the releases on both sides of each boundary.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ckptdoctor.formats.safetensors import SafetensorsRecord
 from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.versions import Release, numbers, spelled
 from ckptdoctor.libraries import tokenizers
+from ckptdoctor.libraries.common.weights import Weights
 from ckptdoctor.libraries.transformers import LIBRARY, registered_names
-from ckptdoctor.libraries.transformers.read import ModelRecord, Weights
+from ckptdoctor.libraries.transformers.read import ModelRecord
 from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
-from ckptdoctor.model.facts import Facts, Part
+from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import AddSafetensors
-from ckptdoctor.rules import parts, registry
+from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import TORCH_MISSING
 from ckptdoctor.rules.checks.library_files import no_release, report_flaw
@@ -87,11 +87,6 @@ LEAST_TORCH = (
     ((4, 57, 6), (5, 0, 0), (2, 2)),
     ((4, 51, 3), (4, 52, 1), (2, 1)),
 )
-
-
-def _parts_of(case: Case, weights: Weights) -> list[Part]:
-    by_member = {part.member: part for part in case.facts.parts}
-    return [by_member[member] for member in weights.files]
 
 
 def _model_type(case: Case, record: ModelRecord, reader: Release) -> Iterator[Finding]:
@@ -171,7 +166,7 @@ def _refusals(
     version, torch = reader.numbers, case.torch
     # Added safetensors get the usual names, which a load of other names would not see.
     has_usual_name = weights is record.usual_weights and not weights.variant
-    for member, part in zip(weights.files, _parts_of(case, weights), strict=True):
+    for member, part in zip(weights.files, weights.parts_in(case.facts), strict=True):
         if not member.endswith(".safetensors"):
             if torch and version >= PICKLES_CHECKED_FROM and numbers(torch.version) < SAFE_TORCH:
                 yield WEIGHTS_REFUSED.finding(
@@ -241,25 +236,20 @@ def _weights_read(record: ModelRecord, reader: Release | None) -> Weights | None
     return named if _accepts_name(named.name, reader) else None
 
 
-def _check_weight_file(case: Case, part: Part, reader: Release | None) -> Iterator[Finding]:
-    """What is wrong with a weight file, under the call that transformers makes."""
-    member, call = part.member or "", LoadCall(SAFETENSORS_LOAD, ".safetensors")
-    if not member.endswith(".safetensors"):
-        has_argument = case.torch and case.torch.section("loading", "weights_only")
-        is_restricted = has_argument and reader and reader.numbers >= WEIGHTS_ONLY_FROM
-        call = LoadCall(TORCH_LOAD, ".bin", "cpu", True if is_restricted else None)
-    for finding in parts.judge(case, part, call):
-        is_damage = registry.rule_of(finding.code).stage is Stage.FILE
-        if finding.effect is not Verdict.LOADS and (is_damage or reader or case.torch):
-            is_curable = finding.fixes or finding.flags
-            yield replace(
-                finding,
-                member=None if finding.code == "torch-missing" else member,
-                offset=None,
-                fixes=(),
-                flags=(),
-                advice=(f"inspect {member} itself for its cure",) if is_curable else finding.advice,
-            )
+@parts.reads(ModelRecord)
+def files_read(case: Case, record: ModelRecord) -> parts.PartCalls:
+    reader = case.environment.release_of("transformers")
+    weights = _weights_read(record, reader)
+    for part in weights.parts_in(case.facts) if weights else ():
+        if (part.member or "").endswith(".safetensors"):
+            yield part, LoadCall(SAFETENSORS_LOAD, ".safetensors")
+        elif reader and reader.numbers >= WEIGHTS_ONLY_FROM:
+            yield part, parts.restricted_load(case, ".bin")
+        else:
+            yield part, LoadCall(TORCH_LOAD, ".bin", "cpu")
+    for part in case.facts.parts:
+        if part.member == "" and part.facts.record:  # its tokenizer or processor
+            yield part, LoadCall(part.facts.record.native_loader() or "")
 
 
 @check_record(ModelRecord)
@@ -269,8 +259,6 @@ def model(case: Case, record: ModelRecord) -> Iterator[Finding]:
     if weights:
         yield from map(report_flaw, weights.flaws)
         yield from (report_wrong_field(case, wrong) for wrong in weights.wrong_fields)
-        for part in _parts_of(case, weights):
-            yield from _check_weight_file(case, part, reader)
         if weights.variant:
             yield _variant(weights, reader)
     if record.named_weights and reader:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from ckptdoctor.model import installation
+from ckptdoctor.model.call import loaders
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord
 from ckptdoctor.rules.case import Case
@@ -115,7 +116,9 @@ def report_flaw(flaw: Flaw) -> Finding:
 @check_record(LibraryRecord)
 def flawed(case: Case, record: LibraryRecord) -> Iterator[Finding]:
     yield from map(report_flaw, record.flaws)
-    # With a model's folder, --loader speaks of the weight files in it.
-    if case.call.loader != record.loader and not record.loaded_weight_files():
+    loader = loaders().get(case.call.loader)
+    # With a model's folder, a loader of files speaks of the weight files in it.
+    is_of_weights = record.loaded_weight_files() and not (loader and loader.reads_folders)
+    if not record.is_read_by(case.call.loader) and not is_of_weights:
         message = f"{case.call.loader} doesn't read this: {record.label}"
         yield WRONG_LOADER.finding(message, advice=(f"use {record.loader}",))
