@@ -30,6 +30,7 @@ class Requests:
     renames: Pairs = ()
     casts: Pairs = ()
     format: str | None = None
+    repack: bool = False  # no flag: a folder's library asks for safetensors with its usual header
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):

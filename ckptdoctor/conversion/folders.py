@@ -30,6 +30,7 @@ from ckptdoctor.model.fixes import (
     AddSafetensors,
     Fix,
     LibraryFix,
+    Repack,
     StripKeyPrefix,
 )
 from ckptdoctor.model.library_records import LibraryRecord
@@ -41,9 +42,8 @@ REFUSALS = (Refusal, LimitExceeded, BadZip, Unreadable)
 
 def without_key_edits(requests: Requests) -> Requests:
     """Returns the requests for files beside a model's weights, such as an optimizer's state."""
-    return replace(
-        requests, select=(), drop=(), strip_prefixes=(), rename_keys=(), casts=(), format=None
-    )
+    kept = requests.plain, requests.state_dict, requests.salvage
+    return Requests(*kept, renames=requests.renames)
 
 
 def _records(facts: Facts) -> Iterator[LibraryRecord]:
@@ -180,18 +180,19 @@ class FolderConverter:
                 self._rename_for_format([member], requests.format)
             return [self.checkpoints.convert(member, reading, source, requests, is_alone=False)]
 
-    def _calls_inside(self, subject: Subject, facts: Facts) -> dict[str, LoadCall]:
-        judge, calls = self.approval.judge, {}
-        for name, call in judge.member_calls(facts, judge.call_for(facts, subject.path)).items():
-            calls[self.member_of(os.path.join(subject.path, name))] = call
-        return calls
+    def _calls_inside(self, subject: Subject, facts: Facts) -> dict[str, LoadCall] | None:
+        judge = self.approval.judge
+        calls = judge.member_calls(facts, judge.call_for(facts, subject.path))
+        if calls is None or not os.path.isdir(subject.path):
+            return None
+        return {self.member_of(os.path.join(subject.path, name)): calls[name] for name in calls}
 
     def _parts(
         self, subject: Subject, facts: Facts, weights: list[str], requests: Requests
     ) -> list[Outcome]:
         """A part that is refused stays as it is, unless the whole is of no use without it."""
-        calls = self._calls_inside(subject, facts) if os.path.isdir(subject.path) else {}
-        outcomes = []
+        named_calls, outcomes = self._calls_inside(subject, facts), []
+        calls = named_calls or {}
         if shard_sets.is_list_index(subject.path) and (
             requests.touches_keys or requests.format == "safetensors"
         ):
@@ -207,12 +208,15 @@ class FolderConverter:
                 own = self.approval.requests
             elif weights and member not in weights:
                 own = without_key_edits(requests)
+            elif member.endswith(indexes.FLAT) and member not in calls and own.touches_keys:
+                # The target may lack safetensors, and read the copy in torch's format.
+                own = replace(own, format=own.format or "safetensors")
             if shard_sets.is_index(part.path):  # it is judged with the folder's other files
                 continue
             try:
                 outcomes += self._calling(calls.get(member), own)._part(part)
             except REFUSALS as error:
-                is_edited = own != Requests() or not calls
+                is_edited = own != Requests() or named_calls is None
                 if member in calls or (member in weights and is_edited):
                     raise Refusal(f"{os.path.basename(member)}: {error}") from error
                 refusal = refused(part, error, self.approval.judge.calling(None))
@@ -274,6 +278,7 @@ class FolderConverter:
         prefixes = (fix.prefix for fix in fixes if isinstance(fix, StripKeyPrefix))
         if not requests.touches_keys:
             requests = replace(requests, strip_prefixes=tuple(dict.fromkeys(prefixes)))
+        requests = replace(requests, repack=bool(weights) and Repack() in fixes)
         outcomes = self._parts(subject, facts, weights, requests)
         changes = self.update_indexes(inside)
         kinds = LibraryFix | AddSafetensors | AddPickledWeights

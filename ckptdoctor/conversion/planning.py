@@ -166,7 +166,7 @@ class Plan:
             self._run(make, is_optional=not requests.salvage)
         if named and not is_flat and container_of(self.reading.facts) is not through:
             self._run(lambda *_: storing.Pass(through))
-        if is_flat and self.reading.facts.format is not Format.SAFETENSORS:
+        if is_flat and (requests.repack or self.reading.facts.format is not Format.SAFETENSORS):
             self._flatten(facts)
 
     def _fix(self, fixes: Collection[Fix]) -> None:

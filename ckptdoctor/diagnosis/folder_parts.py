@@ -36,10 +36,10 @@ class FolderParts:
         if report.facts is None or report.call is None or report.facts.format != Format.FOLDER:
             return
         calls = self.judge.member_calls(report.facts, report.call)
-        for member, call in calls.items():
-            self.calls.setdefault(os.path.normpath(os.path.join(path, member)), call)
-        if calls:
+        if calls is not None:
             self.loaders[path] = report.call.loader
+            for member, call in calls.items():
+                self.calls.setdefault(os.path.normpath(os.path.join(path, member)), call)
 
     def settle(self, entry: Entry, report: FileReport) -> FileReport | None:
         """None for a file that the folder's call doesn't read, and that wouldn't load by itself."""

@@ -139,12 +139,13 @@ class Judge:
         vars(twin).update(vars(self), fixed_call=call)
         return twin
 
-    def member_calls(self, facts: Facts, call: LoadCall) -> dict[str, LoadCall]:
-        """Empty where the user's own flags say how the files in a folder are loaded."""
+    def member_calls(self, facts: Facts, call: LoadCall) -> dict[str, LoadCall] | None:
+        """None unless the folder's library, and not a flag, says how the files in it are loaded."""
         named = self.options.loader and loader_named(self.options.loader)
-        if named and not named[0].reads_folders:
-            return {}
-        return parts.member_calls(self._case(self.targets[0].environment, facts, call))
+        case = self._case(self.targets[0].environment, facts, call)
+        if (named and not named[0].reads_folders) or not parts.names_its_parts(case):
+            return None
+        return parts.member_calls(case)
 
     def _survey(self, facts: Facts, call: LoadCall) -> Survey | None:
         return survey.survey_releases(facts, call, self.resolver(self.targets[0].environment))

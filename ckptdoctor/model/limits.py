@@ -23,6 +23,7 @@ WRAPPERS = Limit("files nested in one another", 8)
 DESCRIPTION = Limit("bytes of JSON or TorchScript code", 100_000_000)
 KEY_DEPTH = Limit("levels of dicts or submodules whose keys are edited", 200)
 STATE_DICT = Limit("entries of a state_dict", 2_000_000)
+LAYERS = Limit("layers or experts in a model's settings", 5_000)
 
 FREE_EXPANSION = 64 << 20
 EXPANSION_RATIO = 200

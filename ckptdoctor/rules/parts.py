@@ -29,11 +29,21 @@ def reads(kind: type[Kind]) -> Callable[[Callable[[Case, Kind], PartCalls]], Rea
     return lambda function: Reads(kind, function)
 
 
-def read_by_call(case: Case) -> Iterator[tuple[Part, LoadCall]]:
+def _declarations(case: Case) -> list[Reads]:
+    found = []
     for library in case.libraries if case.facts.parts else ():
-        for declared in plugins.values_in(library.submodule("rules"), Reads):
-            if isinstance(case.facts.record, declared.kind):
-                yield from declared.calls(case, case.facts.record)
+        found += plugins.values_in(library.submodule("rules"), Reads)
+    return [declared for declared in found if isinstance(case.facts.record, declared.kind)]
+
+
+def read_by_call(case: Case) -> Iterator[tuple[Part, LoadCall]]:
+    for declared in _declarations(case):
+        yield from declared.calls(case, case.facts.record)
+
+
+def names_its_parts(case: Case) -> bool:
+    """Whether the folder's library says which files it reads, even if that is none."""
+    return bool(_declarations(case))
 
 
 def is_folder(part: Part) -> bool:

@@ -65,7 +65,7 @@ def answer(question: dict[str, Any], tools: Any) -> dict[str, Any]:
             _scripts[script] = runpy.run_path(script)
         data = _scripts[script][question["task"]](question["request"])
     except tools.GiveUp as reason:
-        return {"why_not": str(reason), "is_spent": True}
+        return {"why_not": str(reason), "is_spent": "memory" in str(reason)}
     except MemoryError:
         return {"why_not": "the rehearsal ran out of memory", "is_spent": True}
     except Exception as error:

@@ -24,12 +24,15 @@ def error_text(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = vars(owner)[name]
+    own = dict(vars(owner))
     setattr(owner, name, value)
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        if name in own:
+            setattr(owner, name, own[name])
+        else:
+            delattr(owner, name)
 
 
 @contextlib.contextmanager

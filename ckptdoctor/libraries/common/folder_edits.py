@@ -1,6 +1,7 @@
 """New content for a few files of a library's folder. A single file's member is the empty name."""
 
 import copy
+import json
 import os
 from collections.abc import Collection
 from typing import Any
@@ -45,7 +46,7 @@ class FolderEdits:
 
     def finish(self) -> None:
         for member, (before, after) in self._json.items():
-            if after != before:
+            if json.dumps(after) != json.dumps(before):  # 1 and 1.0 would compare as equal
                 self.contents[member] = json_file(after)
 
 

@@ -1,8 +1,10 @@
 """transformers: a folder for `from_pretrained`."""
 
+import contextlib
 import os
 import re
 from collections.abc import Collection
+from typing import Any
 
 from ckptdoctor.formats import shard_sets, small_files
 from ckptdoctor.formats.layouts import FolderLayout, NamedFile
@@ -27,6 +29,9 @@ WEIGHTS = (
 )
 WHOLE_WEIGHTS = re.compile(r"pytorch_model(\.[^.]+)?\.bin|model(\.[^.]+)?\.safetensors")
 _SHARD = re.compile(r"(pytorch_)?model(\.[^.]+)?-\d+-of-\d+\..+")
+# A config beside these is there for another loader.
+_OTHER_WEIGHTS = re.compile(r"onnx|openvino|.+\.(onnx|gguf|pt|pth|ckpt|bin|safetensors|npz)")
+_TRAINING_STATE = re.compile(r"(optimizer|scheduler|scaler|rng_state\w*|training_args)\.\w+")
 
 
 def with_variant(name: str, variant: str | None) -> str:
@@ -46,14 +51,17 @@ def variants(names: Collection[str]) -> list[str]:
     return sorted(found)
 
 
-def _names_its_weights(folder: str) -> bool:
-    try:
-        with small_files.Flaws().noting(CONFIG):
-            config = small_files.json_object(os.path.join(folder, CONFIG))
-            return config.get(NAMED_WEIGHTS) is not None
-    except Unreadable:
-        pass
-    return False
+def _config_in(folder: str) -> dict[str, Any]:
+    with contextlib.suppress(Unreadable), small_files.Flaws().noting(CONFIG):
+        return small_files.json_object(os.path.join(folder, CONFIG))
+    return {}
+
+
+def _is_left_without_weights(folder: str, names: Collection[str]) -> bool:
+    """The hub's cache keeps a config alone for whoever asked only for that, or for a tokenizer."""
+    is_snapshot = os.path.basename(os.path.dirname(tree.place_of(folder))) == "snapshots"
+    others = (name for name in names if not _TRAINING_STATE.fullmatch(name))
+    return not is_snapshot and not any(map(_OTHER_WEIGHTS.fullmatch, others))
 
 
 def _is_model(folder: str, names: Collection[str]) -> bool:
@@ -61,7 +69,11 @@ def _is_model(folder: str, names: Collection[str]) -> bool:
         return False
     if any(name in WEIGHTS or _SHARD.fullmatch(name) for name in names) or variants(names):
         return True
-    return _names_its_weights(folder)
+    config = _config_in(folder)
+    if config.get(NAMED_WEIGHTS) is not None:
+        return True
+    is_of_a_model = "model_type" in config and "architectures" in config
+    return is_of_a_model and _is_left_without_weights(folder, names)
 
 
 def _gets_own_verdict(name: str) -> bool:

@@ -1,10 +1,12 @@
 """A folder for `from_pretrained`: `config.json`, weights in one file or in shards, a tokenizer."""
 
+import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ckptdoctor.formats import small_files
+from ckptdoctor.formats import shard_sets, small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.small_files import Flaws
 from ckptdoctor.libraries import tokenizers
@@ -26,6 +28,8 @@ from ckptdoctor.model.fixes import LibraryFix
 from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
+GENERATION_CONFIG = "generation_config.json"
+NO_WEIGHTS = "the folder has no weights, such as model.safetensors or pytorch_model.bin"
 # A load can succeed without reading these, so only their fields are checked.
 OPTIONAL_FILES = {
     "generation_config.json": fields.GENERATION_CONFIG,
@@ -41,7 +45,9 @@ class ModelRecord(LibraryRecord):
     has_own_code: bool = False
     usual_weights: Weights | None = None  # what transformers finds by their file names
     named_weights: Weights | None = None  # what `transformers_weights` in the config names
-    has_pickled_weights: bool = False  # whether or not transformers prefers them
+    pickled_weights: Weights | None = None  # those beside safetensors, for readers without it
+    config: str | None = None  # as JSON; None for an index alone
+    generation_config: str | None = None
 
     names_files_beside_it = True
 
@@ -68,10 +74,12 @@ def _weights(folder: str, name: str, parts: list[Part], named_by: str = "") -> W
     return read_weights(folder, name, parts, named_by, _shards_of)
 
 
-def _usual_weights(folder: str, names: list[str], parts: list[Part]) -> Weights | None:
+def _usual_weights(
+    folder: str, names: list[str], parts: list[Part], usual_names: Sequence[str] = WEIGHTS
+) -> Weights | None:
     """The plain weights or, in a folder without them, those of the first variant."""
     for variant in (None, *variants(names)):
-        for usual in WEIGHTS:
+        for usual in usual_names:
             name = with_variant(usual, variant)
             if name in names and not os.path.isdir(os.path.join(folder, name)):
                 return _weights(folder, name, parts)._replace(variant=variant)
@@ -109,6 +117,13 @@ def _check_other_settings(folder: str, names: list[str], flaws: Flaws) -> None:
     flaws.wrong_fields += optional.wrong_fields
 
 
+def _generation_config(folder: str) -> str | None:
+    """A load goes on without one that it can't read."""
+    with Flaws().noting(GENERATION_CONFIG):
+        return json.dumps(small_files.json_object(os.path.join(folder, GENERATION_CONFIG)))
+    return None
+
+
 def _trial(config: dict[str, Any]) -> TrialLoad:
     """AutoModel lacks some architectures, such as encoder-decoder models."""
     if not isinstance(config.get("model_type"), str):
@@ -133,7 +148,12 @@ def read(folder: str) -> Reading:
                 parts.append(tokenizer)
     usual, named = _usual_weights(folder, names, parts), _named_weights(folder, config, parts)
     if usual is None and config.get(NAMED_WEIGHTS) is None:
-        flaws.append(Flaw(FlawKind.MISSING, "", "there are shards, but no index of them"))
+        has_shards = any(shard_sets.NUMBERED.fullmatch(name) for name in names)
+        what = "there are shards, but no index of them" if has_shards else NO_WEIGHTS
+        flaws.append(Flaw(FlawKind.MISSING, "", what))
+    pickled = None
+    if usual and "safetensors" in usual.name:
+        pickled = _usual_weights(folder, names, parts, [n for n in WEIGHTS if ".bin" in n])
     model_type, own_code = config.get("model_type"), config.get("auto_map")
     record = ModelRecord(
         "model folder",
@@ -145,7 +165,9 @@ def read(folder: str) -> Reading:
         has_own_code=isinstance(own_code, dict) and "AutoConfig" in own_code,
         usual_weights=usual,
         named_weights=named,
-        has_pickled_weights=any(".bin" in name and name in names for name in WEIGHTS),
+        pickled_weights=pickled,
+        config=json.dumps(config),
+        generation_config=_generation_config(folder),
     )
     return small_files.reading(folder, record, tuple(parts))
 
