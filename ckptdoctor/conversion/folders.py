@@ -30,6 +30,7 @@ from ckptdoctor.model.fixes import (
     AddSafetensors,
     Fix,
     LibraryFix,
+    RenameWeight,
     Repack,
     StripKeyPrefix,
 )
@@ -57,6 +58,16 @@ def _records(facts: Facts) -> Iterator[LibraryRecord]:
 
 def _loaded_weights(facts: Facts) -> set[str]:
     return {name for record in _records(facts) for name in record.loaded_weight_files()}
+
+
+def _with_weight_fixes(requests: Requests, fixes: Collection[Fix]) -> Requests:
+    """The user's own edits of keys come first, and the result is judged again."""
+    requests = replace(requests, repack=Repack() in fixes)
+    if requests.touches_keys:
+        return requests
+    prefixes = {fix.prefix: None for fix in fixes if isinstance(fix, StripKeyPrefix)}
+    renames = {fix.old: fix.new for fix in fixes if isinstance(fix, RenameWeight)}
+    return replace(requests, strip_prefixes=tuple(prefixes), rename_keys=tuple(renames.items()))
 
 
 def _set_of(member: str) -> tuple[str, frozenset[str]]:
@@ -274,11 +285,7 @@ class FolderConverter:
         if stuck := [f for f in stuck if not (is_edited and f.evidence is Evidence.REHEARSAL)]:
             raise Blocked(stuck)
         fixes = [fix for finding in wanted for fix in finding.fixes]
-        requests = approval.requests
-        prefixes = (fix.prefix for fix in fixes if isinstance(fix, StripKeyPrefix))
-        if not requests.touches_keys:
-            requests = replace(requests, strip_prefixes=tuple(dict.fromkeys(prefixes)))
-        requests = replace(requests, repack=bool(weights) and Repack() in fixes)
+        requests = _with_weight_fixes(approval.requests, fixes) if weights else approval.requests
         outcomes = self._parts(subject, facts, weights, requests)
         changes = self.update_indexes(inside)
         kinds = LibraryFix | AddSafetensors | AddPickledWeights

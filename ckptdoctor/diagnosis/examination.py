@@ -8,11 +8,12 @@ from dataclasses import dataclass, is_dataclass, replace
 from ckptdoctor.diagnosis import inputs, writer_versions
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
-from ckptdoctor.diagnosis.result import FileReport, TensorEntry
+from ckptdoctor.diagnosis.result import FileReport, Survey, TensorEntry
 from ckptdoctor.formats.graph import Reading
+from ckptdoctor.knowledge import profile
 from ckptdoctor.model.errors import LimitExceeded, Unreadable
 from ckptdoctor.model.facts import Damage, DamageKind, Facts, Use
-from ckptdoctor.model.findings import CHECKED_CODE
+from ckptdoctor.model.findings import CHECKED_CODE, Verdict
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
@@ -82,9 +83,18 @@ def _report(
     )
     survey = judge.survey(facts, call)
     origins, shown = _origins(facts), urls.shown(path)
-    return FileReport(
+    report = FileReport(
         shown, located, call.loader, survey, origins, tensors, facts, checked, call=call
     )
+    if survey and report.verdict in (Verdict.FAILS, Verdict.UNUSABLE):
+        return replace(report, is_torch_blameless=_holds_every_target(survey, judge))
+    return report
+
+
+def _holds_every_target(survey: Survey, judge: Judge) -> bool:
+    loading = {release for release, verdict in survey.verdicts if verdict is Verdict.LOADS}
+    torches = [target.environment.torch for target in judge.targets]
+    return all(torch and profile.short(torch) in loading for torch in torches)
 
 
 def judge_again(report: FileReport, judge: Judge) -> FileReport:

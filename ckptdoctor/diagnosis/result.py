@@ -49,6 +49,8 @@ class FileReport:
     checked: tuple[Finding, ...] = ()  # the checks of a library that found no fault
     part_of: str | None = None  # the path of the library's folder that it belongs to
     call: LoadCall | None = field(default=None, repr=False)  # internal
+    # It doesn't load, though its survey has the target's torch among the releases that load it.
+    is_torch_blameless: bool = field(default=False, repr=False)
 
     @property
     def verdict(self) -> Verdict:

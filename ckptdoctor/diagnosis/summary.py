@@ -56,6 +56,7 @@ class Summary:
     def __init__(self, files: Iterable[FileReport] = ()) -> None:
         self.verdicts: Counter[Verdict] = Counter()
         self.changes: Counter[Transition] = Counter()
+        self.has_blameless_torch = False  # some file fails for another cause than its release
         self._causes: dict[tuple[str, Transition | None], Cause] = {}
         self._surveys: Counter[Survey] = Counter()  # without their verdicts
         for file in files:
@@ -63,6 +64,7 @@ class Summary:
 
     def add(self, file: FileReport) -> None:
         self.verdicts[file.verdict] += 1
+        self.has_blameless_torch |= file.is_torch_blameless
         change = file.change if isinstance(file, Compared) else None
         if change:
             self.changes[change] += 1

@@ -126,6 +126,14 @@ class StripKeyPrefix(Fix):
 
 
 @dataclass(frozen=True)
+class RenameWeight(Fix):
+    """Give one of a folder's weights the key under which the target looks for it."""
+
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
 class ConvertPart(Fix):
     """A file or folder inside has the fault, and its own conversion cures it."""
 

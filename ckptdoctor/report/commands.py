@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.formats import layouts
+from ckptdoctor.model import tree
 from ckptdoctor.model.findings import Finding, Severity
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.model.naming import is_named_by_hash
@@ -43,7 +45,13 @@ class Invocation:
 
 def beside(path: str, word: str) -> str:
     """A new name, so that a change which loses something leaves the original."""
-    stem, suffix = os.path.splitext(path.rstrip("/\\"))
+    path = path.rstrip("/\\")
+    if os.path.isdir(path) and layouts.all_weight_files(path):  # it stays a folder
+        name = os.path.basename(tree.place_of(path))
+        if is_named_by_hash(path):  # nothing is added to the hub's cache
+            return f"{name[:8]}.{word}"
+        return f"{path if os.path.basename(path) == name else tree.place_of(path)}.{word}"
+    stem, suffix = os.path.splitext(path)
     return f"{stem}.{word}{suffix or '.pt'}"
 
 

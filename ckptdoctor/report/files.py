@@ -6,12 +6,19 @@ from ckptdoctor.diagnosis.baseline import Compared, Transition
 from ckptdoctor.diagnosis.result import FileReport, Survey
 from ckptdoctor.formats import registry
 from ckptdoctor.model.facts import Facts, Format, ZipRecord
-from ckptdoctor.model.findings import Severity, Verdict
+from ckptdoctor.model.findings import Evidence, Severity, Verdict
 from ckptdoctor.report.commands import Invocation, help_for
 from ckptdoctor.report.terminal import STYLES, Terminal
 from ckptdoctor.runtime import wording
 
 MARKS = {Verdict.LOADS: "+", Verdict.UNKNOWN: "?", Verdict.UNUSABLE: "!", Verdict.FAILS: "."}
+EVIDENCE = {
+    Evidence.FILE: "from the files",
+    Evidence.TABLE: "from measured releases",
+    Evidence.SOURCE: "from the installed source",
+    Evidence.REHEARSAL: "rehearsed",
+    None: "from the files",
+}
 CHANGES = {
     Transition.NEWLY_BROKEN: " (newly broken)",
     Transition.ALREADY_BROKEN: " (broken in the baseline too)",
@@ -60,27 +67,48 @@ def _rows(file: FileReport, facts: Facts) -> Iterator[tuple[str, str]]:
             "" if number else "saved by",
             f"{origin.package} {origin.releases} ({origin.evidence})",
         )
-    if file.survey:
+    if file.is_torch_blameless:
+        yield "torch", "its release is not the cause"
+    elif file.survey:
         yield "loads on", _range(file.survey)
 
 
 def show_findings(out: Terminal, file: FileReport, invocation: Invocation) -> None:
+    given: set[str] = set()
     for finding, lines in zip(file.findings, help_for(file, invocation), strict=True):
-        out.finding(finding, file.path, file.loader, lines)
+        fresh = [line for line in lines if line.removeprefix("or ") not in given]
+        given.update(line.removeprefix("or ") for line in lines)
+        out.finding(finding, file.path, file.loader, fresh)
 
 
-def show(out: Terminal, file: FileReport, invocation: Invocation, brief: bool = False) -> None:
+def _checked_rows(file: FileReport) -> Iterator[tuple[str, str]]:
+    for number, check in enumerate(file.checked):
+        where = f"{check.member}: " if check.member else ""
+        yield "" if number else "checked", f"{where}{check.message} ({EVIDENCE[check.evidence]})"
+
+
+def show(
+    out: Terminal,
+    file: FileReport,
+    invocation: Invocation,
+    brief: bool = False,
+    healthy_parts: Sequence[str] = (),
+) -> None:
     """`brief` is for one of many files: a healthy one takes a line."""
     by = f" with {file.loader}" if file.loader else ""
     link = ", on" if file.verdict is Verdict.LOADS else "; loads on"
-    where = (
-        f"{link} {_range(file.survey)}" if brief and file.survey and file.survey.loads_on else ""
-    )
+    where = ""
+    if brief and file.survey and file.survey.loads_on and not file.is_torch_blameless:
+        where = f"{link} {_range(file.survey)}"
     change = CHANGES.get(file.change, "") if isinstance(file, Compared) else ""
     verdict = str(file.verdict), STYLES[file.verdict]
     out.line((file.path, "bold"), ": ", verdict, by, change, where)
-    if file.facts and not brief:
-        out.rows(_rows(file, file.facts))
+    rows = list(_rows(file, file.facts)) if file.facts and not brief else []
+    if not brief or file.verdict is Verdict.LOADS:
+        rows += _checked_rows(file)
+    if healthy_parts:
+        rows.append(("healthy", wording.some(healthy_parts)))
+    out.rows(rows)
     for entry in file.tensors or ():
         out.line(
             f"    {entry.key or '(the value)'}  {list(entry.shape)}  {entry.dtype}  {entry.device}"

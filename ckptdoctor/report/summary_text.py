@@ -60,7 +60,7 @@ def show(
             if some := [cause for cause in causes if HEADINGS[cause.change] == heading]:
                 out.line((heading, "bold"))
                 _show_causes(out, some)
-        for line in _range(summary.releases):
+        for line in () if summary.has_blameless_torch else _range(summary.releases):
             out.line(line)
     for label in labels:
         out.line(("Target: ", "dim"), label)

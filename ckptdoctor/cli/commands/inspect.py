@@ -43,17 +43,19 @@ def _print_json(run: Run, reports: Iterable[FileReport], work: "Inspection", lin
 def _print_text(
     run: Run, reports: Iterable[FileReport], work: "Inspection", matrix: bool, brief: bool
 ) -> None:
-    from ckptdoctor.report import files, passed_over, summary_text
+    from ckptdoctor.diagnosis.summary import Summary
+    from ckptdoctor.report import files, folding, passed_over, summary_text
 
-    out, in_matrix = Terminal(), []
-    for report in reports:
-        if matrix and report.survey:
-            in_matrix.append(report)
+    out, in_matrix, summary = Terminal(), [], Summary()
+    for each in map(folding.Folded, reports) if matrix else folding.folded(reports):
+        summary.add(each.report)
+        if matrix and each.report.survey:
+            in_matrix.append(each.report)
         else:
-            files.show(out, report, run.invocation, brief)
+            files.show(out, each.report, run.invocation, brief, each.healthy_parts)
     files.show_matrix(out, in_matrix)
     passed_over.show(out, work.passed_over)
-    summary_text.show(out, work.summary, work.judge.labels, work.baseline_labels, run.invocation)
+    summary_text.show(out, summary, work.judge.labels, work.baseline_labels, run.invocation)
 
 
 @judging

@@ -85,13 +85,17 @@ def _class_by_auto(name: str, config: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _staying_empty() -> Iterator[None]:
-    """A tensor on the meta device stays there, and has an address of its own, as a real one has."""
+def _staying_empty(copied: list[Any]) -> Iterator[None]:
+    """A tensor on the meta device stays there, and has an address of its own, as a real one has.
+
+    `copied` gets both sides of each copy from such a tensor.
+    """
     import torch
     import transformers
     from transformers import PreTrainedModel
 
-    move, like, equal = torch.Tensor.to, torch.empty_like, torch.equal
+    move, copy, like, equal = torch.Tensor.to, torch.Tensor.copy_, torch.empty_like, torch.equal
+    version = tuple(map(int, re.findall(r"\d+", transformers.__version__)[:2]))
     load = getattr(PreTrainedModel, "_load_pretrained_model", _do_nothing)
 
     def to(tensor: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -99,6 +103,15 @@ def _staying_empty() -> Iterator[None]:
             return move(tensor, *arguments, **keywords)
         dtypes = [each for each in (*arguments, *keywords.values()) if type(each) is torch.dtype]
         return move(tensor, dtypes[0]) if dtypes else tensor
+
+    def copy_(tensor: Any, source: Any, *more: Any, **named: Any) -> Any:
+        if not getattr(source, "is_meta", False):
+            return copy(tensor, source, *more, **named)
+        copied.extend((tensor, source))
+        return tensor
+
+    def no_file(*arguments: Any, **keywords: Any) -> None:
+        raise OSError("there is no folder")
 
     def empty_like(tensor: Any, **keywords: Any) -> Any:
         return like(tensor, **{**keywords, "device": tensor.device})
@@ -112,13 +125,16 @@ def _staying_empty() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(empty_weights())
         stack.enter_context(replaced(torch.Tensor, "to", to))
+        stack.enter_context(replaced(torch.Tensor, "copy_", copy_))
         stack.enter_context(replaced(torch, "empty_like", empty_like))
         stack.enter_context(replaced(torch, "equal", is_equal))
         if hasattr(torch, "UntypedStorage"):  # tied weights are found by their addresses
             stack.enter_context(replaced(torch.UntypedStorage, "data_ptr", lambda it: it._cdata))
         if hasattr(PreTrainedModel, "_initialize_weights"):
             stack.enter_context(replaced(PreTrainedModel, "_initialize_weights", _do_nothing))
-        if re.match(r"4\.2[56]\.", transformers.__version__):  # these want a file's name anyway
+        if (4, 26) <= version < (4, 40):  # these look for a folder even when they get none
+            stack.enter_context(replaced(transformers.GenerationConfig, "from_pretrained", no_file))
+        if version in ((4, 25), (4, 26)):
             stack.enter_context(replaced(PreTrainedModel, "_load_pretrained_model", with_a_file))
         if re.match(r"1\.", torch.__version__):  # it has no weight norm on the meta device
             norms = sys.modules["torch.nn.utils.weight_norm"]
@@ -171,13 +187,20 @@ def _unaccounted(model: Any, stored: dict[str, Any], missing: list[str]) -> int:
     return max(0, needed - sum(tensor.numel() for tensor in stored.values()))
 
 
+def _identity(tensor: Any) -> int:
+    """Equal for a tensor and the parameter that was made of it."""
+    has_storage = hasattr(tensor, "untyped_storage")
+    return int(tensor.untyped_storage()._cdata if has_storage else id(tensor))
+
+
 def _load(cls: Any, config: Any, headers: list[Any]) -> dict[str, Any]:
     import torch
 
     stored = {}
     for key, dtype, shape in headers:
         stored[key] = torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
-    with _staying_empty():
+    copied: list[Any] = []
+    with _staying_empty(copied):
         model, found = cls.from_pretrained(
             None,
             config=config,
@@ -185,10 +208,18 @@ def _load(cls: Any, config: Any, headers: list[Any]) -> dict[str, Any]:
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
-    missing = sorted(found["missing_keys"])
+    # The library's lists go by names, and miss what shared tensors and load hooks took care of.
+    own = model.state_dict(keep_vars=True)
+    used = set(map(_identity, copied))
+    used |= set(map(_identity, stored.values())) & set(map(_identity, own.values()))
+    missing = [k for k in found["missing_keys"] if k not in own or _identity(own[k]) not in used]
+    unused = list(found["unexpected_keys"])
+    for key in stored:
+        if _identity(stored[key]) in used:
+            unused = [each for each in unused if key != each and not key.endswith("." + each)]
     return {
-        "missing": missing,
-        "unused": {key: _place_of(model, key) for key in sorted(found["unexpected_keys"])},
+        "missing": sorted(missing),
+        "unused": {key: _place_of(model, key) for key in sorted(unused)},
         "wrong_shapes": _wrong_shapes(model, found["mismatched_keys"], stored),
         "unaccounted": _unaccounted(model, stored, missing),
         "generates": bool(getattr(model, "can_generate", bool)()),

@@ -15,6 +15,7 @@ from ckptdoctor.libraries.transformers.settings import Section
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import TensorHeader
 from ckptdoctor.model.findings import Evidence, Finding, Severity, Verdict
+from ckptdoctor.model.fixes import RenameWeight
 from ckptdoctor.model.library_records import Refused
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks import weight_fit
@@ -45,6 +46,11 @@ QUESTION = "whether the settings and the weights suit the model"
 NO_WEIGHT = re.compile(
     r"(.*\.)?(position_ids|token_type_ids|inv_freq|masked_bias|causal_mask|num_batches_tracked"
     r"|(attn|attention)\.bias|masked_spec_embed|relative_position_index|_extra_state)"
+)
+# torch's two ways to store a weight norm's length and direction.
+WEIGHT_NORM = (
+    (".weight_g", ".parametrizations.weight.original0"),
+    (".weight_v", ".parametrizations.weight.original1"),
 )
 WRAPPED_FLOAT = "__float__"  # release 5 stores an infinite number in an object with this key
 
@@ -130,6 +136,17 @@ def _unused(places: dict[str, str], config: dict[str, Any], model: str) -> Itera
             yield finding
 
 
+def _weight_norm_renames(headers: list[TensorHeader], missing: list[str]) -> list[RenameWeight]:
+    """Empty unless they supply all that is missing."""
+    renames = []
+    for header in headers:
+        for old, new in (*WEIGHT_NORM, *(pair[::-1] for pair in WEIGHT_NORM)):
+            renamed = header.key.removesuffix(old) + new
+            if header.key.endswith(old) and any(renamed.endswith(key) for key in missing):
+                renames.append(RenameWeight(header.key, renamed))
+    return renames if len(renames) == len(missing) else []
+
+
 def _fit(
     case: Case, answer: dict[str, Any], headers: list[TensorHeader], config: dict[str, Any]
 ) -> Iterator[Finding]:
@@ -138,6 +155,14 @@ def _fit(
     unused = {key: place for key, place in seen["unused"].items() if not NO_WEIGHT.fullmatch(key)}
     if missing and (prefix := weight_fit.wrapper_prefix(headers)):
         yield weight_fit.prefixed(prefix, model)
+        return
+    if renames := _weight_norm_renames(headers, missing):
+        yield WEIGHTS_MISSING.finding(
+            f"{model} looks for its weight norms under other names, and would start them at random",
+            details=(("stored as", renames[0].old), ("expected as", renames[0].new)),
+            fixes=tuple(renames),
+            evidence=Evidence.REHEARSAL,
+        )
         return
     if missing and all(key.startswith("pooler.") for key in missing):
         message = f"the files have no pooler, so the pooler_output of {model} is random"

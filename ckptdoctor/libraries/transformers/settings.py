@@ -81,6 +81,8 @@ def _is_implied(section: Section, name: str) -> bool:
     value, heads = given[name], given.get("num_attention_heads")
     if name == "head_dim" and isinstance(value, int) and isinstance(heads, int):
         return bool(value * heads == given.get("hidden_size"))
+    if name == "pooler_output_size":
+        return bool(value == given.get("hidden_size"))
     if name == "layer_types" and isinstance(value, list):
         return value == _usual_layer_types(section, len(value))
     if name == "rope_scaling" and isinstance(value, dict):

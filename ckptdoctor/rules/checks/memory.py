@@ -26,11 +26,11 @@ LOAD_MEMORY = Rule(
     Verdict.LOADS,
     "the peak memory of a load",
     "It is estimated from the storages and a sample of the pickle's objects, and comes on top of "
-    "what the program already holds. It is given from 10 MB on, and always with `--memory`.",
+    "what the program already holds. It is given from 1 GB on, and always with `--memory`.",
     "Nothing needs to be done.",
     is_note=True,
 )
-WORTH_A_NOTE = 10_000_000
+WORTH_A_NOTE = 1_000_000_000
 
 
 def _in_host_memory(case: Case) -> int:
