@@ -28,7 +28,9 @@ def cell(estimate: float, peak: float) -> str:
 
 
 def load_cell(python: str, path: str, weights_only: bool | None) -> str:
-    report = ckptdoctor.inspect(path, python=python, script=INSIDE, weights_only=weights_only)
+    report = ckptdoctor.inspect(
+        path, python=python, script=INSIDE, weights_only=weights_only, memory=1 << 40
+    )
     if report.verdict is not ckptdoctor.Verdict.LOADS:
         return "-"
     (note,) = (finding for finding in report.findings if finding.code == "load-memory")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import inspect
 import json
 import os
@@ -34,10 +33,10 @@ def _settings_read(config: Any) -> set[str]:
         if base.__module__.startswith("transformers."):
             names.update(inspect.signature(vars(base).get("__init__", _do_nothing)).parameters)
             names |= _names_in(inspect.getfile(base), READ_IN_A_CONFIG)
-    folder = glob.escape(os.path.dirname(inspect.getfile(kind)))
-    for path in glob.glob(os.path.join(folder, "modeling_*.py")):
-        if not re.search("modeling_(tf|flax)_", path):
-            names |= _names_in(path, READ_IN_A_MODEL)
+    folder = os.path.dirname(inspect.getfile(kind))
+    for name in os.listdir(folder):
+        if re.fullmatch(r"modeling_(?!tf_|flax_)\w+\.py", name):
+            names |= _names_in(os.path.join(folder, name), READ_IN_A_MODEL)
     return names
 
 
@@ -222,6 +221,7 @@ def _load(cls: Any, config: Any, headers: list[Any]) -> dict[str, Any]:
         "unused": {key: _place_of(model, key) for key in sorted(unused)},
         "wrong_shapes": _wrong_shapes(model, found["mismatched_keys"], stored),
         "unaccounted": _unaccounted(model, stored, missing),
+        "has_head": model.base_model is not model,
         "generates": bool(getattr(model, "can_generate", bool)()),
     }
 

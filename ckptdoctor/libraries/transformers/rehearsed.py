@@ -7,7 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from ckptdoctor.knowledge.versions import Release
-from ckptdoctor.libraries.transformers import CONFIG, LIBRARY, rotary, settings, weight_files
+from ckptdoctor.libraries.transformers import (
+    CONFIG,
+    LIBRARY,
+    meanings,
+    rotary,
+    settings,
+    weight_files,
+)
 from ckptdoctor.libraries.transformers.edits import Respell
 from ckptdoctor.libraries.transformers.read import GENERATION_CONFIG, ModelRecord
 from ckptdoctor.libraries.transformers.request import QUANTIZATION, Cleaned
@@ -120,6 +127,7 @@ def _settings(answer: dict[str, Any], config: dict[str, Any], reader: Release) -
         section = Section(tuple(seen["path"]), seen["type"], given, seen["ignored"], seen["rotary"])
         yield from settings.ignored(section, writer, reader)
         yield from rotary.findings(section, writer, reader)
+        yield from meanings.findings(section, writer, reader)
         yield from _wrapped_floats(section, reader)
 
 
@@ -164,7 +172,7 @@ def _fit(
             evidence=Evidence.REHEARSAL,
         )
         return
-    if missing and all(key.startswith("pooler.") for key in missing):
+    if missing and not seen["has_head"] and all("pooler" in key.split(".") for key in missing):
         message = f"the files have no pooler, so the pooler_output of {model} is random"
         yield replace(WEIGHTS_MISSING.doubt(message), effect=Verdict.LOADS)
         missing = []

@@ -34,12 +34,14 @@ HARMLESS = re.compile(
     r"|gradient_checkpointing|pretraining_tp|cache_implementation|output_\w+|\w*max_length"
     r"|forced_decoder_ids|\w*suppress_tokens|n_ctx|task_specific_params|problem_type"
     r"|id2label|label2id|tie_word_embeddings|tokenizer_class|max_position_embeddings"
+    r"|image_seq_length"
 )
 ROTARY = re.compile(
     r"rope_(theta|scaling|parameters|local_base_freq)|\w*rotary_(pct|factor|emb_base)"
 )
 # Any value of these but the default is known to change the output.
 DECISIVE = ("rope_theta", "rope_scaling", "position_embedding_type")
+COMPUTED = "?"  # in the table, a default that is no literal
 SLIDING, FULL = "sliding_attention", "full_attention"
 # Before `layer_types`, these had a full layer after so many. Source: their attention classes.
 FULL_EVERY = {"gemma2": 2, "gemma3_text": 6, "cohere2": 4}
@@ -81,6 +83,8 @@ def _is_implied(section: Section, name: str) -> bool:
     value, heads = given[name], given.get("num_attention_heads")
     if name == "head_dim" and isinstance(value, int) and isinstance(heads, int):
         return bool(value * heads == given.get("hidden_size"))
+    if name == "hidden_activation":
+        return bool(value == given.get("hidden_act"))
     if name == "pooler_output_size":
         return bool(value == given.get("hidden_size"))
     if name == "layer_types" and isinstance(value, list):
@@ -90,17 +94,23 @@ def _is_implied(section: Section, name: str) -> bool:
     return name == "num_key_value_heads" and value == heads
 
 
-def _is_neutral(section: Section, name: str, writer: Version, reader: Release) -> bool:
-    value, table = section.given[name], intervals.library_table(LIBRARY)
-    if HARMLESS.fullmatch(name) or writer[:2] == reader.numbers[:2] or _is_implied(section, name):
+def changes_nothing(section: Section, name: str) -> bool:
+    """Whether a setting is harmless, implied by the others, or at its default."""
+    if HARMLESS.fullmatch(name) or _is_implied(section, name):
         return True
+    rows = intervals.library_table(LIBRARY).rows(f"settings {section.model_type}")
+    defaults = {default for _, default in rows.get(name, ())} - {COMPUTED}
+    return defaults == {json.dumps(section.given[name])}
+
+
+def _may_be_ignored(section: Section, name: str, writer: Version, reader: Release) -> bool:
+    if writer[:2] == reader.numbers[:2] or changes_nothing(section, name):
+        return True
+    table = intervals.library_table(LIBRARY)
     rows = table.rows(f"settings {section.model_type}")
-    defaults = {default for _, default in rows.get(name, ())}
-    if defaults:
-        return defaults <= {json.dumps(value), "?"} and defaults != {"?"}
-    # No measured release reads it, so it is the user's own note, unless a later one wrote it.
+    # If no measured release reads it, it is the user's own note, unless a later one wrote it.
     is_measured = bool(rows) and writer[:2] <= numbers(table.releases[-1])[:2]
-    return is_measured or value is None
+    return name not in rows and (is_measured or section.given[name] is None)
 
 
 def ignored_finding(section: Section, name: str, reader: Release, **parts: Any) -> Finding:
@@ -116,7 +126,8 @@ def ignored_finding(section: Section, name: str, reader: Release, **parts: Any) 
 def ignored(section: Section, writer: Version, reader: Release) -> Iterator[Finding]:
     for name in section.ignored:
         is_converted = "rope_parameters" in section.rotary and ROTARY.fullmatch(name)
-        if name == "rope_parameters" or is_converted or _is_neutral(section, name, writer, reader):
+        is_converted = is_converted or name == "rope_parameters"  # rotary.py judges these
+        if is_converted or _may_be_ignored(section, name, writer, reader):
             continue
         effect = Verdict.UNUSABLE if name in DECISIVE else Verdict.UNKNOWN
         advice = ("use the release that saved the model",)
