@@ -2,6 +2,8 @@
 
 They lie under $CKPTDOCTOR_ENVIRONMENTS, or else build/environments. One with torch takes 1 GB or
 more, so a missing one is built when its turn comes, and removed after it.
+
+    python tools/environments.py NAME...     builds and keeps them, and prints each interpreter
 """
 
 import fnmatch
@@ -15,6 +17,7 @@ from typing import NamedTuple
 
 TABLE = Path(__file__).resolve().with_name("environments.tsv")
 FOLDER = Path(os.environ.get("CKPTDOCTOR_ENVIRONMENTS") or TABLE.parents[1] / "build/environments")
+NOT_FROM_PIP = ("python", "torch", "torchvision")  # a stack lists them, but conda-forge builds them
 
 
 class Recipe(NamedTuple):
@@ -23,13 +26,23 @@ class Recipe(NamedTuple):
     python: str
     conda_packages: list[str]
     pip_packages: list[str]
+    pins_file: Path | None  # a stack of libraries has this instead of `pip_packages`
+
+    def pins(self):
+        """By name, the version of each package of a stack."""
+        return dict(line.split("==") for line in self.pins_file.read_text("utf-8").splitlines())
+
+    def pip_pins(self):
+        return {name: version for name, version in self.pins().items() if name not in NOT_FROM_PIP}
 
 
 def recipes():
     for line in TABLE.read_text("utf-8").splitlines():
         if not line.startswith("#"):
             name, corpora, python, conda, pip = line.split("\t")
-            yield Recipe(name, _words(corpora), python, _words(conda), _words(pip))
+            pins_file = TABLE.parent / pip if pip.startswith("stacks/") else None
+            pip_packages = [] if pins_file else _words(pip)
+            yield Recipe(name, _words(corpora), python, _words(conda), pip_packages, pins_file)
 
 
 def _words(field):
@@ -40,19 +53,43 @@ def names_for(corpus):
     return [recipe.name for recipe in recipes() if corpus in recipe.corpora]
 
 
+def _create(recipe, folder):
+    command = ["micromamba", "create", "-q", "-y", "-p", folder, "-c", "conda-forge"]
+    command += [f"python={recipe.python}", "pip", *recipe.conda_packages]
+    with tempfile.TemporaryDirectory() as downloads:
+        variables = os.environ | {"CONDA_PKGS_DIRS": downloads}
+        subprocess.run(command, env=variables, stdout=sys.stderr, check=True)
+
+
+def _install(folder, *arguments):
+    """pip also writes the bytecode, without which each import of transformers compiles it anew."""
+    command = [folder / "bin" / "python", "-m", "pip", "install", "-q", "--no-cache-dir"]
+    subprocess.run([*command, "--compile", *arguments], stdout=sys.stderr, check=True)
+
+
+def _build_stack(recipe, folder):
+    """A venv on top of conda-forge's torch, so that pip replaces none of conda's files.
+
+    The pins are complete, and pip's resolver doesn't finish on the old ones, so it isn't asked.
+    """
+    base = folder / "base"
+    _create(recipe, base)
+    venv = [base / "bin" / "python", "-m", "venv", "--system-site-packages", folder]
+    subprocess.run(venv, stdout=sys.stderr, check=True)
+    pins = [f"{name}=={version}" for name, version in recipe.pip_pins().items()]
+    _install(folder, "--no-deps", *pins)
+
+
 def build(recipe, folder):
     """Leaves nothing behind if it fails or is interrupted."""
     print(f"building {recipe.name}", file=sys.stderr, flush=True)
-    create = ["micromamba", "create", "-q", "-y", "-p", folder, "-c", "conda-forge"]
-    create += [f"python={recipe.python}", "pip", *recipe.conda_packages]
-    install = [folder / "bin" / "python", "-m", "pip", "install", "-q", "--no-cache-dir"]
-    install += ["--prefer-binary", *recipe.pip_packages]
     try:
-        with tempfile.TemporaryDirectory() as downloads:
-            variables = os.environ | {"CONDA_PKGS_DIRS": downloads}
-            subprocess.run(create, env=variables, stdout=sys.stderr, check=True)
-        if recipe.pip_packages:
-            subprocess.run(install, stdout=sys.stderr, check=True)
+        if recipe.pins_file:
+            _build_stack(recipe, folder)
+        else:
+            _create(recipe, folder)
+            if recipe.pip_packages:
+                _install(folder, "--prefer-binary", *recipe.pip_packages)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
@@ -107,3 +144,16 @@ def last_line(python, *arguments, **options):
     if done.returncode:
         sys.exit(f"{python} ended with {done.returncode}:\n{done.stderr[-2000:]}")
     return done.stdout.splitlines()[-1]
+
+
+def main(names):
+    if not names:
+        sys.exit(__doc__)
+    interpreters = Interpreters(names, keep=True)
+    for python in interpreters:
+        print(python)
+    return bool(interpreters.unbuilt)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
