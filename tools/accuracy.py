@@ -8,6 +8,8 @@
     torch      what torch saves; `record` writes a new build/torch-corpus.tar.xz
     pickles    other libraries' files; `record` updates tests/recorded/pickles
     folders    libraries' folders; `record` updates tests/recorded/folders
+    libraries  what libraries read by their own calls; `record` writes a new
+               build/libraries-corpus.tar.xz
 
 An environment is an interpreter's path, or a name in environments.tsv, which is built if it is
 missing. A reader is a name in the report. Names can be patterns, and the default is all of the
@@ -28,10 +30,10 @@ TESTS = Path(__file__).resolve().parents[1] / "tests"
 sys.path += [str(TESTS), str(TESTS / "recorded" / "pickles")]
 
 import environments  # noqa: E402
-from corpora import folders, pickles, report, torch_files  # noqa: E402
+from corpora import folders, libraries, pickles, report, torch_files  # noqa: E402
 from recorded.grading import CONVERSION_GRADES, VERDICT_GRADES  # noqa: E402
 
-CORPORA = {"torch": torch_files, "pickles": pickles, "folders": folders}
+CORPORA = {"torch": torch_files, "pickles": pickles, "folders": folders, "libraries": libraries}
 
 
 def parse_arguments():
@@ -52,7 +54,7 @@ def parse_arguments():
     task = arguments.job, arguments.corpus
     arguments.store = (arguments.store or CORPORA[arguments.corpus].STORE).absolute()
     if task == ("convert", "pickles"):
-        parser.error("conversions are measured on the corpora `torch` and `folders`")
+        parser.error("conversions are measured on the corpora `torch`, `folders` and `libraries`")
     if arguments.files.pattern and task in (("record", "pickles"), ("record", "folders")):
         parser.error("this corpus is recorded whole, so --files doesn't apply")
     if arguments.add_samples and task != ("record", "folders"):

@@ -1,4 +1,4 @@
-"""The corpora of tools/accuracy.py: `torch_files`, `pickles` and `folders`. Each module has:
+"""The corpora of tools/accuracy.py: `torch_files`, `pickles`, `folders` and `libraries`. Each has:
 
 - `STORE`, where its samples and their outcomes are kept;
 - `record(interpreters, scratch, arguments)`, which writes the store;
