@@ -34,6 +34,8 @@ def _is_unrecognised(facts: Facts, suffix: str) -> bool:
 
 
 def default_loader(facts: Facts, name: str) -> str:
+    if facts.format is not Format.FOLDER and (named := registry.format_named_by(name)):
+        return named.loaders[0]
     suffix = os.path.splitext(name)[1].lower()
     native = facts.record and facts.record.native_loader()
     known = registry.formats().get(facts.format)

@@ -45,6 +45,14 @@ def looks_like_checkpoint(head: bytes) -> bool:
     return any(known.is_announced_by(head) for known in registry.formats().values())
 
 
+def _is_checkpoint_of_bundle(member: Member) -> bool:
+    """An export that lies beside the checkpoint, such as its ONNX form, doesn't count."""
+    head = member.open().read(0, HEAD)
+    return any(
+        known.is_announced_by(head) for known in registry.formats().values() if not known.suffix
+    )
+
+
 def _damaged(reading: Reading, damage: Damage | None) -> Reading:
     if damage is None or any(found.harm is damage.harm for found in reading.facts.damage):
         return reading
@@ -73,9 +81,7 @@ def _bundle(kind: str, members: Mapping[str, Member], size: int, depth: int) -> 
     files = [name for name in members if not name.endswith("/")]
     names = [name for name in files if not posixpath.basename(name).startswith(".")]
     if 1 < len(names) <= MOST_CANDIDATES:
-        names = [
-            n for n in names if looks_like_checkpoint(members[n].open().read(0, HEAD))
-        ] or names
+        names = [name for name in names if _is_checkpoint_of_bundle(members[name])] or names
     if len(names) != 1:
         detail = f"a {kind} archive of {wording.some(names) or 'nothing'}"
         return Reading(Facts(Format.NONE, size, NotCheckpointRecord("bundle", detail)))

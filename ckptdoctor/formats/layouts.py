@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from ckptdoctor.formats import shard_sets
+from ckptdoctor.formats import registry, shard_sets
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import plugins, tree
 from ckptdoctor.model.facts import Part
@@ -81,6 +81,8 @@ def all_weight_files(folder: str) -> set[str]:
 def holds_tensors(path: str) -> bool:
     """False for the files and folders of libraries that have no keys or values to edit."""
     if not os.path.isdir(path):
+        if registry.format_named_by(path):
+            return False
         return shard_sets.is_index(path) or file_reader_for(path) is None
     layout = layout_of(path)
     return layout is None or layout.holds_tensors

@@ -43,6 +43,8 @@ class FileFormat:
     read_pickle: Callable[[Source, Pickle | BrokenPickle], Reading | None] | None = None
     is_general: bool = False  # others are special cases of it, so it is tried last
     writers: tuple[Writer, ...] = ()
+    # For a format that isn't torch's: a file so named is meant for its loader, whatever it holds.
+    suffix: str | None = None
 
 
 @functools.cache
@@ -50,6 +52,12 @@ def formats() -> dict[str, FileFormat]:
     """By name, in the order in which they are tried."""
     found = sorted(plugins.declared(FileFormat), key=lambda known: known.is_general)
     return {known.name: known for known in found}
+
+
+def format_named_by(name: str) -> FileFormat | None:
+    """The format whose own suffix a file's name has."""
+    name = name.lower()
+    return next((f for f in formats().values() if f.suffix and name.endswith(f.suffix)), None)
 
 
 def writer_for(container: Container) -> Writer:

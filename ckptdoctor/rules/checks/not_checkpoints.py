@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ckptdoctor.formats import registry
 from ckptdoctor.formats.not_checkpoints import NotCheckpointRecord
 from ckptdoctor.model.call import OWN_LOADER
 from ckptdoctor.model.findings import Finding, Verdict
@@ -104,6 +105,8 @@ def impostor(case: Case, record: NotCheckpointRecord) -> Iterator[Finding]:
     if byte := _FIRST_BYTES.get(record.kind):
         refusal = f"Unsupported operand {ord(byte)}"
         error = refusal if case.is_restricted else f"invalid load key, '{byte}'."
+    if registry.format_named_by(case.call.suffix):  # its loader is no unpickler
+        error = None
     if case.facts.damage:
         return
     if case.call.loader == OWN_LOADER:
