@@ -7,7 +7,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ckptdoctor.conversion import disk, moving
@@ -161,16 +161,35 @@ class Draft:
                 del self.ready[name]
             raise
 
-    def carry_the_rest(self) -> None:
+    def _carry(self, member: str) -> None:
         """Copies, and never links: libraries overwrite their files, which would change both."""
+        name, path = self.name_of(member), self.source_of(member)
+        if name not in self.ready:
+            with File.open(path) as file:
+                if self.put(name, file, path) and (hidden := self.ready[name]):
+                    shutil.copystat(path, hidden)
+
+    def take_along(self, member: str, names: Iterable[str]) -> None:
+        """Gives a file's output the files that it names, by their paths from its folder."""
+        for name in names:
+            if tree.leads_out(name):
+                if self.is_in_place:
+                    continue
+                raise Refusal(f"it needs {name}, which lies outside its folder and can't go along")
+            beside = os.path.join(os.path.dirname(member), os.path.normpath(name))
+            if os.path.normcase(beside) in map(os.path.normcase, (member, self.name_of(member))):
+                raise Refusal(f"it needs {name}, so its output can't have that name")
+            if beside not in self.listing.files:
+                self.listing.files.append(beside)
+                self.publication.watch.add(self.source_of(beside))
+            if not self.is_in_place:
+                self._carry(beside)
+
+    def carry_the_rest(self) -> None:
         for member in self.listing.folders:
             self.publication.add_folder(self.place_of(member))
         for member in self.listing.files:
-            name, path = self.name_of(member), self.source_of(member)
-            if name not in self.ready:
-                with File.open(path) as file:
-                    if self.put(name, file, path) and (hidden := self.ready[name]):
-                        shutil.copystat(path, hidden)
+            self._carry(member)
         for member in self.listing.links:
             place, target = self.place_of(member), os.readlink(self.source_of(member))
             if not (os.path.islink(place) and os.readlink(place) == target):

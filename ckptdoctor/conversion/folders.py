@@ -74,7 +74,7 @@ class FolderConverter:
         self.draft, self.approval = self.checkpoints.draft, self.checkpoints.approval
 
     def member_of(self, path: str) -> str:
-        relative = os.path.relpath(path, self.draft.source or os.curdir)
+        relative = os.path.relpath(path or os.curdir, self.draft.source or os.curdir)
         return "" if relative == os.curdir else relative
 
     def _weights_in(self, subject: Subject, facts: Facts) -> list[str]:
@@ -82,8 +82,10 @@ class FolderConverter:
         member = self.member_of(subject.path)
         if os.path.isdir(subject.path):
             names = {*layouts.all_weight_files(subject.path), *_loaded_weights(facts)}
-        else:
+        elif shard_sets.is_index(subject.path):
             member, names = os.path.dirname(member), set(shard_sets.listed_in(subject.path))
+        else:
+            return []
         found = {os.path.normpath(os.path.join(member, name)) for name in names}
         return [each for each in self.draft.listing.files if each in found]
 
@@ -274,6 +276,8 @@ class FolderConverter:
         prefixes = (fix.prefix for fix in fixes if isinstance(fix, StripKeyPrefix))
         if not requests.touches_keys:
             requests = replace(requests, strip_prefixes=tuple(dict.fromkeys(prefixes)))
+        for record in _records(facts):
+            draft.take_along(member, record.files_beside())
         outcomes = self._parts(subject, facts, weights, requests)
         changes = self.update_indexes(inside)
         kinds = LibraryFix | AddSafetensors | AddPickledWeights

@@ -41,6 +41,8 @@ class Job:
     def _is_checkpoint(self, reading: Reading) -> bool:
         """Whether the output is one file. A distributed checkpoint is joined if it is edited."""
         facts = reading.facts
+        if facts.wrappers and facts.format is not Format.FOLDER:
+            return True
         if facts.format is not Format.FOLDER or reading.graph is None:
             return facts.format is not Format.FOLDER and not isinstance(facts.record, LibraryRecord)
         findings = self.approval.findings(facts, self.path, self.output or self.path)
@@ -81,7 +83,9 @@ class Job:
             outcome = work.checkpoints.convert(member, reading, source, requests, is_alone=True)
             changes = (*outcome.changes, *work.update_indexes([member]))
             return [replace(outcome, changes=changes)]
-        if not self.subject.holds_tensors and requests != folders.without_key_edits(requests):
+        has_weight_files = draft.is_folder or shard_sets.is_index(self.path)
+        can_edit = has_weight_files and self.subject.holds_tensors
+        if not can_edit and requests != folders.without_key_edits(requests):
             raise Refusal(
                 "it holds no tensors, so the flags for keys, dtypes and formats can't apply"
             )

@@ -8,6 +8,7 @@ from ckptdoctor.formats import detect, layouts, shard_sets
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import naming, tree
 from ckptdoctor.model.errors import Unreadable
+from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.model.source import File, Source
 from ckptdoctor.pickles import machine
 from ckptdoctor.remote import urls
@@ -24,6 +25,15 @@ def _read_folder(path: str) -> Reading:
     if layout is None:
         raise Unreadable(f"there is no checkpoint in {path}")
     return layout.read(path)
+
+
+def _read_file(path: str, file: File) -> Reading:
+    if read := layouts.file_reader_for(path):
+        return read(path)
+    reading = detect.read(file)
+    if isinstance(record := reading.facts.record, LibraryRecord) and not reading.facts.wrappers:
+        return reading.with_facts(record=record.found_at(path))
+    return reading
 
 
 @contextlib.contextmanager
@@ -46,6 +56,5 @@ def opened(path: str) -> Iterator[tuple[Reading, Source | None]]:
         yield shard_sets.read_absent_shard(path), None
     else:
         with File.open(path) as file:
-            read = layouts.file_reader_for(path)
-            yield read(path) if read else detect.read(file), file
+            yield _read_file(path, file), file
             machine.forget(file)

@@ -13,6 +13,7 @@ from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Facts, Format, Part
 from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, WrongField
 from ckptdoctor.model.source import File
+from ckptdoctor.runtime import wording
 
 LFS_POINTER = b"version https://git-lfs"
 # What looking into JSON of an unexpected shape raises.
@@ -54,6 +55,15 @@ class Flaws(list[Flaw]):
             lacks = f"it lacks {error}" if isinstance(error, KeyError) else ""
             what = lacks or "its content isn't laid out as its library writes it"
             self.append(Flaw(FlawKind.CORRUPT, member, what, is_needed))
+
+    def with_missing_as_one(self) -> tuple[Flaw, ...]:
+        """For a set that may have hundreds of files: one flaw stands for all that are missing."""
+        missing = [flaw for flaw in self if flaw.fault is FlawKind.MISSING]
+        if len(missing) < 2:
+            return tuple(self)
+        others = wording.some(flaw.member for flaw in missing[1:])
+        first = missing[0]._replace(what=f"{missing[0].what}, which also lacks {others}")
+        return (first, *(flaw for flaw in self if flaw.fault is not FlawKind.MISSING))
 
 
 def extra(module: str, name: str) -> Any:

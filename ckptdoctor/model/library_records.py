@@ -86,6 +86,14 @@ class LibraryRecord(Record):
     def is_read_by(self, loader: str) -> bool:
         return loader == self.loader
 
+    def files_beside(self) -> tuple[str, ...]:
+        """The files that a file is of no use without, by their paths from its folder."""
+        return ()
+
+    def found_at(self, path: str) -> "LibraryRecord":
+        """For a file that was read from a Source: the record, once those files are checked."""
+        return self
+
     def all_flaws(self) -> tuple[Flaw, ...]:
         """Also those that matter only to some releases."""
         return self.flaws

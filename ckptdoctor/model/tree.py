@@ -99,6 +99,12 @@ def without_end_separator(path: str) -> str:
     return str(Path(path))
 
 
+def leads_out(name: str) -> bool:
+    """Whether a path that is joined to a folder can end outside it, by its spelling alone."""
+    first_step = os.path.normpath(name).split(os.sep)[0]
+    return first_step in ("", os.pardir) or bool(os.path.splitdrive(name)[0])
+
+
 def is_within(path: str, folder: str) -> bool:
     """By spelling: whether a path is a folder, or lies under it."""
     return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))

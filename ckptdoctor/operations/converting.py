@@ -16,6 +16,7 @@ from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.model import tree
 from ckptdoctor.model.call import TORCH_SUFFIXES
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.operations import routing
 from ckptdoctor.operations.arguments import Judging, PathLike, Paths, options_of, several
 from ckptdoctor.operations.routing import Destination
@@ -55,10 +56,21 @@ class Conversion:
         subjects = [route.subject for route in self.routes]
         if requests != Requests() and subjects and not any(s.holds_tensors for s in subjects):
             raise UsageError(
-                f"{subjects[0].path} holds no tensors or pickled values, "
+                f"{subjects[0].path} holds no tensors or pickled values that can be edited, "
                 "so the flags that edit those don't apply to it"
             )
         self.approval = Approval(judge, requests, write_options)
+
+    def _note_files_beside(self, outcome: Outcome, output: str) -> None:
+        """Those that went along with a file are outputs too, and were not left behind."""
+        record = outcome.report.facts and outcome.report.facts.record
+        names = record.files_beside() if isinstance(record, LibraryRecord) else ()
+        if names:
+            folder, new_folder = os.path.dirname(outcome.path), os.path.dirname(output)
+            self.inputs.update(identity(os.path.join(new_folder, name)) for name in names)
+            taken = {os.path.normpath(os.path.join(folder, name)) for name in names}
+            left = [each for each in self.passed_over if os.path.normpath(each.path) not in taken]
+            self.passed_over = left
 
     def outcomes(self, progress: Progress | None = None) -> Iterator[Outcome]:
         for subject, output in self.routes:
@@ -66,6 +78,7 @@ class Conversion:
                 if output and outcome.output and outcome.status != REFUSED:
                     # Where case is ignored, a later output may be this one by another name.
                     self.inputs.add(identity(outcome.output))
+                    self._note_files_beside(outcome, outcome.output)
                 yield outcome
 
 
