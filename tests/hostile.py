@@ -6,6 +6,7 @@ import io
 import pickle
 import warnings
 
+import exports
 import numpy
 import own_code
 import safetensors.torch
@@ -83,6 +84,8 @@ def seeds():
     found["wrapped.pt"] = gzip.compress(saved(torch.ones(2)), mtime=0)
     found["array.npy"] = saved(numpy.ones(3), lambda value, stream: numpy.save(stream, value))
     found["arrays.npz"] = saved(numpy.ones(3), lambda value, stream: numpy.savez(stream, value))
+    found["graph.onnx"] = exports.onnx_of_every_part()
+    found["model.gguf"] = exports.gguf()
     return found
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 
+from ckptdoctor.formats import registry
 from ckptdoctor.libraries.common import caches
 from ckptdoctor.runtime import atomic
 
@@ -24,8 +25,8 @@ SUFFIXES_WHEN_WRAPPED = tuple(inner + outer for inner in SUFFIXES for outer in W
 MODEL_WORDS = ("model", "weights", "checkpoint", "optimizer", "scheduler", "training_args")
 TORCH_WORDS = ("pytorch", "adapter_model", "optimizer", "scheduler", "training_args")
 OTHER_FORMATS = {
-    ".h5": "HDF5", ".hdf5": "HDF5", ".keras": "Keras", ".onnx": "ONNX", ".ort": "ONNX Runtime",
-    ".gguf": "GGUF", ".ggml": "GGML", ".msgpack": "Flax", ".pb": "TensorFlow",
+    ".h5": "HDF5", ".hdf5": "HDF5", ".keras": "Keras", ".ort": "ONNX Runtime",
+    ".ggml": "GGML", ".msgpack": "Flax", ".pb": "TensorFlow",
     ".tflite": "TensorFlow Lite", ".data-00000-of-00001": "TensorFlow", ".nemo": "NeMo",
     ".mlmodel": "Core ML", ".engine": "TensorRT", ".plan": "TensorRT", ".pte": "ExecuTorch",
     ".ot": "libtorch", ".t7": "Lua Torch", ".mar": "TorchServe", ".caffemodel": "Caffe",
@@ -42,7 +43,9 @@ def is_checkpoint(name: str) -> bool:
     name = name.lower()
     if name.endswith(".bin"):
         return any(word in name for word in MODEL_WORDS)
-    return name.endswith(SUFFIXES) or name.endswith(SUFFIXES_WHEN_WRAPPED)
+    if name.endswith(SUFFIXES) or name.endswith(SUFFIXES_WHEN_WRAPPED):
+        return True
+    return registry.format_named_by(name) is not None
 
 
 def implies_loader(name: str) -> bool:

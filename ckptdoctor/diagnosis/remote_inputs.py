@@ -15,9 +15,9 @@ from ckptdoctor.remote.failures import IsPrefix
 
 # Looking into a file costs a request, so files that these suffixes explain are passed over.
 OTHER_SUFFIXES = frozenset((
-    ".arrow", ".bak", ".bmp", ".cfg", ".csv", ".flac", ".gguf", ".gif", ".h5", ".html", ".ipynb",
+    ".arrow", ".bak", ".bmp", ".cfg", ".csv", ".flac", ".gif", ".h5", ".html", ".ipynb",
     ".jpeg", ".jpg", ".json", ".jsonl", ".lock", ".log", ".md", ".mp3", ".mp4", ".msgpack", ".npy",
-    ".npz", ".ogg", ".onnx", ".parquet", ".pdf", ".png", ".py", ".sh", ".svg", ".tfrecord", ".tif",
+    ".npz", ".ogg", ".parquet", ".pdf", ".png", ".py", ".sh", ".svg", ".tfrecord", ".tif",
     ".tiff", ".toml", ".tsv", ".txt", ".wav", ".webp", ".xml", ".yaml", ".yml",
 ))  # fmt: skip
 LOOKS_AT_ONCE = 16

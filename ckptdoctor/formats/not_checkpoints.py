@@ -28,11 +28,9 @@ class UnreadFormat(NamedTuple):
     record: OtherRecord
 
 
-GGUF = UnreadFormat(b"GGUF", OtherRecord("GGUF model", "llama.cpp, or gguf.GGUFReader"))
 HDF5 = UnreadFormat(
     b"\x89HDF\r\n\x1a\n", OtherRecord("HDF5 file", "h5py.File, or keras.models.load_model")
 )
-ONNX = re.compile(rb"\x08[\x01-\x14](\x12.{1,2}[\w .:-]{3}|[\x3a\x42])", re.DOTALL)
 # Wrappers that the standard library can't open.
 SEALED = {
     b"7z\xbc\xaf": "7z",
@@ -107,7 +105,7 @@ def other_format(head: bytes) -> OtherRecord | None:
     for magic, other in plugins.declared(UnreadFormat):
         if head.startswith(magic):
             return other
-    return OtherRecord("ONNX model", "onnx.load, or onnxruntime") if ONNX.match(head) else None
+    return None
 
 
 def recognise(source: Source, head: bytes) -> Facts | None:

@@ -92,7 +92,7 @@ def test_repair_gets_every_value_back(weights, code, change):
         (b"", "empty-file", ""),
         (bytes(5000), "zero-filled", ""),
         (b"epoch,loss\n1,0.5\n", "not-a-checkpoint", "epoch,loss"),
-        (b"GGUF\3\0\0\0", "wrong-loader", ""),
+        (b"GGUF\3\0\0\0" + bytes(16), "wrong-loader", ""),
     ],
 )
 def test_what_is_no_checkpoint(weights, content, code, said):

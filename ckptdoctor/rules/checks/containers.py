@@ -88,7 +88,8 @@ OTHER_FORMAT = Rule(
     Stage.CONTAINER,
     Verdict.UNKNOWN,
     "the format is only named, not checked",
-    "GGUF, ONNX, HDF5 and `torch.package` files are recognised by their first bytes.",
+    "HDF5 and `torch.package` files are recognised by their first bytes. A GGUF file is checked "
+    "for damage and missing splits, and no further.",
     "Use the loader that the finding names.",
 )
 TORCH_MISSING = Rule(
