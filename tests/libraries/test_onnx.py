@@ -233,6 +233,17 @@ def test_each_release_is_asked_about_data_outside_the_folder(old_stack, new_stac
         assert [real[path] == PRODUCT for path in paths] == [v != "fails" for v in verdicts]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="it needs symbolic links")
+def test_a_link_is_not_replaced_where_its_data_would_then_be_refused(new_stack):
+    with_data("blobs", ir=99)
+    os.mkdir("snapshot")
+    for name in ("w.data", "model.onnx"):
+        os.symlink(f"../blobs/{name}", f"snapshot/{name}")
+    outcome = new_stack.convert("snapshot/model.onnx", None, in_place=True)
+    assert outcome.status == "refused" and "links out of the folder" in outcome.reason
+    assert new_stack.convert("snapshot/model.onnx", "out/m.onnx", verify=True).status == "converted"
+
+
 def test_convert_changes_one_byte_and_takes_the_data_along(old_stack):
     write(product(ir=14), "in/whole.onnx")
     with_data("in/external", "inner/w.data", ir=14)

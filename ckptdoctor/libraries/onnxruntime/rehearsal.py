@@ -12,7 +12,7 @@ from ckptdoctor.environments.rehearsal.tools import GiveUp
 ZEROS_FOR_INITIALIZERS = 1 << 25  # bytes; the initializers beyond them become inputs
 MOST_ZEROS = 1 << 29  # bytes, with the constants and the weights of subgraphs
 PROVIDERS_WITHOUT_OWN_KERNELS = ("CPUExecutionProvider", "AzureExecutionProvider")
-DATA_FILE = "data"
+MODEL_FILE, DATA_FILE = "model.onnx", "data"
 # An error names the C++ file and function that raised it, which can take hundreds of characters.
 PLACE_IN_SOURCE = r"\S+\.(cc|h):\d+ ([\w:<>&* ]*::\w+\(.*?\)( const)? (\[with .*?\] )?(?![*&,)]))?"
 LONGEST_ERROR = 1000  # that of an opset ends with the numbers
@@ -119,18 +119,18 @@ def _error_of_session(path: str) -> str | None:
     return None
 
 
-def _save(folder: str, writer: _Writer, model: dict[str, Any]) -> str:
-    path = os.path.join(folder, "model.onnx")
+def _save(model: dict[str, Any], writer: _Writer, folder: str, data_folder: str) -> str:
+    path = os.path.join(folder, MODEL_FILE)
     with open(path, "wb") as stream:
         stream.write(writer.write("Model", model))
-    with open(os.path.join(folder, DATA_FILE), "wb") as stream:
+    with open(os.path.join(data_folder, DATA_FILE), "wb") as stream:
         stream.write(writer.data)
     return path
 
 
 def _error_of(model: dict[str, Any], schema: dict[str, Any], small: dict[str, str]) -> str | None:
     with tempfile.TemporaryDirectory() as folder:
-        return _error_of_session(_save(folder, _Writer(schema, small, DATA_FILE), model))
+        return _error_of_session(_save(model, _Writer(schema, small, DATA_FILE), folder, folder))
 
 
 def session(request: dict[str, Any]) -> dict[str, Any]:
@@ -163,13 +163,13 @@ def way_out(request: dict[str, Any]) -> dict[str, Any]:
         own, other = os.path.join(top, "own"), os.path.join(top, "other")
         os.mkdir(own)
         os.mkdir(other)
-        data, path = os.path.join(other, DATA_FILE), os.path.join(own, "model.onnx")
+        data, path = os.path.join(other, DATA_FILE), os.path.join(own, MODEL_FILE)
         location = {"absolute": data, "parent": os.path.relpath(data, own)}.get(way, DATA_FILE)
-        saved = _save(other, _Writer(request["schema"], {"0": "00000000"}, location), model)
+        writer = _Writer(request["schema"], {"0": "00000000"}, location)
         if way == "shared link":
-            os.symlink(saved, path)
+            os.symlink(_save(model, writer, other, other), path)
         else:
-            os.rename(saved, path)
+            _save(model, writer, own, other)
         if location == DATA_FILE:
             os.symlink(data, os.path.join(own, DATA_FILE))
         return {"is_refused": _error_of_session(path) is not None}
