@@ -14,7 +14,7 @@ from ckptdoctor.diagnosis.targets import Targets
 from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import ModuleFiles, Resolver, UserCode
 from ckptdoctor.knowledge import profile
-from ckptdoctor.model.call import LoadCall, loader_named
+from ckptdoctor.model.call import LoadCall, loader_named, loaders
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
@@ -129,7 +129,7 @@ class Judge:
             options.weights_only,
             frozenset(options.safe_globals),
             options.memory,
-            options.is_by_torch_hub,
+            options.made_by,
             cls if is_meant else None,
         )
 
@@ -147,10 +147,15 @@ class Judge:
         return parts.member_calls(self._case(self.targets[0].environment, facts, call))
 
     def _survey(self, facts: Facts, call: LoadCall) -> Survey | None:
-        return survey.survey_releases(facts, call, self.resolver(self.targets[0].environment))
+        """None for a library's call, which depends on the library's release as much."""
+        environment = self.targets[0].environment
+        if self._case(environment, facts, call).call != call:
+            return None
+        return survey.survey_releases(facts, call, self.resolver(environment))
 
     def _most_suitable(self, facts: Facts, call: LoadCall) -> list[Finding]:
         """The findings in the newest release that loads the file or, if none does, the newest."""
+        call = self._case(self.targets[0].environment, facts, call).call
         own, found = self.resolver(self.targets[0].environment), self.survey(facts, call)
         verdicts = zip(profile.releases("torch"), found.verdicts if found else (), strict=False)
         loading = [torch for torch, (_, verdict) in verdicts if verdict is Verdict.LOADS]
@@ -160,7 +165,12 @@ class Judge:
         return self._in(no_gpu, facts, call)
 
     def _case(self, environment: Environment, facts: Facts, call: LoadCall) -> Case:
-        return Case(facts, environment, call, self.resolver(environment), self.options.rehearsal)
+        """A library's loader gives way to the call that it makes in this environment."""
+        case = Case(facts, environment, call, self.resolver(environment), self.options.rehearsal)
+        loader = loaders().get(call.loader)
+        if loader and loader.inner_call:
+            return replace(case, call=replace(loader.inner_call(case), made_by=loader.name))
+        return case
 
     def _in(self, environment: Environment, facts: Facts, call: LoadCall) -> list[Finding]:
         return registry.apply(self._case(environment, facts, call))

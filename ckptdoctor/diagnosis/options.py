@@ -19,7 +19,7 @@ class Options:
     code_paths: tuple[str, ...] = ()
     script: str | None = None
     memory: int | None = None
-    is_by_torch_hub: bool = False  # the files are loaded by `load_state_dict_from_url`
+    made_by: str | None = None  # what calls the loader for the user, as in `LoadCall`
     rehearsal: bool = True
 
     def __post_init__(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ckptdoctor.libraries.common import caches
 from ckptdoctor.libraries.common.caches import Cache, Download, EntryKind, Location
+from ckptdoctor.model.call import TORCH_HUB
 from ckptdoctor.model.plugins import Library
 
 LIBRARY = Library("torch", __name__)
@@ -19,7 +20,7 @@ SHORTEST_HASH, LONGEST_HASH = 8, 64
 class _Download(Download):
     def call_options(self, loader: str | None, weights_only: bool | None) -> dict[str, Any]:
         """As `load_state_dict_from_url` has them."""
-        return {} if loader else {"weights_only": bool(weights_only), "is_by_torch_hub": True}
+        return {} if loader else {"weights_only": bool(weights_only), "made_by": TORCH_HUB}
 
     def hash_in_name(self, name: str) -> str | None:
         found = HASH_IN_NAME.search(name)

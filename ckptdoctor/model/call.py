@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from ckptdoctor.model import plugins
 from ckptdoctor.model.facts import Facts
 
 TORCH_LOAD = "torch.load"
+TORCH_HUB = "torch.hub"
 JIT_LOAD = "torch.jit.load"
 EXPORT_LOAD = "torch.export.load"
 DISTRIBUTED_LOAD = "torch.distributed.checkpoint.load"
@@ -37,6 +39,10 @@ class Loader:
     reads_folders: bool = False  # and no file; the library chooses the calls for the files in it
     # `--loader` may name one of this package's classes instead, as in `transformers.AutoModel`.
     classes_in: str | None = None
+    # For a library's function that ends in `torch.load`: from a `Case`, the call that it makes
+    # there. A file is judged and converted by that call.
+    inner_call: Callable[[Any], "LoadCall"] | None = None
+    distributions: tuple[str, ...] = ()  # any of which provides it, if its name doesn't say so
 
 
 @functools.cache
@@ -64,8 +70,9 @@ class LoadCall:
     weights_only: bool | None = None  # None: left out. To numpy.load, False is allow_pickle=True.
     safe_globals: frozenset[str] = frozenset()
     memory: int | None = None  # bytes that the loading machine has, if it is not this one
-    # torch.hub makes the call: with weights_only=False where it can, and on a zip's only member.
-    is_by_torch_hub: bool = False
+    # TORCH_HUB or a library's loader, which makes this call for the user. It passes
+    # `weights_only` only to a torch that has the argument.
+    made_by: str | None = None
     cls: str | None = None  # the library's class whose method the loader is; None: the usual one
 
     def unpacks(self, wrapper: str) -> bool:

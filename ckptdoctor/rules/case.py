@@ -12,6 +12,7 @@ from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model import plugins
 from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
 from ckptdoctor.model.facts import Facts, Format, Global, PickleFacts, Use
+from ckptdoctor.model.findings import Finding
 from ckptdoctor.model.fixes import Container
 from ckptdoctor.model.plugins import Library
 from ckptdoctor.pickles import opcodes
@@ -49,7 +50,8 @@ class Case:
     def libraries(self) -> tuple[Library, ...]:
         """Those whose rules apply: by the file's record, by what it imports, or by the call."""
         names = self.facts.pickle.names if self.facts.pickle else ()
-        modules = frozenset((self.call.loader, *(name.module for name, _ in names)))
+        callers = self.call.loader, self.call.made_by or ""
+        modules = frozenset((*callers, *(name.module for name, _ in names)))
         return _libraries(plugins.owner_of(type(self.facts.record).__module__), modules)
 
     @functools.cached_property
@@ -115,6 +117,15 @@ class NameLookup(NamedTuple):
     """As a decorator in a library's rules: it settles the names for which it gives a symbol."""
 
     find: Callable[[Case, Global], Symbol | None]
+
+
+class Amendment(NamedTuple):
+    """As a decorator in a library's rules: it may change a finding, or with None take it back.
+
+    That is for a library which makes the call, and so knows better what helps.
+    """
+
+    amend: Callable[[Case, Finding], Finding | None]
 
 
 @functools.lru_cache(1024)

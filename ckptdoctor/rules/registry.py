@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ckptdoctor.model import plugins
 from ckptdoctor.model.findings import NOT_CHECKED_CODE, Finding, Verdict
 from ckptdoctor.model.plugins import Library
-from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.case import Amendment, Case
 from ckptdoctor.rules.rule import RULES, Check, Rule
 
 _GRAVITY = (Verdict.FAILS, Verdict.UNUSABLE, Verdict.UNKNOWN, Verdict.LOADS)
@@ -50,9 +50,17 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=rank)
 
 
+def _amended(case: Case, findings: list[Finding]) -> list[Finding]:
+    for library in case.libraries if case.call.made_by else ():
+        for amendment in plugins.values_in(library.submodule("rules"), Amendment):
+            amended = [amendment.amend(case, finding) for finding in findings]
+            findings = [finding for finding in amended if finding]
+    return findings
+
+
 def apply(case: Case) -> list[Finding]:
     findings = [finding for check in checks_for(case.libraries) for finding in check.run(case)]
-    return in_order(dict.fromkeys(findings))
+    return in_order(dict.fromkeys(_amended(case, findings)))
 
 
 def verdict(case: Case) -> Verdict:

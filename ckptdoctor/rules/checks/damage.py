@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ckptdoctor.model import bugs
-from ckptdoctor.model.call import OWN_LOADER
+from ckptdoctor.model.call import OWN_LOADER, TORCH_HUB
 from ckptdoctor.model.facts import Damage, DamageKind, Format, Wrapper
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.model.fixes import Repack
@@ -263,7 +263,8 @@ def _bundled(wrapper: Wrapper) -> Finding:
 
 def _is_unzipped_by_hub(case: Case, wrapper: Wrapper) -> bool:
     is_outermost = wrapper is case.facts.wrappers[0]
-    return case.call.is_by_torch_hub and is_outermost and wrapper.kind == "zip" and wrapper.is_alone
+    is_by_hub = case.call.made_by == TORCH_HUB
+    return is_by_hub and is_outermost and wrapper.kind == "zip" and wrapper.is_alone
 
 
 @check

@@ -56,14 +56,16 @@ def undecided(case: Case, distribution: str, matter: str) -> Iterator[Finding]:
 @check
 def present(case: Case) -> Iterator[Finding]:
     """A declared target is taken to have the loader, and torch has a finding of its own."""
-    loader, library = loaders().get(case.call.loader), case.call.loader.partition(".")[0]
-    is_asked = library != "torch" and case.facts.format is not Format.FOLDER
-    if loader and is_asked and case.environment.installation:
-        symbol = case.resolve(Global(library, "_"))
-        if symbol.missing_module == library:
-            yield LOADER_MISSING.finding(
-                f"{loader.name} needs {library}, and {symbol.where} has none",
-                error_text=f"ModuleNotFoundError: No module named '{library}'",
-                advice=(f"install {library}",),
-                flags=loader.flags_without_it if case.facts.pickle else (),
-            )
+    loader = loaders().get(case.call.made_by or "") or loaders().get(case.call.loader)
+    if loader is None or case.facts.format is Format.FOLDER or not case.environment.installation:
+        return
+    libraries = loader.distributions or (loader.name.partition(".")[0],)
+    modules = [library.replace("-", "_") for library in libraries]
+    symbols = [case.resolve(Global(module, "_")) for module in modules if module != "torch"]
+    if [symbol.missing_module for symbol in symbols] == modules:
+        yield LOADER_MISSING.finding(
+            f"{loader.name} needs {' or '.join(libraries)}, and {symbols[0].where} has none",
+            error_text=f"ModuleNotFoundError: No module named '{modules[0]}'",
+            advice=(f"install {libraries[0]}",),
+            flags=loader.flags_without_it if case.facts.pickle else (),
+        )

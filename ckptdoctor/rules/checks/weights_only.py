@@ -41,6 +41,7 @@ NO_SUCH_ARGUMENT = Rule(
     (r"'weights_only' is an invalid keyword|unexpected keyword argument 'weights_only'",),
 )
 
+TRUST_ADVICE = "if you trust the file, pass weights_only=False"
 # Source: torch/_weights_only_unpickler.py.
 BLOCKED_MODULES = ("sys", "os", "posix", "nt")
 ALWAYS_BUILT = ("Tensor", "Parameter", "OrderedDict")
@@ -69,9 +70,7 @@ PLAIN_PACKAGES = (
 
 
 def _trust(case: Case) -> tuple[str, ...]:
-    return (
-        () if dangerous_names(case.facts) else ("if you trust the file, pass weights_only=False",)
-    )
+    return () if dangerous_names(case.facts) else (TRUST_ADVICE,)
 
 
 def _dtype_classes(case: Case) -> Iterator[Global]:
@@ -136,18 +135,32 @@ def _refusal(shape: CallShape, is_default: bool, limits: Mapping[str, str]) -> s
     return None
 
 
-def _check_names(case: Case, torch: Profile, pickle: PickleFacts) -> Iterator[Finding]:
+def _refused_names(case: Case, torch: Profile, pickle: PickleFacts) -> dict[Global, Use]:
     limits = torch.section("loading", "weights_only")
     defaults = torch.section("loading", "weights_only names")
     can_add = limits["new and build of an allowed class"] == "ok"
     added = case.call.safe_globals if can_add else frozenset()
     if limits["allowed name in os"] != "ok":
         added = frozenset(n for n in added if n.rpartition(".")[0] not in BLOCKED_MODULES)
-    refused = {
+    return {
         name: use
         for name, use in _needed_names(case, pickle, limits).items()
         if defaults.get(str(name)) != "yes" and str(name) not in added
     }
+
+
+def names_without_equal_form(case: Case) -> set[Global]:
+    """Those that `weights_only` refuses in this call, and that no `Rewrite` avoids."""
+    if not (case.torch and case.unpickled and case.is_restricted):
+        return set()
+    refused = _refused_names(case, case.torch, case.unpickled)
+    return {name for name in refused if str(name) not in _AVOIDABLE}
+
+
+def _check_names(case: Case, torch: Profile, pickle: PickleFacts) -> Iterator[Finding]:
+    limits = torch.section("loading", "weights_only")
+    defaults = torch.section("loading", "weights_only names")
+    refused = _refused_names(case, torch, pickle)
     obstacles = {
         shape.callee: (reason, use)
         for shape, use in pickle.calls
@@ -225,7 +238,7 @@ def argument(case: Case) -> Iterator[Finding]:
         return bool(torch.section("loading", "weights_only"))
 
     is_passed = case.call.loader == TORCH_LOAD and case.call.weights_only is not None
-    if is_passed and not case.call.is_by_torch_hub and case.torch and not has_it(case.torch):
+    if is_passed and not case.call.made_by and case.torch and not has_it(case.torch):
         yield NO_SUCH_ARGUMENT.finding(
             f"torch.load in {case.torch} has no weights_only argument",
             error_text="TypeError: 'weights_only' is an invalid keyword argument",
