@@ -8,11 +8,12 @@ from dataclasses import dataclass, is_dataclass, replace
 from ckptdoctor.diagnosis import inputs, writer_versions
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
-from ckptdoctor.diagnosis.result import FileReport, TensorEntry
+from ckptdoctor.diagnosis.result import FileReport, LibraryVerdict, TensorEntry
 from ckptdoctor.formats.graph import Reading
+from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.errors import LimitExceeded, Unreadable
 from ckptdoctor.model.facts import Damage, DamageKind, Facts, Use
-from ckptdoctor.model.findings import CHECKED_CODE
+from ckptdoctor.model.findings import CHECKED_CODE, Verdict, verdict_of
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
@@ -62,6 +63,16 @@ def _tensors(reading: Reading) -> Tensors:
     return tuple(TensorEntry(key, t.dtype, t.shape, t.device) for key, t in keyed)
 
 
+def _library_verdict(facts: Facts, call: LoadCall, judge: Judge) -> LibraryVerdict | None:
+    loader = judge.library_loader(facts, call)
+    if loader is None:
+        return None
+    findings = judge.findings(facts, replace(call, loader=loader.name))
+    verdict = verdict_of(findings)
+    cause = None if verdict is Verdict.LOADS else findings[0].message
+    return LibraryVerdict(loader.name, verdict, cause)
+
+
 def _report(
     path: str,
     facts: Facts,
@@ -82,9 +93,11 @@ def _report(
     )
     survey = judge.survey(facts, call)
     origins, shown = _origins(facts), urls.shown(path)
-    return FileReport(
+    report = FileReport(
         shown, located, call.loader, survey, origins, tensors, facts, checked, call=call
     )
+    by_library = _library_verdict(facts, call, judge)
+    return replace(report, by_library=by_library) if by_library else report
 
 
 def judge_again(report: FileReport, judge: Judge) -> FileReport:

@@ -14,7 +14,14 @@ from ckptdoctor.diagnosis.targets import Targets
 from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import ModuleFiles, Resolver, UserCode
 from ckptdoctor.knowledge import profile
-from ckptdoctor.model.call import LoadCall, loader_named, loaders
+from ckptdoctor.model.call import (
+    TORCH_LOAD,
+    LoadCall,
+    Loader,
+    library_loader,
+    loader_named,
+    loaders,
+)
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
@@ -80,6 +87,10 @@ def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding
         seen |= own
 
 
+def _has(environment: Environment, loader: Loader) -> bool:
+    return any(name in environment.libraries() for name in loader.distributions)
+
+
 class Judge:
     fixed_call: LoadCall | None = None
 
@@ -122,7 +133,7 @@ class Judge:
             return fixed
         loader, cls = (options.loader and loader_named(options.loader)) or (None, None)
         is_meant = loader and (is_folder or not loader.reads_folders)
-        return LoadCall(
+        call = LoadCall(
             loader.name if loader and is_meant else default_loader(facts, name),
             suffix,
             options.map_location,
@@ -132,6 +143,15 @@ class Judge:
             options.made_by,
             cls if is_meant else None,
         )
+        own = self.library_loader(facts, call) if options.prefers_library else None
+        if own and all(_has(target.environment, own) for target in self.targets):
+            return replace(call, loader=own.name)
+        return call
+
+    def library_loader(self, facts: Facts, call: LoadCall) -> Loader | None:
+        """That of the file's library, if the call is `torch.load` only for want of a choice."""
+        is_chosen = self.options.loader or self.fixed_call or call.made_by
+        return None if is_chosen or call.loader != TORCH_LOAD else library_loader(facts)
 
     def calling(self, call: LoadCall | None) -> "Judge":
         """The same judge, for a part that its folder's library reads with this call."""

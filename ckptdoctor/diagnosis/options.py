@@ -21,6 +21,7 @@ class Options:
     memory: int | None = None
     made_by: str | None = None  # what calls the loader for the user, as in `LoadCall`
     rehearsal: bool = True
+    prefers_library: bool = False  # a library's checkpoint gets its loader, if the targets have it
 
     def __post_init__(self) -> None:
         if self.loader is not None and loader_named(self.loader) is None:

@@ -37,6 +37,14 @@ class Survey:
     given: tuple[str, ...] = ()  # the libraries and devices that are taken to be there
 
 
+class LibraryVerdict(NamedTuple):
+    """What the loader of a file's own library would do, where `torch.load` was judged."""
+
+    loader: str
+    verdict: Verdict
+    cause: str | None  # the message of the gravest finding, unless it loads
+
+
 @dataclass(frozen=True)
 class FileReport:
     path: str
@@ -49,6 +57,7 @@ class FileReport:
     checked: tuple[Finding, ...] = ()  # the checks of a library that found no fault
     part_of: str | None = None  # the path of the library's folder that it belongs to
     call: LoadCall | None = field(default=None, repr=False)  # internal
+    by_library: LibraryVerdict | None = None  # takes no part in `verdict`
 
     @property
     def verdict(self) -> Verdict:

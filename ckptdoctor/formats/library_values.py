@@ -1,4 +1,4 @@
-"""Lets the libraries that a pickle names describe their own objects in it.
+"""Lets the libraries that a pickle names, or whose `top_key` it has, describe its objects.
 
 A library does so with `pickle_traits(pickle)` in its `read`. That yields `(trait, offset)` for each
 property that some release rejects. A string goes to `PickleFacts.forms`, and any other hashable
@@ -12,6 +12,7 @@ from ckptdoctor.formats import plain_pickle
 from ckptdoctor.formats.census import Tally
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.model import plugins
+from ckptdoctor.pickles.nodes import Dict
 
 
 def include(reading: Reading) -> Reading:
@@ -19,6 +20,9 @@ def include(reading: Reading) -> Reading:
     if graph is None or facts.pickle is None:
         return reading
     named = {library for name in graph.pickle.names for library in plugins.named_by(name.module)}
+    root, keyed = graph.pickle.root, plugins.by_top_key()
+    if type(root) is Dict:
+        named |= {keyed[key] for key in root.items[::2] if type(key) is str and key in keyed}
     if not named:
         return reading
     forms: Tally[str] = Tally()

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ckptdoctor.model import plugins
 from ckptdoctor.model.facts import Facts
@@ -43,6 +43,18 @@ class Loader:
     # there. A file is judged and converted by that call.
     inner_call: Callable[[Any], "LoadCall"] | None = None
     distributions: tuple[str, ...] = ()  # any of which provides it, if its name doesn't say so
+
+
+class MeantFor(NamedTuple):
+    """A trait of a torch file: it is laid out for a library's loader."""
+
+    loader: str
+
+
+def library_loader(facts: Facts) -> Loader | None:
+    """The loader of the library whose checkpoint this is."""
+    marks = facts.pickle.shapes_of(MeantFor) if facts.pickle else []
+    return loaders()[marks[0][0].loader] if marks else None
 
 
 @functools.cache

@@ -27,6 +27,7 @@ class Library:
     module: str  # the `__name__` of the module or package that declares it
     # Its rules apply if the loader's name, or a module that a pickle names, contains one of these.
     imports: tuple[str, ...] = ()
+    top_key: str | None = None  # of the dict that it saves, which may name none of its modules
 
     @property
     def folder(self) -> str:
@@ -78,6 +79,11 @@ def named_by(module: str) -> tuple[Library, ...]:
     """The libraries that a pickle or a call concerns by naming this module."""
     libraries = declared(Library)
     return tuple(each for each in libraries if any(word in module for word in each.imports))
+
+
+@functools.cache
+def by_top_key() -> dict[str, Library]:
+    return {library.top_key: library for library in declared(Library) if library.top_key}
 
 
 @functools.cache

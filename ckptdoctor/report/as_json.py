@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.diagnosis.result import FileReport, LibraryVerdict
 from ckptdoctor.model.facts import Facts, ZipRecord
 from ckptdoctor.model.findings import Finding
 from ckptdoctor.report.commands import Invocation, help_for
@@ -41,6 +41,10 @@ def _checked_fields(check: Finding) -> dict[str, Any]:
     return _present({"what": check.message, "evidence": evidence, "member": check.member})
 
 
+def _library_fields(own: LibraryVerdict) -> dict[str, Any]:
+    return _present({"loader": own.loader, "verdict": own.verdict.value, "cause": own.cause})
+
+
 def _fact_fields(facts: Facts) -> dict[str, Any]:
     pickle, tensors = facts.pickle, facts.tensors
     devices = (tag for each in (facts, *facts.nested) for tag, _ in each.devices)
@@ -71,6 +75,7 @@ def file_fields(file: FileReport, invocation: Invocation) -> dict[str, Any]:
             "findings": [finding_fields(finding, lines) for finding, lines in helped],
             "loader": file.loader,
             "part_of": file.part_of,
+            "by_library": file.by_library and _library_fields(file.by_library),
             "checked": [_checked_fields(each) for each in file.checked] or None,
             **(_fact_fields(file.facts) if file.facts else {}),
             "written_by": [origin._asdict() for origin in file.origins],

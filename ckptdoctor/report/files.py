@@ -62,6 +62,9 @@ def _rows(file: FileReport, facts: Facts) -> Iterator[tuple[str, str]]:
         )
     if file.survey:
         yield "loads on", _range(file.survey)
+    if own := file.by_library:
+        cause = f": {own.cause}" if own.cause else ""
+        yield "library", f"{own.verdict} with --loader {own.loader}{cause}"
 
 
 def show_findings(out: Terminal, file: FileReport, invocation: Invocation) -> None:

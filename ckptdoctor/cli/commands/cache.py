@@ -72,7 +72,8 @@ def command(
     from ckptdoctor.operations import cache_health, cache_upkeep
     from ckptdoctor.report import cache_listing
 
-    chosen, judge = cache_health.caches(folders), Judge(run.options)
+    chosen = cache_health.caches(folders)
+    judge = Judge(replace(run.options, prefers_library=True))
     examiner, found, actions = cache_health.Examiner(judge, deep), [], []
     for cache in chosen:
         if fix:
