@@ -3,6 +3,7 @@
 import ast
 import importlib
 import json
+import runpy
 import sys
 import types
 
@@ -72,7 +73,12 @@ def main(request):
     sys.path[:0] = request["code_paths"]
     if request["script"]:
         request["kept"] = define_main(request["script"])  # Python 2 empties a module that goes
-    load, options = find_first(request["loaders"]), request["options"]
+    options = request["options"]
+    if request["trial_script"]:
+        load = runpy.run_path(request["trial_script"])["load"]
+        options["loader"] = request["loaders"][0]
+    else:
+        load = find_first(request["loaders"])
     if request["safe_globals"]:
         find("torch.serialization.add_safe_globals")([find(n) for n in request["safe_globals"]])
     if request["loaders"][-1].split(".")[0] in TAKES_A_STREAM:

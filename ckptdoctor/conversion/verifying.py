@@ -36,13 +36,13 @@ def _trial_of(facts: Facts, call: LoadCall) -> TrialLoad:
     if loader is None or not loader.takes_a_path:
         raise Refusal(f"--verify can't call {call.loader}, which needs more than a path")
     options: dict[str, object] = {}
-    if call.map_location and call.loader in (TORCH_LOAD, JIT_LOAD):
+    if call.map_location and (call.loader in (TORCH_LOAD, JIT_LOAD) or loader.trial_script):
         options["map_location"] = call.map_location
-    if call.weights_only is not None and call.loader == TORCH_LOAD:
+    if call.weights_only is not None and (call.loader == TORCH_LOAD or loader.trial_script):
         options["weights_only"] = call.weights_only
     if call.loader == NUMPY_LOAD and call.reads_plain_pickles:
         options["allow_pickle"] = True
-    return TrialLoad((call.loader,), tuple(options.items()))
+    return TrialLoad((call.loader,), tuple(options.items()), script=loader.trial_script)
 
 
 def _really_load(interpreter: str, path: str, trial: TrialLoad, judge: Judge) -> None:
@@ -52,6 +52,7 @@ def _really_load(interpreter: str, path: str, trial: TrialLoad, judge: Judge) ->
     request = {
         "path": os.path.realpath(path) if os.path.isdir(path) else os.path.join(os.getcwd(), path),
         "loaders": trial.loaders,
+        "trial_script": trial.script,
         "options": dict(trial.options),
         "safe_globals": sorted(judge.options.safe_globals),
         "code_paths": [os.path.realpath(folder) for folder in folders],

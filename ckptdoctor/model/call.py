@@ -42,6 +42,7 @@ class Loader:
     # For a library's function that ends in `torch.load`: from a `Case`, the call that it makes
     # there. A file is judged and converted by that call.
     inner_call: Callable[[Any], "LoadCall"] | None = None
+    trial_script: str | None = None  # its `load(path, loader, **options)` serves `--verify`
     distributions: tuple[str, ...] = ()  # any of which provides it, if its name doesn't say so
 
 

@@ -63,6 +63,7 @@ class TrialLoad(NamedTuple):
     loaders: tuple[str, ...] = ()  # the first one that exists gets the path
     options: tuple[tuple[str, object], ...] = ()
     needs: str | None = None  # a library without which the load is left out
+    script: str | None = None  # its function `load` gets the path and the loader's name instead
 
 
 @dataclass(frozen=True)
