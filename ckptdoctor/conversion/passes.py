@@ -16,6 +16,7 @@ from ckptdoctor.conversion.edits import (
     tensors,
 )
 from ckptdoctor.conversion.edits.keys.editor import KeyEditor
+from ckptdoctor.conversion.edits.plain.equivalents import making_equivalent
 from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.conversion.storing import Pass
 from ckptdoctor.formats.graph import Reading
@@ -121,6 +122,11 @@ def fixing(editor: GraphEditor, fixes: Collection[Fix], container: Container) ->
             case kinds.SwapBytes():
                 work.rebuilds_storages = True
                 said.append("tensors become little-endian")
+            case kinds.UseEquivalents():
+                work.edits.append(functools.partial(making_equivalent, editor))
+            case kinds.StoreNumber(number):
+                work.root = number
+                editor.listed.append(Change(f"the value is stored as the number {number}", ""))
             case kinds.Rewrite(form):
                 if form in STORAGE_FORMS:
                     work.rebuilds_storages = True

@@ -109,6 +109,18 @@ class SwapBytes(Fix):
 
 
 @dataclass(frozen=True)
+class UseEquivalents(Fix):
+    """Turn settings objects and numpy's numbers into plain values that are read in the same way."""
+
+
+@dataclass(frozen=True)
+class StoreNumber(Fix):
+    """Store a number in place of the whole value, which only stands for that number."""
+
+    number: float
+
+
+@dataclass(frozen=True)
 class AddSafetensors(Fix):
     """Put a copy of a folder's weights beside them, in safetensors."""
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from ckptdoctor.conversion.edits.plain import hashing, lightning
 from ckptdoctor.conversion.edits.plain.by_type import is_reference, plain_form
-from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
 from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
+from ckptdoctor.libraries.common.plain_forms import NoPlainForm
 from ckptdoctor.pickles.nodes import Node
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 
 from ckptdoctor.conversion.edits.plain.by_type import is_reference, plain_form
-from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
 from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import nested
+from ckptdoctor.libraries.common.plain_forms import NoPlainForm
 from ckptdoctor.pickles.nodes import (
     Blob,
     CallNode,

@@ -5,10 +5,10 @@ their types. It copies the mapping that holds them, so that one may become a dic
 Source: `_load_state` in lightning/pytorch/core/saving.py.
 """
 
-from ckptdoctor.conversion.edits.plain import configs
 from ckptdoctor.conversion.edits.plain.by_type import is_reference, plain_form
-from ckptdoctor.conversion.edits.plain.forms import NoPlainForm
 from ckptdoctor.conversion.graph_editor import GraphEditor, in_turn
+from ckptdoctor.libraries.common import configs
+from ckptdoctor.libraries.common.plain_forms import NoPlainForm
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.pickles.nodes import CallNode, Dict, Node, Set, class_of, fields, pairs, sequence
 

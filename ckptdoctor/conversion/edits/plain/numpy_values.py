@@ -3,9 +3,9 @@
 import math
 
 from ckptdoctor.conversion.edits import arrays
-from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import elements, nested
+from ckptdoctor.libraries.common.plain_forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, named, sequence

@@ -1,7 +1,7 @@
 """The plain form of an object of any class, from the way that pickle takes it apart."""
 
-from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.conversion.graph_editor import in_turn
+from ckptdoctor.libraries.common.plain_forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import (
     ABSENT,

@@ -5,8 +5,8 @@ import uuid
 from typing import Any
 
 from ckptdoctor.conversion.edits import stand_ins
-from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.formats import nested
+from ckptdoctor.libraries.common.plain_forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import ABSENT, CallNode, Dict, List, Node, callee_of, fields, sequence
 

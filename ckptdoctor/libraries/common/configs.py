@@ -2,7 +2,7 @@
 
 import re
 
-from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
+from ckptdoctor.libraries.common.plain_forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import Blob, CallNode, Dict, Node, class_of, fields, pairs, sequence
 

@@ -15,6 +15,7 @@ class NoPlainForm(Exception):
 
     def __init__(self, why: str, advice: str = "--drop it") -> None:
         super().__init__(f"{why}; {advice}")
+        self.why = why
 
 
 def becoming(value: Node, was: object, now: str) -> PlainForm:
