@@ -6,7 +6,7 @@ import itertools
 import os
 from dataclasses import dataclass, field
 
-from ckptdoctor.conversion import disk, indexes, moving, verifying
+from ckptdoctor.conversion import bundles, disk, indexes, moving, verifying
 from ckptdoctor.conversion.approval import Approval
 from ckptdoctor.conversion.changes import Change, KeyPattern, Requests
 from ckptdoctor.conversion.draft import Draft
@@ -35,7 +35,7 @@ class CheckpointConverter:
         approval, draft = self.approval, self.draft
         path, output = draft.source_of(member), draft.output_of(member)
         findings = functools.partial(approval.findings, path=path, output=output)
-        plan = Plan(reading, source)
+        plan = bundles.plan_for(reading, source)
         plan.request(requests, findings(reading.facts))
         plan.cure(findings, approval.is_wanted)
         is_foreign = approval.judge.call_for(reading.facts, output).loader == OWN_LOADER

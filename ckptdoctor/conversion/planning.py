@@ -181,6 +181,9 @@ class Plan:
             raise Refusal("no container fits these values, every target, and any --format")
         return self._run(lambda editor, _: passes.fixing(editor, fixes, container))
 
+    def _calls_for_fixes(self, finding: Finding) -> bool:
+        return finding.effect is not Verdict.LOADS
+
     def cure(
         self, judge: Callable[[Facts], list[Finding]], is_wanted: Callable[[Finding], bool]
     ) -> None:
@@ -189,7 +192,7 @@ class Plan:
         for _ in range(MOST_ROUNDS):
             findings = [f for f in judge(self.reading.facts) if is_wanted(f)]
             errors = [finding for finding in findings if finding.severity is Severity.ERROR]
-            faults = (f for f in findings if f.effect is not Verdict.LOADS)
+            faults = filter(self._calls_for_fixes, findings)
             fixes = dict.fromkeys(fix for finding in faults for fix in finding.fixes)
             attempt = self.reading.facts, frozenset(fixes)
             is_script = self.reading.facts.format is Format.TORCHSCRIPT and Repack() not in fixes

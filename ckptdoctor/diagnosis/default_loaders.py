@@ -38,6 +38,8 @@ def default_loader(facts: Facts, name: str) -> str:
     native = facts.record and facts.record.native_loader()
     known = registry.formats().get(facts.format)
     native = native or (known.loaders[0] if known else TORCH_LOAD)
+    if known and known.is_bundle:
+        return native
     if not file_names.implies_loader(name):
         if _is_unrecognised(facts, suffix):
             return OWN_LOADER

@@ -235,6 +235,14 @@ class Graph:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Bundle:
+    """A library's archive of several pickles or checkpoints, each of which can be converted."""
+
+    parts: Mapping[str, Callable[[], Source]]  # by the member of each `Part`
+    with_parts: Callable[[Mapping[str, Source]], Source]  # the archive, with some parts replaced
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Reading:
     """Facts for the rules, and the content for whatever needs more than facts."""
 
@@ -250,6 +258,7 @@ class Reading:
     extras: Extras | None = None
     beside: tuple[Extras, ...] = ()  # what each wrapper holds besides the file
     close: Callable[[], None] | None = None  # closes the files that a folder's reader has opened
+    bundle: Bundle | None = None
 
     def with_facts(self, **changes: Any) -> "Reading":
         return replace(self, facts=replace(self.facts, **changes))

@@ -42,6 +42,7 @@ class FileFormat:
     read_tar: Callable[[Mapping[str, Source], int, bool], Reading | None] | None = None
     read_pickle: Callable[[Source, Pickle | BrokenPickle], Reading | None] | None = None
     is_general: bool = False  # others are special cases of it, so it is tried last
+    is_bundle: bool = False  # it is meant for its own loader, whatever its suffix
     writers: tuple[Writer, ...] = ()
 
 

@@ -145,5 +145,13 @@ class ConvertPart(Fix):
 
 
 @dataclass(frozen=True)
+class FixPart(Fix):
+    """Apply a fix to one part of a library's archive."""
+
+    member: str
+    fix: Fix
+
+
+@dataclass(frozen=True)
 class LibraryFix(Fix):
     """An edit of a library's own files. The library defines the subclass, and applies it."""
