@@ -10,7 +10,7 @@ from ckptdoctor.environments.environment import Environment
 from ckptdoctor.environments.symbols import Symbol
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model import plugins
-from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
+from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall, library_loader
 from ckptdoctor.model.facts import Facts, Format, Global, PickleFacts, Use
 from ckptdoctor.model.findings import Finding
 from ckptdoctor.model.fixes import Container
@@ -50,7 +50,8 @@ class Case:
     def libraries(self) -> tuple[Library, ...]:
         """Those whose rules apply: by the file's record, by what it imports, or by the call."""
         names = self.facts.pickle.names if self.facts.pickle else ()
-        callers = self.call.loader, self.call.made_by or ""
+        own = library_loader(self.facts)
+        callers = self.call.loader, self.call.made_by or "", own.name if own else ""
         modules = frozenset((*callers, *(name.module for name, _ in names)))
         return _libraries(plugins.owner_of(type(self.facts.record).__module__), modules)
 
@@ -122,7 +123,7 @@ class NameLookup(NamedTuple):
 class Amendment(NamedTuple):
     """As a decorator in a library's rules: it may change a finding, or with None take it back.
 
-    That is for a library which makes the call, and so knows better what helps.
+    A library knows better what helps with its own call, and with its own checkpoints.
     """
 
     amend: Callable[[Case, Finding], Finding | None]

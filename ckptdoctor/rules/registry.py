@@ -51,7 +51,7 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _amended(case: Case, findings: list[Finding]) -> list[Finding]:
-    for library in case.libraries if case.call.made_by else ():
+    for library in case.libraries:
         for amendment in plugins.values_in(library.submodule("rules"), Amendment):
             amended = [amendment.amend(case, finding) for finding in findings]
             findings = [finding for finding in amended if finding]

@@ -6,7 +6,7 @@ Source, in the wheels from 1.0.8 to 2.6.6: `_load` in utilities/cloud_io.py, cor
 
 from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries.common import torch_calls
-from ckptdoctor.libraries.lightning import STANDALONE, STANDALONE_LOAD, UNIFIED
+from ckptdoctor.libraries.lightning import LOAD, STANDALONE, STANDALONE_LOAD, UNIFIED
 from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.facts import Global
 from ckptdoctor.rules.case import Case
@@ -28,6 +28,10 @@ PATCHED_NAMES = {
     Global("utilities.argparse_utils", "_gpus_arg_default"): (1, 5),
     Global("utilities.enums", "_FaultTolerantMode"): (2, 0, 6),
 }
+
+
+def is_its_call(case: Case) -> bool:
+    return case.call.made_by in (LOAD.name, STANDALONE_LOAD.name)
 
 
 def release_in(case: Case) -> Release | None:

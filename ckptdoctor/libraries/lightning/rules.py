@@ -7,20 +7,22 @@ from packaging.version import InvalidVersion, Version
 
 from ckptdoctor.environments.symbols import Status, Symbol
 from ckptdoctor.knowledge.versions import Release
-from ckptdoctor.libraries.common import torch_calls
-from ckptdoctor.libraries.lightning import LOAD, STANDALONE_LOAD, UNIFIED, VERSION_KEY, releases
-from ckptdoctor.libraries.lightning.read import ARGUMENTS, TENSOR_MODULES, Checkpoint, Entry
+from ckptdoctor.libraries.lightning import (
+    STANDALONE_LOAD,
+    UNIFIED,
+    VERSION_KEY,
+    cures,
+    releases,
+)
+from ckptdoctor.libraries.lightning.read import ARGUMENTS, Checkpoint
 from ckptdoctor.model.facts import Global, PickleFacts
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
-from ckptdoctor.model.fixes import UseEquivalents
 from ckptdoctor.rules import registry
 from ckptdoctor.rules.case import Amendment, Case, NameLookup
 from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.rules.checks.loaders import RELEASE_UNKNOWN, undecided
-from ckptdoctor.rules.checks.names import NAME_MISSING
-from ckptdoctor.rules.checks.weights_only import WEIGHTS_ONLY, names_without_equal_form
+from ckptdoctor.rules.checks.weights_only import WEIGHTS_ONLY
 from ckptdoctor.rules.rule import Rule, Stage, check_pickle
-from ckptdoctor.runtime import wording
 
 LAYOUT = Rule(
     "lightning-layout",
@@ -61,10 +63,6 @@ UPGRADES = (
 )
 TRAINING_KEYS = ("optimizer_states", "lr_schedulers")
 BY_HAND = ("build the model yourself, and load the weights with torch.load and load_state_dict",)
-
-
-def _is_its_call(case: Case) -> bool:
-    return case.call.made_by in (LOAD.name, STANDALONE_LOAD.name)
 
 
 def _lacking(release: Release, key: str, why: str = "") -> Finding:
@@ -130,7 +128,7 @@ def _check_other_package(case: Case, release: Release) -> Iterator[Finding]:
 
 @check_pickle
 def checkpoints(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
-    if not _is_its_call(case):
+    if not releases.is_its_call(case):
         return
     release, found = releases.release_in(case), pickle.shapes_of(Checkpoint)
     if release is None:
@@ -154,7 +152,7 @@ def checkpoints(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
 
 @NameLookup
 def names(case: Case, name: Global) -> Symbol | None:
-    release = releases.release_in(case) if _is_its_call(case) else None
+    release = releases.release_in(case) if releases.is_its_call(case) else None
     if release is None:
         return None
     package, module = releases.package_of(release), name.module
@@ -166,51 +164,4 @@ def names(case: Case, name: Global) -> Symbol | None:
     return case.resolve(Global(module, name.name)) if module != name.module else None
 
 
-def _with_cure(finding: Finding, pickle: PickleFacts, unwanted: set[Global]) -> Finding:
-    """The names go when their values get equivalents, or else when their entries are dropped."""
-    entries = [entry for entry, _ in pickle.shapes_of(Entry) if entry.remainder.names & unwanted]
-    if not entries:
-        return replace(finding, fixes=(UseEquivalents(),), flags=())
-    flags: list[str] = []
-    notes = []
-    for entry in entries:
-        held = wording.some(sorted(entry.remainder.names & unwanted))
-        reason = entry.remainder.reason or f"no plain value is read in the same way as {held}"
-        notes.append(f"at {entry.key_path}: {reason}")
-        flags += ("--drop", entry.key_path)
-    if any(entry.key_path.startswith(ARGUMENTS) for entry in entries):
-        notes.append("pass a hyperparameter that you drop to load_from_checkpoint yourself")
-    is_needed = any(entry.key_path in ("state_dict", VERSION_KEY) for entry in entries)
-    can_drop = not is_needed and not any("[...]" in entry.key_path for entry in entries)
-    return replace(finding, notes=(*finding.notes, *notes), flags=tuple(flags) if can_drop else ())
-
-
-def _missing_settings(case: Case, pickle: PickleFacts, finding: Finding) -> Finding:
-    """A class of settings that the target lacks is not needed once it has its equivalent."""
-    packages = {name.package for name, use in pickle.names if use.offset == finding.offset}
-    absent = (Status.NO_MODULE, Status.NO_NAME)
-    missing = {
-        n for n, _ in pickle.names if n.package in packages and case.symbol(n).status in absent
-    }
-    if not missing or any(name.module in TENSOR_MODULES for name in missing):
-        return finding
-    cured = _with_cure(finding, pickle, missing)
-    return cured if cured.fixes or cured.flags else replace(finding, flags=())
-
-
-@Amendment
-def amend(case: Case, finding: Finding) -> Finding:
-    release, pickle = releases.release_in(case), case.facts.pickle
-    if not _is_its_call(case) or release is None or pickle is None:
-        return finding
-    if release.numbers < releases.FIRST_WITH_ARGUMENT:
-        finding = torch_calls.with_trust_advice(finding, torch_calls.BY_VARIABLE)
-    if finding.fixes or not pickle.shapes_of(Checkpoint):
-        return finding
-    if finding.code == NAME_MISSING.code:
-        return _missing_settings(case, pickle, finding)
-    if finding.code == WEIGHTS_ONLY.code and finding.error_text:
-        refused = names_without_equal_form(case)
-        if not any(name.module in TENSOR_MODULES for name in refused):
-            return _with_cure(finding, pickle, refused)
-    return finding
+AMENDMENT = Amendment(cures.amend)

@@ -20,6 +20,7 @@ from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import WRONG_LOADER
 from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.rules.checks.loaders import undecided
+from ckptdoctor.rules.checks.names import OUTSIDE_CODE
 from ckptdoctor.rules.checks.weights_only import WEIGHTS_ONLY, names_without_equal_form
 from ckptdoctor.rules.rule import Rule, Stage, check_record
 
@@ -138,7 +139,7 @@ def _judge_parts(case: Case, record: AgentRecord, release: Release | None) -> li
             if first is not own:
                 merged = (*first.fixes, *fixes) if first.fixes and fixes else ()
                 found[finding.message, finding.effect] = replace(first, fixes=merged)
-    return list(found.values())
+    return [finding for finding in found.values() if finding.code != OUTSIDE_CODE.code]
 
 
 @check_record(AgentRecord)
@@ -147,9 +148,8 @@ def agent(case: Case, record: AgentRecord) -> Iterator[Finding]:
         message = f"this is an agent of Stable-Baselines3, which {case.call.loader} doesn't read"
         yield WRONG_LOADER.finding(message, advice=(f"use --loader {LOAD.name}",))
         return
-    for what in _lacking(case, record):
-        yield INCOMPLETE.finding(f"the zip has no {what}", advice=(INCOMPLETE.cure,))
-        break
+    if lacking := next(_lacking(case, record), None):
+        yield INCOMPLETE.finding(f"the zip has no {lacking}", advice=(INCOMPLETE.cure,))
     release = case.environment.release_of(LIBRARY.name)
     findings = _judge_parts(case, record, release)
     if case.resolve(Global("stable_baselines3", "_")).missing_module:

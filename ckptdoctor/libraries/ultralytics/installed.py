@@ -36,7 +36,8 @@ def _aliases(call: ast.Call, position: int, keyword: str) -> Iterator[tuple[str,
 
 
 @functools.cache
-def _read(tasks: str) -> Unpickling | None:
+def _read(tasks: str, modified: float) -> Unpickling | None:
+    """`modified` only keeps the cache from outliving the file's content."""
     try:
         body = ast.parse(source_text(tasks)).body
     except (SyntaxError, ValueError, RecursionError):
@@ -60,5 +61,6 @@ def _read(tasks: str) -> Unpickling | None:
 def unpickling(case: Case) -> Unpickling | None:
     """None if the target has no source of ultralytics, or one without the function."""
     symbol = case.resolve(FUNCTION)
-    is_in_a_file = symbol.status is Status.FOUND and os.path.isfile(symbol.where)
-    return _read(symbol.where) if is_in_a_file else None
+    if symbol.status is not Status.FOUND or not os.path.isfile(symbol.where):
+        return None
+    return _read(os.path.abspath(symbol.where), os.path.getmtime(symbol.where))

@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.environments.symbols import Symbol
+from ckptdoctor.environments.symbols import Status, Symbol
 from ckptdoctor.formats import registry
+from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.libraries.common import torch_calls
-from ckptdoctor.libraries.ultralytics import LOAD, installed
+from ckptdoctor.libraries.ultralytics import LIBRARY, LOAD, installed
 from ckptdoctor.libraries.ultralytics.read import Layout
 from ckptdoctor.model.call import OWN_LOADER, TORCH_LOAD, LoadCall
 from ckptdoctor.model.facts import Format, Global, PickleFacts
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
+from ckptdoctor.rules import moved_names
 from ckptdoctor.rules.case import PICKLED, Amendment, Case, NameLookup
 from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.rules.checks.names import FOREIGN_PATH, NAME_MISSING
 from ckptdoctor.rules.rule import Rule, Stage, check
+from ckptdoctor.runtime import wording
 
 LAYOUT = Rule(
     "ultralytics-layout",
@@ -95,6 +98,17 @@ def names(case: Case, name: Global) -> Symbol | None:
     return replace(case.resolve(alias), is_measured=False) if alias else None
 
 
+def _newer_classes(case: Case, pickle: PickleFacts) -> list[Global]:
+    """Those that are missing for one cause: a later release than the target's saved the file."""
+    release = case.environment.release_of(LIBRARY.name)
+    saved_by = dict(case.facts.versions).get(LIBRARY.name, "")
+    if release is None or numbers(saved_by) <= release.numbers:
+        return []
+    own = [name for name, _ in pickle.names if name.package == LIBRARY.name]
+    missing = [name for name in own if case.symbol(name).status is Status.NO_NAME]
+    return [name for name in missing if not moved_names.cure_for_missing(case, name)]
+
+
 @Amendment
 def amend(case: Case, finding: Finding) -> Finding | None:
     pickle = case.facts.pickle
@@ -108,6 +122,15 @@ def amend(case: Case, finding: Finding) -> Finding | None:
             return None
     if finding.code == NAME_MISSING.code and name and name.package == "models":
         finding = replace(finding, notes=(*finding.notes, YOLOV5_NOTE))
+    if finding.code == NAME_MISSING.code and name and not finding.fixes:
+        newer = _newer_classes(case, pickle)
+        if name in newer[1:]:
+            return None
+        if name in newer:
+            saved_by = dict(case.facts.versions)[LIBRARY.name]
+            details = (("file imports", wording.some(newer)),)
+            advice = (f"use ultralytics {saved_by} or newer",)
+            finding = replace(finding, details=details, advice=advice)
     if any(flag in finding.flags for flag in SHEDDING_FLAGS):
         finding = replace(finding, flags=())
     return torch_calls.with_trust_advice(finding, torch_calls.BY_VARIABLE)
