@@ -1,10 +1,14 @@
 """Seeds and steps for changed bytes, shared by the quick tests and by `tools/fuzz.py`."""
 
+import argparse
+import base64
 import functools
 import gzip
 import io
+import json
 import pickle
 import warnings
+import zipfile
 
 import numpy
 import own_code
@@ -42,6 +46,15 @@ REQUESTS = [
 def saved(value, save=torch.save, **options):
     stream = io.BytesIO()
     save(value, stream, **options)
+    return stream.getvalue()
+
+
+def agent():
+    """A zip of Stable-Baselines3."""
+    space = {":serialized:": base64.b64encode(pickle.dumps(numpy.ones(2), 5)).decode()}
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("data"), json.dumps({"observation_space": space}))
+        archive.writestr(zipfile.ZipInfo("policy.pth"), saved({"weight": torch.ones(2)}))
     return stream.getvalue()
 
 
@@ -83,6 +96,10 @@ def seeds():
     found["wrapped.pt"] = gzip.compress(saved(torch.ones(2)), mtime=0)
     found["array.npy"] = saved(numpy.ones(3), lambda value, stream: numpy.save(stream, value))
     found["arrays.npz"] = saved(numpy.ones(3), lambda value, stream: numpy.savez(stream, value))
+    found["agent.zip"] = agent()
+    settings = {"settings": argparse.Namespace(rate=numpy.float32(1))}
+    top = {"pytorch-lightning_version": "1.5.0", "state_dict": {}, "hyper_parameters": settings}
+    found["lightning.ckpt"] = saved(top)
     return found
 
 

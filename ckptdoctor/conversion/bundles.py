@@ -12,7 +12,7 @@ from ckptdoctor.formats.graph import Bundle, Reading
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding
-from ckptdoctor.model.fixes import Fix, FixPart
+from ckptdoctor.model.fixes import Fix, FixPart, Repack
 from ckptdoctor.model.source import Source
 
 
@@ -47,8 +47,13 @@ class BundlePlan(Plan):
                 "its library needs the archive's layout and keys, so only --cast, --plain and "
                 "--rename apply; unzip it to edit a member by itself"
             )
+        super().request(Requests(), findings)  # which refuses damage
+        if requests == Requests():
+            return
+        if self.reading.facts.wrappers:
+            self._repack()
         plans = {}
-        for member in self.bundle.parts if requests != Requests() else ():
+        for member in self.bundle.parts:
             plan = plans[member] = self._part(member)
             is_settings = plan.reading.facts.format is Format.PICKLE
             plan.request(Requests(renames=requests.renames) if is_settings else requests, [])
@@ -59,6 +64,8 @@ class BundlePlan(Plan):
         return True
 
     def _fix(self, fixes: Collection[Fix]) -> None:
+        if Repack() in fixes:
+            self._repack()
         by_member = defaultdict(list)
         for fix in fixes:
             if isinstance(fix, FixPart):
@@ -70,5 +77,4 @@ class BundlePlan(Plan):
 
 
 def plan_for(reading: Reading, source: Source | None) -> Plan:
-    is_bundle = reading.bundle and not reading.facts.wrappers
-    return BundlePlan(reading, source) if is_bundle else Plan(reading, source)
+    return BundlePlan(reading, source) if reading.bundle else Plan(reading, source)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import FileReport
+from ckptdoctor.model.call import library_loader
 from ckptdoctor.model.findings import Finding, Severity
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.model.naming import is_named_by_hash
@@ -71,6 +72,8 @@ def _command(file: FileReport, findings: Sequence[Finding], invocation: Invocati
     output = ("-o", result) if keeps_original else ("--in-place",)
     if "--loader" in flags:
         invocation = replace(invocation, options=replace(invocation.options, loader=None))
+    elif file.facts and (own := library_loader(file.facts)) and own.name == file.loader:
+        invocation = replace(invocation, options=replace(invocation.options, loader=own.name))
     return invocation.line(verb, path, *invocation.flags(), *flags, *output)
 
 

@@ -211,8 +211,9 @@ def test_a_cache_is_judged_by_lightning_where_the_target_has_it(doctor, tmp_path
     (tmp_path / "runs").mkdir()
     save_namespace(path="runs/a.ckpt")
     assert doctor("cache runs", target("2.5.2"))[0] == 0
-    assert doctor("cache runs", target("2.6.0"))[0] == 1
     assert doctor("cache runs", NEW)[0] == 1
+    code, report = doctor("cache runs", target("2.6.0"))
+    assert code == 1 and "--loader lightning --in-place" in json.dumps(report)
 
 
 MODULE = """

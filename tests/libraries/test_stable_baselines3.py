@@ -1,4 +1,5 @@
 import base64
+import gzip
 import io
 import json
 import pathlib
@@ -145,6 +146,13 @@ def test_a_conversion_changes_only_the_parts_that_need_it(small_library):
     with pytest.warns(DeprecationWarning):
         assert value_of("b.zip", "_last_obs").tolist() == [0, 1, 2]
     assert convert("b.zip", "c.zip", old).status == "copied"
+
+
+def test_a_compressed_agent_is_unwrapped_and_converted():
+    save(observation_space=entry(pickle.dumps(numpy.arange(3.0), 5)))
+    pathlib.Path("a.zip.gz").write_bytes(gzip.compress(pathlib.Path("a.zip").read_bytes()))
+    assert convert("a.zip.gz", "b.zip", target("2.3.2", OLD_NUMPY)).status == "converted"
+    assert list(contents("b.zip")) == list(contents("a.zip"))
 
 
 def test_a_changed_byte_is_not_given_a_new_checksum():

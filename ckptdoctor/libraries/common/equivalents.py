@@ -100,7 +100,8 @@ def settings_form(node: Node) -> PlainForm | None:
 
 
 def remainder(value: Node) -> Remainder:
-    names, reason = set(), None
+    names: set[Global | None] = set()
+    reason = None
     pending = [value]
     seen: dict[int, Node] = {}
     while pending:

@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 from ckptdoctor.environments.symbols import Status, Symbol
 from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries.lightning import (
+    STANDALONE,
     STANDALONE_LOAD,
     UNIFIED,
     VERSION_KEY,
@@ -112,7 +113,7 @@ def _check_layout(case: Case, release: Release, checkpoint: Checkpoint) -> Itera
 
 def _check_other_package(case: Case, release: Release) -> Iterator[Finding]:
     """Which of the two packages the user's code imports is not known."""
-    other = case.environment.release_of(releases.STANDALONE)
+    other = case.environment.release_of(STANDALONE)
     if release.library != UNIFIED or other is None or case.is_restricted:
         return
     given = case.call.weights_only if release.numbers >= releases.FIRST_WITH_ARGUMENT else None

@@ -26,7 +26,7 @@ from ckptdoctor.rules.rule import Rule, Stage, check_record
 
 INCOMPLETE = Rule(
     "sb3-incomplete",
-    Stage.FILE,
+    Stage.VALUES,
     Verdict.FAILS,
     "an agent's zip lacks a part that `load` needs",
     "It needs `data` with the policy's class and both spaces, the policy's weights, and the state "
