@@ -8,12 +8,13 @@ from dataclasses import dataclass, is_dataclass, replace
 from ckptdoctor.diagnosis import inputs, writer_versions
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
-from ckptdoctor.diagnosis.result import FileReport, Survey, TensorEntry
+from ckptdoctor.diagnosis.result import FileReport, LibraryVerdict, Survey, TensorEntry
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.knowledge import profile
+from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.errors import LimitExceeded, Unreadable
 from ckptdoctor.model.facts import Damage, DamageKind, Facts, Use
-from ckptdoctor.model.findings import CHECKED_CODE, Verdict
+from ckptdoctor.model.findings import CHECKED_CODE, Verdict, verdict_of
 from ckptdoctor.model.source import Source
 from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
@@ -63,6 +64,16 @@ def _tensors(reading: Reading) -> Tensors:
     return tuple(TensorEntry(key, t.dtype, t.shape, t.device) for key, t in keyed)
 
 
+def _library_verdict(facts: Facts, call: LoadCall, judge: Judge) -> LibraryVerdict | None:
+    loader = judge.library_loader(facts, call)
+    if loader is None:
+        return None
+    findings = judge.findings(facts, replace(call, loader=loader.name))
+    verdict = verdict_of(findings)
+    cause = None if verdict is Verdict.LOADS else findings[0].message
+    return LibraryVerdict(loader.name, verdict, cause)
+
+
 def _report(
     path: str,
     facts: Facts,
@@ -86,6 +97,8 @@ def _report(
     report = FileReport(
         shown, located, call.loader, survey, origins, tensors, facts, checked, call=call
     )
+    if by_library := _library_verdict(facts, call, judge):
+        report = replace(report, by_library=by_library)
     if survey and report.verdict in (Verdict.FAILS, Verdict.UNUSABLE):
         return replace(report, is_torch_blameless=_holds_every_target(survey, judge))
     return report

@@ -14,7 +14,14 @@ from ckptdoctor.diagnosis.targets import Targets
 from ckptdoctor.environments.environment import Environment, Variant
 from ckptdoctor.environments.resolver import ModuleFiles, Resolver, UserCode
 from ckptdoctor.knowledge import profile
-from ckptdoctor.model.call import LoadCall, loader_named
+from ckptdoctor.model.call import (
+    TORCH_LOAD,
+    LoadCall,
+    Loader,
+    library_loader,
+    loader_named,
+    loaders,
+)
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
@@ -80,6 +87,10 @@ def _merged(by_variant: list[tuple[Variant, list[Finding]]]) -> Iterator[Finding
         seen |= own
 
 
+def _has(environment: Environment, loader: Loader) -> bool:
+    return any(name in environment.libraries() for name in loader.distributions)
+
+
 class Judge:
     fixed_call: LoadCall | None = None
 
@@ -122,16 +133,25 @@ class Judge:
             return fixed
         loader, cls = (options.loader and loader_named(options.loader)) or (None, None)
         is_meant = loader and (is_folder or not loader.reads_folders)
-        return LoadCall(
+        call = LoadCall(
             loader.name if loader and is_meant else default_loader(facts, name),
             suffix,
             options.map_location,
             options.weights_only,
             frozenset(options.safe_globals),
             options.memory,
-            options.is_by_torch_hub,
+            options.made_by,
             cls if is_meant else None,
         )
+        own = self.library_loader(facts, call) if options.prefers_library else None
+        if own and all(_has(target.environment, own) for target in self.targets):
+            return replace(call, loader=own.name)
+        return call
+
+    def library_loader(self, facts: Facts, call: LoadCall) -> Loader | None:
+        """That of the file's library, if the call is `torch.load` only for want of a choice."""
+        is_chosen = self.options.loader or self.fixed_call or call.made_by
+        return None if is_chosen or call.loader != TORCH_LOAD else library_loader(facts)
 
     def calling(self, call: LoadCall | None) -> "Judge":
         """The same judge, for a part that its folder's library reads with this call."""
@@ -148,10 +168,15 @@ class Judge:
         return parts.member_calls(case)
 
     def _survey(self, facts: Facts, call: LoadCall) -> Survey | None:
-        return survey.survey_releases(facts, call, self.resolver(self.targets[0].environment))
+        """None for a library's call, which depends on the library's release as much."""
+        environment = self.targets[0].environment
+        if self._case(environment, facts, call).call != call:
+            return None
+        return survey.survey_releases(facts, call, self.resolver(environment))
 
     def _most_suitable(self, facts: Facts, call: LoadCall) -> list[Finding]:
         """The findings in the newest release that loads the file or, if none does, the newest."""
+        call = self._case(self.targets[0].environment, facts, call).call
         own, found = self.resolver(self.targets[0].environment), self.survey(facts, call)
         verdicts = zip(profile.releases("torch"), found.verdicts if found else (), strict=False)
         loading = [torch for torch, (_, verdict) in verdicts if verdict is Verdict.LOADS]
@@ -161,7 +186,12 @@ class Judge:
         return self._in(no_gpu, facts, call)
 
     def _case(self, environment: Environment, facts: Facts, call: LoadCall) -> Case:
-        return Case(facts, environment, call, self.resolver(environment), self.options.rehearsal)
+        """A library's loader gives way to the call that it makes in this environment."""
+        case = Case(facts, environment, call, self.resolver(environment), self.options.rehearsal)
+        loader = loaders().get(call.loader)
+        if loader and loader.inner_call:
+            return replace(case, call=replace(loader.inner_call(case), made_by=loader.name))
+        return case
 
     def _in(self, environment: Environment, facts: Facts, call: LoadCall) -> list[Finding]:
         return registry.apply(self._case(environment, facts, call))

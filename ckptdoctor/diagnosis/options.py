@@ -19,8 +19,9 @@ class Options:
     code_paths: tuple[str, ...] = ()
     script: str | None = None
     memory: int | None = None
-    is_by_torch_hub: bool = False  # the files are loaded by `load_state_dict_from_url`
+    made_by: str | None = None  # what calls the loader for the user, as in `LoadCall`
     rehearsal: bool = True
+    prefers_library: bool = False  # a library's checkpoint gets its loader, if the targets have it
 
     def __post_init__(self) -> None:
         if self.loader is not None and loader_named(self.loader) is None:

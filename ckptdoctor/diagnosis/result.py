@@ -37,6 +37,14 @@ class Survey:
     given: tuple[str, ...] = ()  # the libraries and devices that are taken to be there
 
 
+class LibraryVerdict(NamedTuple):
+    """What the loader of a file's own library would do, where `torch.load` was judged."""
+
+    loader: str
+    verdict: Verdict
+    cause: str | None  # the message of the gravest finding, unless it loads
+
+
 @dataclass(frozen=True)
 class FileReport:
     path: str
@@ -51,6 +59,7 @@ class FileReport:
     call: LoadCall | None = field(default=None, repr=False)  # internal
     # It doesn't load, though its survey has the target's torch among the releases that load it.
     is_torch_blameless: bool = field(default=False, repr=False)
+    by_library: LibraryVerdict | None = None  # takes no part in `verdict`
 
     @property
     def verdict(self) -> Verdict:

@@ -109,6 +109,18 @@ class SwapBytes(Fix):
 
 
 @dataclass(frozen=True)
+class UseEquivalents(Fix):
+    """Turn settings objects and numpy's numbers into plain values that are read in the same way."""
+
+
+@dataclass(frozen=True)
+class StoreNumber(Fix):
+    """Store a number in place of the whole value, which only stands for that number."""
+
+    number: float
+
+
+@dataclass(frozen=True)
 class AddSafetensors(Fix):
     """Put a copy of a folder's weights beside them, in safetensors."""
 
@@ -138,6 +150,14 @@ class ConvertPart(Fix):
     """A file or folder inside has the fault, and its own conversion cures it."""
 
     member: str
+
+
+@dataclass(frozen=True)
+class FixPart(Fix):
+    """Apply a fix to one part of a library's archive."""
+
+    member: str
+    fix: Fix
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,9 @@ def show(
     verdict = str(file.verdict), STYLES[file.verdict]
     out.line((file.path, "bold"), ": ", verdict, by, change, where)
     rows = list(_rows(file, file.facts)) if file.facts and not brief else []
+    if own := file.by_library:
+        cause = f": {own.cause}" if own.cause else ""
+        rows.append(("library", f"{own.verdict} with --loader {own.loader}{cause}"))
     if not brief or file.verdict is Verdict.LOADS:
         rows += _checked_rows(file)
     if healthy_parts:
