@@ -126,8 +126,9 @@ def ignored_finding(section: Section, name: str, reader: Release, **parts: Any) 
 def ignored(section: Section, writer: Version, reader: Release) -> Iterator[Finding]:
     for name in section.ignored:
         is_converted = "rope_parameters" in section.rotary and ROTARY.fullmatch(name)
-        is_converted = is_converted or name == "rope_parameters"  # rotary.py judges these
-        if is_converted or _may_be_ignored(section, name, writer, reader):
+        if is_converted or name == "rope_parameters":  # rotary.py judges these
+            continue
+        if _may_be_ignored(section, name, writer, reader):
             continue
         effect = Verdict.UNUSABLE if name in DECISIVE else Verdict.UNKNOWN
         advice = ("use the release that saved the model",)
