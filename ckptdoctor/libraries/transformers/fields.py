@@ -24,18 +24,13 @@ from ckptdoctor.libraries.common.json_fields import (
     each,
     usually,
 )
-from ckptdoctor.libraries.tokenizers import ADDED_TOKEN_FLAGS
 from ckptdoctor.model.library_records import JsonStrictness
 
-# Source: configuration_utils.py and tokenization_utils_base.py of 4.57.6 and 5.0.0.
+# Source: configuration_utils.py of 4.57.6 and 5.0.0.
 READER = JsonStrictness(
     "transformers",
     refuses_from=(4, 57),
-    accepts=(
-        ("quantization_config", "null", (5, 0)),
-        ("extra_special_tokens", "a list", (5, 0)),
-        ("extra_special_tokens", "null", (5, 0)),
-    ),
+    accepts=(("quantization_config", "null", (5, 0)),),
 )
 
 
@@ -145,32 +140,4 @@ INDEX = Field(
         ),
     },
     required=("metadata", "weight_map"),
-)
-
-_TOKEN = usually(TEXT | OBJECT | NULL, keys={"content": usually(TEXT)}, required=("content",))
-_SPECIAL_TOKENS = {
-    **{f"{role}_token": _TOKEN for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")},
-    "additional_special_tokens": usually(LIST | NULL, items=(_TOKEN,)),
-}
-SPECIAL_TOKENS_MAP = usually(OBJECT, keys=_SPECIAL_TOKENS)
-_TOKEN_FLAGS = dict.fromkeys(ADDED_TOKEN_FLAGS, Field(BOOLEAN))
-_ADDED_TOKEN = Field(OBJECT, keys={"content": Field(TEXT | NULL), **_TOKEN_FLAGS})
-TOKENIZER_CONFIG = Field(
-    OBJECT,
-    keys={
-        **_SPECIAL_TOKENS,
-        "extra_special_tokens": Field(OBJECT, other_keys=each(_TOKEN)),
-        "added_tokens_decoder": Field(OBJECT, other_keys=each(_ADDED_TOKEN)),
-        "tokenizer_class": Field(TEXT | NULL),
-        "padding_side": Field(TEXT),
-        "truncation_side": Field(TEXT),
-        "model_max_length": usually(NUMBER | NULL),
-        "model_input_names": usually(LIST),
-        "auto_map": usually(OBJECT | LIST, fewest_items=2),
-        "chat_template": usually(TEXT | LIST | OBJECT | NULL, items=(usually(OBJECT),)),
-        "do_lower_case": usually(BOOLEAN),
-        "tokenize_chinese_chars": usually(BOOLEAN),
-        "strip_accents": usually(BOOLEAN | NULL),
-        "add_prefix_space": usually(BOOLEAN | NULL),
-    },
 )

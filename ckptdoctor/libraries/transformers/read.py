@@ -7,7 +7,6 @@ from typing import Any
 from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.small_files import Flaws
-from ckptdoctor.libraries import tokenizers
 from ckptdoctor.libraries.common import json_fields
 from ckptdoctor.libraries.common.weights import Weights, read_weights
 from ckptdoctor.libraries.transformers import (
@@ -16,6 +15,7 @@ from ckptdoctor.libraries.transformers import (
     NAMED_WEIGHTS,
     WEIGHTS,
     fields,
+    tokenizer,
     variants,
     with_variant,
 )
@@ -25,11 +25,9 @@ from ckptdoctor.model.facts import Part
 from ckptdoctor.model.fixes import LibraryFix
 from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad
 
-TOKENIZER_CONFIG = "tokenizer_config.json"
 # A load can succeed without reading these, so only their fields are checked.
 OPTIONAL_FILES = {
     "generation_config.json": fields.GENERATION_CONFIG,
-    "special_tokens_map.json": fields.SPECIAL_TOKENS_MAP,
 }
 
 
@@ -97,11 +95,7 @@ def _config(folder: str, flaws: Flaws) -> dict[str, Any]:
     return config if isinstance(config, dict) else {}
 
 
-def _check_other_settings(folder: str, names: list[str], flaws: Flaws) -> None:
-    if TOKENIZER_CONFIG in names:
-        with flaws.noting(TOKENIZER_CONFIG):
-            path = os.path.join(folder, TOKENIZER_CONFIG)
-            json_fields.read(path, fields.TOKENIZER_CONFIG, fields.READER)
+def _check_other_settings(folder: str, flaws: Flaws) -> None:
     optional = Flaws()
     for name, expected in OPTIONAL_FILES.items():
         with optional.noting(name):
@@ -125,12 +119,8 @@ def _trial(config: dict[str, Any]) -> TrialLoad:
 def read(folder: str) -> Reading:
     names, flaws = tree.names_in(folder), Flaws()
     config = _config(folder, flaws)
-    _check_other_settings(folder, names, flaws)
-    parts: list[Part] = []
-    if tokenizers.FILE_NAME in names:
-        with flaws.noting(tokenizers.FILE_NAME):
-            if tokenizer := tokenizers.read_part(folder):
-                parts.append(tokenizer)
+    _check_other_settings(folder, flaws)
+    parts: list[Part] = tokenizer.read_parts(folder, names)
     usual, named = _usual_weights(folder, names, parts), _named_weights(folder, config, parts)
     if usual is None and config.get(NAMED_WEIGHTS) is None:
         flaws.append(Flaw(FlawKind.MISSING, "", "there are shards, but no index of them"))

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from ckptdoctor.formats.safetensors import SafetensorsRecord
 from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.versions import Release, numbers, spelled
-from ckptdoctor.libraries import tokenizers
 from ckptdoctor.libraries.common.weights import Weights
 from ckptdoctor.libraries.transformers import LIBRARY, registered_names
 from ckptdoctor.libraries.transformers.read import ModelRecord
@@ -270,6 +269,3 @@ def model(case: Case, record: ModelRecord) -> Iterator[Finding]:
             yield from _refusals(case, record, weights, reader)
     elif not reader and (record.model_type or record.named_weights):
         yield no_release(case, "transformers")
-    for part in case.facts.parts:
-        if part.facts.record and part.facts.record.native_loader() == tokenizers.LOADER:
-            yield from parts.judge(case, part, LoadCall(tokenizers.LOADER))
