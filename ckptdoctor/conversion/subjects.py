@@ -22,7 +22,7 @@ class Subject:
 
     @property
     def holds_tensors(self) -> bool:
-        return layouts.holds_tensors(self.path)
+        return layouts.holds_tensors(self.path) or any(part.holds_tensors for part in self.parts)
 
     def with_parts(self) -> list["Subject"]:
         return [self, *(inner for part in self.parts for inner in part.with_parts())]

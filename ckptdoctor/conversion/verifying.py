@@ -75,3 +75,7 @@ def verify(judge: Judge, facts: Facts, path: str) -> None:
         has_library = trial.needs is None or trial.needs in environment.libraries()
         if environment.installation and trial.loaders and has_library:
             _really_load(environment.installation.interpreter, path, trial, judge)
+    for part in facts.parts:  # a model's tokenizer is loaded by a call of the same name
+        own, inner = facts.record, part.facts.record
+        if part.member == "" and own and inner and own.native_loader() == inner.native_loader():
+            verify(judge, part.facts, path)

@@ -10,7 +10,7 @@ from ckptdoctor.model import tree
 from ckptdoctor.model.errors import Refusal
 from ckptdoctor.model.facts import Format
 from ckptdoctor.model.findings import Finding
-from ckptdoctor.model.library_records import Flaw, FlawKind
+from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord
 from ckptdoctor.operations.cache_health import library_record, place_of
 from ckptdoctor.rules import registry
 from ckptdoctor.rules.rule import Stage
@@ -31,6 +31,9 @@ def is_damage(finding: Finding) -> bool:
 def _flaw_of(file: FileReport, finding: Finding) -> Flaw | None:
     record = library_record(file)
     flaws = record.all_flaws() if record else ()
+    for part in file.facts.parts if file.facts else ():
+        if part.member == "" and isinstance(part.facts.record, LibraryRecord):
+            flaws += part.facts.record.all_flaws()
     return next((flaw for flaw in flaws if flaw.member == (finding.member or "")), None)
 
 
