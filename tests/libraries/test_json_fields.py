@@ -126,16 +126,9 @@ def test_what_a_library_accepts_still_loads(sample, case, name, changes):
     assert outcome(folder) == ("loads", [])
 
 
-@pytest.mark.parametrize(
-    ("name", "key", "value"),
-    [
-        (CONFIG, "quantization_config", None),
-        ("tokenizer_config.json", "extra_special_tokens", ["<s>"]),
-    ],
-)
-def test_transformers_5_accepts_more(sample, name, key, value):
+def test_transformers_5_accepts_more(sample):
     folder = sample(MODEL)
-    put(folder / name, (key,), value)
+    put(folder / CONFIG, ("quantization_config",), None)
     assert outcome(folder, NEW) == ("loads", [])
     assert outcome(folder, OLD) == ("fails", ["field-wrong"])
     assert report(folder, OLD).findings[0].advice == ("use transformers>=5.0",)

@@ -6,6 +6,7 @@ from typing import Any
 from ckptdoctor.libraries.transformers import CONFIG
 from ckptdoctor.libraries.transformers.tokenizer import (
     ADDED_TOKENS,
+    PROCESSOR,
     PROCESSOR_FILES,
     PROCESSOR_TEMPLATE,
     SETTINGS,
@@ -47,6 +48,12 @@ def files_to_send(record: PreprocessingRecord, files: Files) -> Files:
             if name in record.names:
                 sent[name] = content
     return sent
+
+
+def has_inner_tokenizer(record: PreprocessingRecord, files: Files) -> bool:
+    """Whether a subfolder or another repository holds one, which a rehearsal doesn't get."""
+    names = (*record.names, *files.get(PROCESSOR, ()))
+    return any(name.removesuffix("_config.json").endswith("_tokenizer") for name in names)
 
 
 def has_own_code(files: Files, auto_class: str) -> bool:

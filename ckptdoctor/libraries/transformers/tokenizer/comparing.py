@@ -19,6 +19,7 @@ from ckptdoctor.libraries.transformers.tokenizer.findings import (
     SPECIAL_TOKENS,
     TOKENS_DIFFER,
     UPGRADE,
+    warning,
 )
 from ckptdoctor.libraries.transformers.tokenizer.placement import TOKEN_LIST_FROM
 from ckptdoctor.libraries.transformers.tokenizer.read import Files
@@ -37,6 +38,7 @@ NORMALIZER_FIELDS = {
     "strip_accents": "strip_accents",
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
+CLEAN_UP = "clean_up_tokenization_spaces"
 SWITCHES = ("split_special_tokens", "sanitize_control_tokens", "padding_side", "truncation_side")
 
 
@@ -109,7 +111,9 @@ def implied_settings(files: Files) -> dict[str, Any]:
     if normalizer.get("type") == "BertNormalizer":
         implied |= {key: normalizer.get(field) for key, field in NORMALIZER_FIELDS.items()}
     if splitter.get("type") == "ByteLevel":
-        implied["add_prefix_space"] = splitter.get("add_prefix_space")
+        adds_space = bool(splitter.get("add_prefix_space"))
+        if adds_space or files.get(SETTINGS, {}).get("add_prefix_space"):  # it is off by default
+            implied["add_prefix_space"] = adds_space
     return implied
 
 
@@ -199,6 +203,10 @@ def tokens_and_settings(files: Files, answer: Answer, reader: Release) -> Iterat
     yield from _special_tokens(files, answer, reader)
     yield from _added_tokens(files, answer, reader)
     settings = files.get(SETTINGS, {})
+    if "backend" in settings and CLEAN_UP not in settings and answer["settings"][CLEAN_UP]:
+        message = f"unlike the release that saved it, {reader} decodes ' .' as '.' by default"
+        fix = restate(SETTINGS, {CLEAN_UP: False})
+        yield warning(TOKENS_DIFFER, message, member=SETTINGS, fixes=(fix,))
     unread = [k for k in SWITCHES if settings.get(k) and settings[k] != answer["settings"][k]]
     if unread:
         message = f"{answer['cls']} of {reader} doesn't follow {wording.some(unread)}"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ckptdoctor.knowledge.versions import Release
-from ckptdoctor.model.findings import Evidence, Finding, Verdict
+from ckptdoctor.model.findings import Evidence, Finding, Severity, Verdict
 from ckptdoctor.model.fixes import Fix
 from ckptdoctor.rules.rule import Rule, Stage
 
@@ -93,6 +93,11 @@ SETTING_UNREAD = Rule(
     "Use the release that saved the folder, or remove the setting if it doesn't matter.",
 )
 UPGRADE = "use the release of transformers that saved it, or a newer one"
+
+
+def warning(rule: Rule, message: str, **parts: Any) -> Finding:
+    """For a difference that leaves the ids as they are."""
+    return Finding(rule.code, Severity.WARNING, message, **parts)
 
 
 def class_missing(reader: Release, name: str, member: str, *fixes: Fix) -> Finding:

@@ -69,6 +69,8 @@ class Loading:
         name = asking.named_class(self.files) if self.cls == AUTO else self.cls
         if answer.get("is_of_config"):
             return not_checked(self.case, QUESTION, f"{self.reader} can't build the model's config")
+        if name == "RagTokenizer":
+            return not_checked(self.case, QUESTION, "its parts are in two subfolders")
         if answer["lacks_class"] and "cls" not in answer:
             return findings.class_missing(self.reader, str(name), SETTINGS)
         if TOKENIZER in self.files and answer.get("is_fast") is False:

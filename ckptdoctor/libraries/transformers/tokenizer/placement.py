@@ -24,7 +24,7 @@ from ckptdoctor.libraries.transformers.tokenizer.edits import restate
 from ckptdoctor.libraries.transformers.tokenizer.fields import ROLES
 from ckptdoctor.libraries.transformers.tokenizer.findings import CHAT_TEMPLATE, SPECIAL_TOKENS
 from ckptdoctor.libraries.transformers.tokenizer.read import Files, PreprocessingRecord, components
-from ckptdoctor.model.findings import Finding, Severity, Verdict
+from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules.checks.wrong_fields import FIELD_WRONG
 
 TEMPLATES_FROM, TEMPLATE_LISTS_FROM = (4, 34), (4, 39)
@@ -34,18 +34,11 @@ TOKEN_LIST_FROM = (4, 34)  # reads added_tokens_decoder, and then not the two ol
 EXTRA, ADDITIONAL = "extra_special_tokens", "additional_special_tokens"
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 # What TokenizersBackend has, and the class of transformers 4 has not, unless the folder says so.
-BACKEND_DEFAULTS = {
-    "model_input_names": ["input_ids", "attention_mask"],
-    "clean_up_tokenization_spaces": False,
-}
+BACKEND_DEFAULTS = {"model_input_names": ["input_ids", "attention_mask"]}
 
 
 def _upgrade(first: tuple[int, ...]) -> tuple[str]:
     return (f"use transformers>={spelled(first)}",)
-
-
-def _warning(message: str, **parts: Any) -> Finding:
-    return Finding(SPECIAL_TOKENS.code, Severity.WARNING, message, **parts)
 
 
 def backend_class(files: Files, reader: Release) -> Iterator[Finding]:
@@ -85,10 +78,8 @@ def listed_tokens(files: Files, reader: Release) -> Iterator[Finding]:
     elif not set(map(asking.text_of, tokens)) <= _saved_as_special(files):
         yield SPECIAL_TOKENS.finding(f"{reader} ignores {EXTRA}, and splits those tokens", **common)
     elif joined != present:
-        message = (
-            f"{reader} ignores {EXTRA}: they keep their ids, but all_special_ids may lack them"
-        )
-        yield _warning(message, **common)
+        message = f"{reader} ignores {EXTRA}: they keep their ids, but may not be listed as special"
+        yield findings.warning(SPECIAL_TOKENS, message, **common)
 
 
 def named_tokens(files: Files, reader: Release) -> Iterator[Finding]:
@@ -102,7 +93,8 @@ def named_tokens(files: Files, reader: Release) -> Iterator[Finding]:
         if name not in ROLES and name not in extra and text in special:
             unseen[name] = text
     if unseen:
-        yield _warning(
+        yield findings.warning(
+            SPECIAL_TOKENS,
             f"{reader} makes an attribute of {', '.join(unseen)} only if {EXTRA} names it",
             member=SETTINGS,
             fixes=(restate(SETTINGS, {EXTRA: extra | unseen}),),

@@ -101,8 +101,9 @@ class Processors:
                 after, _ = self._ask(part, restated(self.files, [AddTextVocabularies()]))
                 if after and "error" not in after:
                     return findings.slow_class(self.reader, answer, AddTextVocabularies())
-            if any(name.endswith((".model", ".spm")) for name in self.record.names):
-                why = "its sentencepiece model is not given to a rehearsal"
+            has_binary = any(name.endswith((".model", ".spm")) for name in self.record.names)
+            if has_binary or asking.has_inner_tokenizer(self.record, self.files):
+                why = "not all of its tokenizers' files are given to a rehearsal"
                 return not_checked(self.case, "whether the processor loads", why)
         return findings.refused(self.reader, what, part.member, answer)
 

@@ -43,6 +43,7 @@ CLASS_SETTINGS = re.compile(
 # Constructors make this many tokens or filters.
 COUNTS = re.compile(r"extra_ids|offset|feature_size|n_fft|num_\w+|\w+_bins")
 MOST_COUNTED = 100_000
+DEPTH = limits.Limit("levels of nesting in settings", 50)
 # Image processors used to be called feature extractors, so the class's name doesn't tell.
 IMAGE_SETTINGS = ("image_processor_type", "image_mean", "do_resize", "size")
 
@@ -93,12 +94,16 @@ def components(files: Files) -> list[Component]:
     return found
 
 
-def _check_counts(settings: dict[str, Any]) -> None:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            _check_counts(value)
-        elif isinstance(value, int) and COUNTS.fullmatch(key):
-            limits.Limit(key, MOST_COUNTED).check(value)
+def _check_limits(value: Any, key: str = "", depth: int = 0) -> None:
+    DEPTH.check(depth)
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            _check_limits(inner, name, depth + 1)
+    elif isinstance(value, list):
+        for inner in value:
+            _check_limits(inner, key, depth + 1)
+    elif isinstance(value, int) and COUNTS.fullmatch(key):
+        limits.Limit(key, MOST_COUNTED).check(value)
 
 
 def _class_settings(config: dict[str, Any]) -> dict[str, Any]:
@@ -132,12 +137,14 @@ class _Folder:
         self.read_json(PROCESSOR_TEMPLATE, fields.TEMPLATE, self.spare)
         for name in PROCESSOR_FILES:
             self.read_json(name, fields.ANY_OBJECT, self.flaws)
-        for name in (SETTINGS, *PROCESSOR_FILES):
-            with self.flaws.noting(name):
-                _check_counts(self.files.get(name, {}))
         with Flaws().noting(CONFIG):  # its faults are the model's
             config = small_files.json_object(os.path.join(self.path, CONFIG))
             self.files[CONFIG] = _class_settings(config)
+        for name in list(self.files):
+            content = self.files.pop(name)
+            with self.flaws.noting(name):
+                _check_limits({} if name == ADDED_TOKENS else content)
+                self.files[name] = content
 
     def read_tokenizer(self) -> tuple[Part, ...]:
         if TOKENIZER in self.names:
