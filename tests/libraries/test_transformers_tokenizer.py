@@ -178,3 +178,13 @@ def test_an_excerpt_keeps_what_the_sample_texts_can_use():
     model = excerpt.of_tokenizer(content, {SETTINGS: {"eos_token": "<eos>"}})["model"]
     assert list(model["vocab"]) == tokens[: excerpt.KEPT_AT_THE_START] + tokens[-4:]
     assert model["merges"] == ["\u0120 fox"]
+
+
+def test_a_models_tokenizer_is_converted_with_it(sample):
+    folder = sample("transformers-5.24.1/safe")
+    (folder / SETTINGS).write_text('{"tokenizer_class": "TokenizersBackend"}')
+    assert codes(folder, "4.57.6") == ["preprocessing-class"]
+    assert converted(folder, "4.57.6") == {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+    }

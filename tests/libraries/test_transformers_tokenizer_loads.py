@@ -48,6 +48,7 @@ t.LlamaTokenizer(**words, add_prefix_space=False).save_pretrained("no_space")
 model = json.loads(byte_level().to_str())["model"]
 words = dict(vocab=model["vocab"], merges=list(map(tuple, model["merges"])))
 t.GPT2Tokenizer(**words).save_pretrained("gpt2")
+t.CLIPTokenizer({"<|endoftext|>": 0, "a</w>": 1}, []).save_pretrained("clip")
 extra = ["<|startoftranscript|>", "<|notimestamps|>"]
 made = t.WhisperTokenizer(**words, extra_special_tokens=extra)
 t.WhisperProcessor(t.WhisperFeatureExtractor(feature_size=8), made).save_pretrained("whisper")

@@ -71,7 +71,8 @@ def difference(files: Files, answer: Answer) -> Difference | None:
     if answer.get("moved"):
         return Difference(f"numbers {wording.some(answer['moved'])}", "", "")
     saved, loaded = answer.get("decoded", ("", ""))
-    if saved != loaded:
+    # CLIP's class takes the suffix off by itself, after the decoder.
+    if saved != loaded and not files[TOKENIZER]["model"].get("end_of_word_suffix"):
         return Difference("decodes", repr(saved), repr(loaded))
     return rare if answer["is_fast"] else None
 

@@ -56,10 +56,10 @@ def _kept_tokens(model: dict[str, Any], tokens: list[str], named: set[str]) -> l
     prefix, suffix = model.get("continuing_subword_prefix"), model.get("end_of_word_suffix")
     start = max(KEPT_AT_THE_START, (model.get("unk_id") or 0) + 1)
     spellings, kept = _spellings(), []
-    characters = set(spellings)
+    starts = {spellings[at : at + size] for at in range(len(spellings)) for size in range(5)}
     for place, token in enumerate(tokens):
         core = token.removeprefix(prefix or "").removesuffix(suffix or "")
-        can_occur = characters.issuperset(core) and core in spellings
+        can_occur = core[:4] in starts and core in spellings  # the first test is much faster
         if place < start or can_occur or token in named or BYTE_TOKEN.fullmatch(token):
             kept.append(place)
     return kept

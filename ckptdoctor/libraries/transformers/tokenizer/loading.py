@@ -23,7 +23,7 @@ from ckptdoctor.libraries.transformers.tokenizer.placement import (
     TOKEN_LIST_FROM,
 )
 from ckptdoctor.libraries.transformers.tokenizer.read import Files, PreprocessingRecord
-from ckptdoctor.model.findings import Evidence, Finding, Verdict
+from ckptdoctor.model.findings import CHECKED_CODE, Evidence, Finding, Verdict
 from ckptdoctor.model.fixes import Fix
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.evidence import checked, not_checked, rehearse
@@ -33,6 +33,7 @@ QUESTION = "whether the tokenizer loads as it was saved"
 AUTO = "AutoTokenizer"
 # A class takes these in place of the vocabulary that it names.
 OTHER_VOCABULARIES = ("tokenizer.model", "tiktoken.model", "tekken.json")
+WHISPER_SPELLINGS = "normalizer.json"  # which has no say in the tokens
 
 
 @dataclass
@@ -97,7 +98,7 @@ class Loading:
             return
         present = sorted(self.record.names & {*wanted, *OTHER_VOCABULARIES})
         sent = asking.files_to_send(self.record, self.files)
-        unsent = [name for name in present if name not in sent]
+        unsent = [name for name in present if name not in sent and name != WHISPER_SPELLINGS]
         has_reader = {"sentencepiece", "tiktoken"} & set(self.case.environment.libraries())
         if unsent and unsent[0].endswith(".model") and not has_reader:
             yield findings.REFUSED.finding(
@@ -158,7 +159,10 @@ class Loading:
             return
         found = list(self._vocabulary(answer))
         if not found and "error" in answer:
-            found.append(self._error(answer))
+            found.append(error := self._error(answer))
+            if error.fixes:  # they were seen to cure it, and what lies behind it needs fixes too
+                cured = replace(self, files=restated(self.files, error.fixes))
+                found += [each for each in cured.findings() if each.code != CHECKED_CODE]
         elif not found:
             found += self._splitting(answer)
             found += comparing.tokens_and_settings(self.files, answer, self.reader)

@@ -78,14 +78,17 @@ def listed_tokens(files: Files, reader: Release) -> Iterator[Finding]:
     elif not set(map(asking.text_of, tokens)) <= _saved_as_special(files):
         yield SPECIAL_TOKENS.finding(f"{reader} ignores {EXTRA}, and splits those tokens", **common)
     elif joined != present:
-        message = f"{reader} ignores {EXTRA}: they keep their ids, but may not be listed as special"
+        message = f"{reader} ignores {EXTRA}: they keep their ids, but may not be special"
         yield findings.warning(SPECIAL_TOKENS, message, **common)
 
 
 def named_tokens(files: Files, reader: Release) -> Iterator[Finding]:
     """transformers 5 takes any setting such as `image_token` for a special token."""
     settings = files.get(SETTINGS, {})
-    if "backend" not in settings or not NAMED_TOKENS_FROM <= reader.numbers < BACKENDS_FROM:
+    if (
+        settings.get("backend") != "tokenizers"
+        or not NAMED_TOKENS_FROM <= reader.numbers < BACKENDS_FROM
+    ):
         return
     extra = settings.get(EXTRA) if isinstance(settings.get(EXTRA), dict) else {}
     special, unseen = _saved_as_special(files), {}
