@@ -180,7 +180,8 @@ def measurements(package, library, interpreters, arguments):
 
 
 def main():
-    libraries = {library.name: library for library in plugins.declared(Library)}
+    # A package inside a library has that library's name, and comes after it.
+    libraries = {library.name: library for library in reversed(plugins.declared(Library))}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

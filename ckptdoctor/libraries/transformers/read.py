@@ -9,7 +9,6 @@ from typing import Any
 from ckptdoctor.formats import shard_sets, small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.small_files import Flaws
-from ckptdoctor.libraries import tokenizers
 from ckptdoctor.libraries.common import json_fields
 from ckptdoctor.libraries.common.weights import Weights, read_weights
 from ckptdoctor.libraries.transformers import (
@@ -18,6 +17,7 @@ from ckptdoctor.libraries.transformers import (
     NAMED_WEIGHTS,
     WEIGHTS,
     fields,
+    tokenizer,
     variants,
     with_variant,
 )
@@ -27,14 +27,8 @@ from ckptdoctor.model.facts import Part
 from ckptdoctor.model.fixes import LibraryFix
 from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad
 
-TOKENIZER_CONFIG = "tokenizer_config.json"
 GENERATION_CONFIG = "generation_config.json"
 NO_WEIGHTS = "the folder has no weights, such as model.safetensors or pytorch_model.bin"
-# A load can succeed without reading these, so only their fields are checked.
-OPTIONAL_FILES = {
-    "generation_config.json": fields.GENERATION_CONFIG,
-    "special_tokens_map.json": fields.SPECIAL_TOKENS_MAP,
-}
 
 
 @dataclass(frozen=True)
@@ -105,23 +99,14 @@ def _config(folder: str, flaws: Flaws) -> dict[str, Any]:
     return config if isinstance(config, dict) else {}
 
 
-def _check_other_settings(folder: str, names: list[str], flaws: Flaws) -> None:
-    if TOKENIZER_CONFIG in names:
-        with flaws.noting(TOKENIZER_CONFIG):
-            path = os.path.join(folder, TOKENIZER_CONFIG)
-            json_fields.read(path, fields.TOKENIZER_CONFIG, fields.READER)
-    optional = Flaws()
-    for name, expected in OPTIONAL_FILES.items():
-        with optional.noting(name):
-            json_fields.read(os.path.join(folder, name), expected, fields.READER)
-    flaws.wrong_fields += optional.wrong_fields
-
-
-def _generation_config(folder: str) -> str | None:
-    """A load goes on without one that it can't read."""
-    with Flaws().noting(GENERATION_CONFIG):
-        return json.dumps(small_files.json_object(os.path.join(folder, GENERATION_CONFIG)))
-    return None
+def _generation_config(folder: str, flaws: Flaws) -> str | None:
+    """A load goes on without one that it can't read, so only its fields count."""
+    own, content = Flaws(), None
+    with own.noting(GENERATION_CONFIG):
+        content = small_files.json_value(os.path.join(folder, GENERATION_CONFIG))
+        json_fields.check(content, fields.GENERATION_CONFIG, fields.READER)
+    flaws.wrong_fields += own.wrong_fields
+    return json.dumps(content) if isinstance(content, dict) else None
 
 
 def _trial(config: dict[str, Any]) -> TrialLoad:
@@ -140,12 +125,8 @@ def _trial(config: dict[str, Any]) -> TrialLoad:
 def read(folder: str) -> Reading:
     names, flaws = tree.names_in(folder), Flaws()
     config = _config(folder, flaws)
-    _check_other_settings(folder, names, flaws)
-    parts: list[Part] = []
-    if tokenizers.FILE_NAME in names:
-        with flaws.noting(tokenizers.FILE_NAME):
-            if tokenizer := tokenizers.read_part(folder):
-                parts.append(tokenizer)
+    generation_config = _generation_config(folder, flaws)
+    parts: list[Part] = tokenizer.read_parts(folder, names)
     usual, named = _usual_weights(folder, names, parts), _named_weights(folder, config, parts)
     if usual is None and config.get(NAMED_WEIGHTS) is None:
         has_shards = any(shard_sets.NUMBERED.fullmatch(name) for name in names)
@@ -167,7 +148,7 @@ def read(folder: str) -> Reading:
         named_weights=named,
         pickled_weights=pickled,
         config=json.dumps(config),
-        generation_config=_generation_config(folder),
+        generation_config=generation_config,
     )
     return small_files.reading(folder, record, tuple(parts))
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.versions import Release, numbers, spelled
-from ckptdoctor.libraries import tokenizers
 from ckptdoctor.libraries.transformers import LIBRARY, registered_names, rehearsed, weight_files
 from ckptdoctor.libraries.transformers.read import ModelRecord
 from ckptdoctor.model.call import LoadCall
@@ -104,6 +103,3 @@ def model(case: Case, record: ModelRecord) -> Iterator[Finding]:
     elif record.config and not record.flaws:
         why = "config.json has no model_type; name the class, as in --loader transformers.BertModel"
         yield not_checked(case, "whether the weights suit a model", why)
-    for part in case.facts.parts:
-        if part.facts.record and part.facts.record.native_loader() == tokenizers.LOADER:
-            yield from parts.judge(case, part, LoadCall(tokenizers.LOADER))
