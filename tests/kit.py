@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -34,6 +35,11 @@ def converted(path, **options):
     outcome = convert(path, force=True, **options)
     assert outcome.status != "refused", outcome.reason
     return torch.load(outcome.output, weights_only=options.get("weights_only"))
+
+
+def without_rehearsals(file):
+    """What a declared target can tell: the report without the checks that need a real library."""
+    return replace(file, findings=tuple(f for f in file.findings if f.code != "not-checked"))
 
 
 def codes(file, severity="error"):

@@ -6,6 +6,7 @@ Each `fails` here is the outcome of a real load in the releases of both targets.
 import json
 
 import pytest
+from kit import without_rehearsals
 from recorded.folders import samples
 
 import ckptdoctor
@@ -36,7 +37,7 @@ def put(file, steps, value):
 
 
 def report(path, target=NEW):
-    return ckptdoctor.inspect(path, target=target).files[0]
+    return without_rehearsals(ckptdoctor.inspect(path, target=target).files[0])
 
 
 def outcome(path, target=NEW):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from kit import without_rehearsals
 from recorded.folders import samples
 
 import ckptdoctor
@@ -22,7 +23,7 @@ def unpacked(tmp_path_factory):
 def test_verdicts_agree_with_real_loads(target, unpacked):
     paths = [unpacked[case] for case in OUTCOMES[target]]
     files = ckptdoctor.inspect(paths, target=samples.pinned(target)).files
-    reports = {file.path: file for file in files}
+    reports = {file.path: without_rehearsals(file) for file in files}
     doubtful = 0
     for case, outcome in OUTCOMES[target].items():
         report = reports[str(unpacked[case])]

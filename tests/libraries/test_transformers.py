@@ -4,6 +4,7 @@ from collections import OrderedDict
 import pytest
 import safetensors.torch
 import torch
+from kit import without_rehearsals
 from recorded.folders import samples
 
 import ckptdoctor
@@ -13,7 +14,7 @@ PLATFORM = "python==3.11,numpy==1.26,os=linux,device=cpu"
 
 
 def codes(path, target):
-    file = ckptdoctor.inspect(path, target=f"{target},{PLATFORM}").files[0]
+    file = without_rehearsals(ckptdoctor.inspect(path, target=f"{target},{PLATFORM}").files[0])
     return file.verdict, sorted({finding.code for finding in file.findings})
 
 

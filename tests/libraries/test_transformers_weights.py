@@ -5,6 +5,7 @@ import json
 import pytest
 import safetensors.torch
 import torch
+from kit import without_rehearsals
 from recorded.folders import samples
 
 import ckptdoctor
@@ -22,7 +23,7 @@ def inspect(path, version, torch_version="2.6.0"):
 
 
 def outcome(folder, version):
-    file = inspect(folder, version).files[0]
+    file = without_rehearsals(inspect(folder, version).files[0])
     assert file.path == str(folder)
     return file.verdict, sorted({finding.code for finding in file.findings})
 
@@ -41,7 +42,7 @@ def as_variant(folder):
 def test_a_folder_with_only_a_variant_needs_its_argument(sample, case):
     folder = as_variant(sample(case))
     assert outcome(folder, "4.27.4") == ("loads", ["weights-variant"])
-    assert "variant='fp16'" in inspect(folder, "5.27.1").findings[0].advice[0]
+    assert "variant='fp16'" in inspect(folder, "5.27.1").findings[1].advice[0]
     assert outcome(folder, "4.26.1") == ("fails", ["weights-name"])
 
 
@@ -58,7 +59,8 @@ def test_beside_plain_weights_a_variant_has_its_own_verdict(sample):
     min(folder.glob("*.safetensors")).unlink()
     (sample(SINGLE) / "model.safetensors").rename(folder / "model.safetensors")
     verdicts = {file.path: file.verdict for file in inspect(folder, "4.57.6").files}
-    assert verdicts[str(folder)] == "loads" and verdicts[str(folder / FP16_INDEX)] == "fails"
+    assert outcome(folder, "5.27.1") == ("loads", [])
+    assert verdicts[str(folder / FP16_INDEX)] == "fails"
 
 
 def test_safetensors_are_not_offered_for_a_pickled_variant(sample):
@@ -111,7 +113,8 @@ def test_a_config_alone_can_make_a_folder_a_model(sample):
     (folder / "inner").mkdir()
     (folder / "model.safetensors").rename(folder / "inner" / "own.safetensors")
     names = {"config.json", "inner"}
-    assert not layouts.layout_of(str(folder), names)
+    assert outcome(folder, "5.27.1") == ("fails", ["part-missing"])
+    assert not layouts.layout_of(str(folder), {*names, "model.onnx"})
     samples.edit_json(folder / "config.json", transformers_weights="inner/own.safetensors")
     assert layouts.layout_of(str(folder), names)
     record = read.read(str(folder)).facts.record

@@ -15,11 +15,13 @@ from ckptdoctor.operations import files_in_use
 
 PLATFORM = "torch==2.13.0,python==3.11,numpy==2.4,os=linux,device=cpu"
 OLDER = f"datasets==3.6.0,transformers==4.40.2,tokenizers==0.19.1,{PLATFORM}"
+UNKNOWN = 3  # the exit code for a healthy model, as a declared target has no library to ask
 AT_ONCE = ("--fix", "--idle", "0")
 
 
 def codes(answer):
-    return sorted(finding["code"] for file in answer["files"] for finding in file["findings"])
+    found = (finding["code"] for file in answer["files"] for finding in file["findings"])
+    return sorted(code for code in found if code != "not-checked")
 
 
 def actions(answer, verb):
@@ -48,9 +50,9 @@ def built(home):
 def test_a_healthy_cache_has_no_finding_and_stays_as_it_is(home, cache, contents):
     before = contents(home)
     code, answer = cache(home, "--deep", *AT_ONCE)
-    assert (code, codes(answer), answer["actions"]) == (0, [], [])
+    assert (code, codes(answer), answer["actions"]) == (UNKNOWN, [], [])
     (found,) = answer["caches"]
-    assert [entry["verdict"] for entry in found["entries"]] == ["loads"] * 4
+    assert [entry["verdict"] for entry in found["entries"]] == ["loads", *["unknown"] * 3]
     assert found["size"] == sum(entry["size"] for entry in found["entries"])
     assert contents(home) == before and not (home / quarantine.NAME).exists()
 
@@ -75,7 +77,7 @@ def test_faults_are_named_set_aside_and_restored(home, cache, contents):
     assert contents(home) == before
 
     code, answer = cache(home, "--deep", *AT_ONCE)
-    assert (code, codes(answer)) == (0, ["map-incomplete"])
+    assert (code, codes(answer)) == (UNKNOWN, ["map-incomplete"])
     gone = {path.name for path in before.keys() - contents(home).keys()}
     assert gone == set(actions(planned, "set aside")) and shard.name in gone
     assert len(before) - len(contents(home)) == 8  # two of them are the blobs behind links
@@ -87,7 +89,7 @@ def test_faults_are_named_set_aside_and_restored(home, cache, contents):
 def test_conversion_leaves_blobs_alone_and_is_undone(home, cache, contents):
     before = contents(home)
     code, answer = cache(home, *AT_ONCE, target=OLDER)
-    assert (code, codes(answer)) == (0, [])
+    assert (code, codes(answer)) == (UNKNOWN, [])
     assert actions(answer, "converted") == ["1.0.0", *["tokenizer.json"] * 3]
     after = contents(home)
     assert all(after[path] == data for path, data in before.items() if "blobs" in path.parts)

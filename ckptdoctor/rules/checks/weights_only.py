@@ -2,6 +2,7 @@
 
 import keyword
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from ckptdoctor.environments.symbols import Status
 from ckptdoctor.knowledge import profile
@@ -42,6 +43,8 @@ NO_SUCH_ARGUMENT = Rule(
 )
 
 TRUST_ADVICE = "if you trust the file, pass weights_only=False"
+# At protocol 2, the values of these opcodes become calls.
+_SPELLED_AS_CALLS = {"FROZENSET": "builtins.frozenset", "ADDITEMS": "builtins.set"}
 # Source: torch/_weights_only_unpickler.py.
 BLOCKED_MODULES = ("sys", "os", "posix", "nt")
 ALWAYS_BUILT = ("Tensor", "Parameter", "OrderedDict")
@@ -199,6 +202,25 @@ def _check_names(case: Case, torch: Profile, pickle: PickleFacts) -> Iterator[Fi
             )
 
 
+def _refused_opcodes(case: Case, torch: Profile, pickle: PickleFacts, used: list[str]) -> Finding:
+    is_python2 = any(name in ("BINSTRING", "STRING") for name in used)
+    finding = WEIGHTS_ONLY.finding(
+        f"weights_only in {torch} refuses the pickle's opcodes",
+        details=(("file", f"protocol {pickle.protocol}, with {wording.some(used)}"),),
+        error_text="Unsupported operand ...",
+        advice=_trust(case),
+        fixes=(PlainOpcodes(), DecodeStrings()) if is_python2 else (PlainOpcodes(),),
+    )
+    if "POP" in used or "POP_MARK" in used:
+        note = "a value that contains itself through a tuple or a call has no form without them"
+        return replace(finding, fixes=(), notes=(note,))
+    defaults = torch.section("loading", "weights_only names")
+    for name in (_SPELLED_AS_CALLS[opcode] for opcode in used if opcode in _SPELLED_AS_CALLS):
+        if defaults.get(name) != "yes" and name not in case.call.safe_globals:
+            return replace(finding, fixes=(), flags=("--plain",))
+    return finding
+
+
 @check_pickle
 def restricted(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     torch = case.torch
@@ -214,14 +236,7 @@ def restricted(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             )
     accepted = torch.section("loading", "weights_only opcodes")
     if refused := [name for name, _ in pickle.opcodes if name not in accepted]:
-        is_python2 = any(name in ("BINSTRING", "STRING") for name in refused)
-        yield WEIGHTS_ONLY.finding(
-            f"weights_only in {torch} refuses the pickle's opcodes",
-            details=(("file", f"protocol {pickle.protocol}, with {wording.some(refused)}"),),
-            error_text="Unsupported operand ...",
-            advice=_trust(case),
-            fixes=(PlainOpcodes(), DecodeStrings()) if is_python2 else (PlainOpcodes(),),
-        )
+        yield _refused_opcodes(case, torch, pickle, refused)
     if use := case.forms.get("module source"):
         yield WEIGHTS_ONLY.finding(
             f"weights_only in {torch} refuses classes that are stored with their source code",
