@@ -41,15 +41,15 @@ def inventory(reading: Reading) -> Inventory:
 
 
 def name_in_format(name: str, is_flat: bool) -> str:
-    """What transformers calls these weights or their index, in safetensors or torch's format."""
+    """What a library calls these weights or their index, in safetensors or torch's format."""
     if (FLAT in name) == is_flat:
         return name
     old, new = (PICKLED, FLAT) if is_flat else (FLAT, PICKLED)
     old_stem, new_stem = (PICKLED_STEM, FLAT_STEM) if is_flat else (FLAT_STEM, PICKLED_STEM)
     if name.startswith((f"{old_stem}.", f"{old_stem}-")):
         name = new_stem + name.removeprefix(old_stem)
-    if f"{old}.index." in name:
-        return name.replace(f"{old}.index.", f"{new}.index.")
+    if shard_sets.is_weights_index(name):
+        return name.replace(f"{old}.", f"{new}.")
     return os.path.splitext(name)[0] + new
 
 

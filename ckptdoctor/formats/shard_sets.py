@@ -15,7 +15,7 @@ from ckptdoctor.runtime.errors import CheckpointError
 
 LOADER = "ckptdoctor.load_shards"
 NUMBERED = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.bin|\.safetensors)")
-WEIGHTS_INDEX = re.compile(r".*\.(safetensors|bin)\.index(\.[^.]+)?\.json")
+WEIGHTS_INDEX = re.compile(r".*\.(safetensors|bin)(\.[^.]+)?\.index(\.[^.]+)?\.json")
 MARK_WITHIN = 256  # bytes from the start of an index of a list
 
 
