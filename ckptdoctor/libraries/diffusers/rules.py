@@ -128,10 +128,8 @@ def _call_for(component: Component, found: Found) -> LoadCall | None:
     bases = found.description.get("bases", ())
     if "ConfigMixin" in bases:
         return LoadCall(LOADER, cls=f"{found.library}.{found.cls}") if loader == LOADER else None
-    is_model = "PreTrainedModel" in bases
-    if not bases or loader == LOADER or is_model != (loader == transformers.LOADER):
-        return None
-    if found.library == "transformers":
+    is_of_transformers = bases and found.library == "transformers" and loader == transformers.LOADER
+    if is_of_transformers and not _absent_file(component, found):
         return LoadCall(loader, cls=found.cls)
     return None
 

@@ -207,7 +207,7 @@ def report_modules(case: Case, record: StackRecord, reader: Release) -> Iterator
     for module in record.modules:
         findings += _module(case, record, module, reader, moved)
     if moved:  # they have one cause
-        others = f", nor {len(moved) - 1} more under the saved names" if moved[1:] else ""
+        others = f", and {len(moved) - 1} more have moved too" if moved[1:] else ""
         fixes = tuple(fix for finding in moved for fix in finding.fixes)
         findings.insert(0, replace(moved[0], message=moved[0].message + others, fixes=fixes))
     if record.modules and not findings:

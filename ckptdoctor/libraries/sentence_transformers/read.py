@@ -17,7 +17,13 @@ from ckptdoctor.libraries.common.weights import Weights, read_weights
 from ckptdoctor.libraries.sentence_transformers import CONFIG, LAYOUT, LIBRARY, LOADER, MODULES
 from ckptdoctor.model import tree
 from ckptdoctor.model.facts import Facts, Part
-from ckptdoctor.model.library_records import JsonStrictness, LibraryRecord, TrialLoad
+from ckptdoctor.model.library_records import (
+    Flaw,
+    JsonStrictness,
+    LibraryRecord,
+    TrialLoad,
+    WrongField,
+)
 from ckptdoctor.model.limits import Limit
 
 PACKAGE, TRANSFORMER, USUAL_CLASS = "sentence_transformers", "Transformer", "SentenceTransformer"
@@ -78,6 +84,12 @@ class StackRecord(LibraryRecord):
     model_class: str = USUAL_CLASS
     names: tuple[str, ...] = ()
     inner_loaders: tuple[str, ...] = ()  # of the other libraries that read the same folder
+    # These don't matter to a call that reads only the transformer.
+    module_flaws: tuple[Flaw, ...] = ()
+    module_fields: tuple[WrongField, ...] = ()
+
+    def all_flaws(self) -> tuple[Flaw, ...]:
+        return self.module_flaws
 
     def is_read_by(self, loader: str) -> bool:
         return loader == self.loader or loader in self.inner_loaders
@@ -122,6 +134,9 @@ def _with_weights(folder: str, module: Module, parts: list[Part]) -> Module:
 
 def _with_model(folder: str, module: Module, parts: list[Part], inner: list[Part]) -> Module:
     """`inner` holds the readings of the model's own folder."""
+    names = module.names or ()
+    if transformers.CONFIG not in names or not any(name in names for name in transformers.WEIGHTS):
+        return module
     if module.path:
         inner = list(filter(None, [components.read_component(folder, module.path)]))
         parts += inner
@@ -184,8 +199,8 @@ def read(folder: str) -> Reading:
     record = StackRecord(
         "sentence-transformers model",
         LOADER,
-        tuple(flaws),
-        wrong_fields=flaws.wrong_fields,
+        module_flaws=tuple(flaws),
+        module_fields=flaws.wrong_fields,
         trial=_trial(modules, model_class),
         modules=tuple(modules),
         config=None if config is None else json.dumps(config),

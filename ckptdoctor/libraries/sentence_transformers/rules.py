@@ -27,6 +27,7 @@ from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.evidence import not_checked, rehearse
 from ckptdoctor.rules.checks.library_files import PART_MISSING, no_release, report_flaw
+from ckptdoctor.rules.checks.wrong_fields import report_wrong_field
 from ckptdoctor.rules.rule import check_record
 from ckptdoctor.runtime import wording
 
@@ -85,9 +86,9 @@ def _transformer_files(case: Case, module: Module) -> Iterator[Finding]:
     names, absent = module.names or (), None
     if ADAPTER_CONFIG in names:
         yield not_checked(case, "the adapter's base model", "it lies outside the folder")
-    elif module.model is None and transformers.CONFIG not in names:
+    elif transformers.CONFIG not in names:
         absent = transformers.CONFIG
-    elif module.model is None and not any(name in names for name in transformers.WEIGHTS):
+    elif not any(name in names for name in transformers.WEIGHTS):
         absent = transformers.WEIGHTS[0]
     elif module.model is None:
         yield not_checked(case, "the transformer", "its folder was not read as a model's")
@@ -151,6 +152,8 @@ def stack(case: Case, record: StackRecord) -> Iterator[Finding]:
     reader = case.environment.release_of(LIBRARY.name)
     if case.call.loader != LOADER:
         return
+    yield from map(report_flaw, record.module_flaws)
+    yield from (report_wrong_field(case, wrong) for wrong in record.module_fields)
     if MODULES not in record.names:
         yield PART_MISSING.finding(
             f"{MODULES} is missing, so the load skips the saved modules and settings",
