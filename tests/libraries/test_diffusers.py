@@ -230,6 +230,11 @@ def test_a_model_alone_is_not_taken_for_one_of_transformers(handmade):
     assert declared(handmade / "unet").loader == "from_pretrained"
 
 
+def test_a_loader_of_files_speaks_of_the_weights(handmade):
+    report = ckptdoctor.inspect(handmade, target=TARGET, loader="safetensors.torch.load_file")
+    assert {file.verdict for file in report.files} == {"loads"}
+
+
 def test_one_call_reads_one_variant(handmade):
     shutil.copytree(handmade / "unet", handmade / "vae")
     edit(INDEX, vae=["diffusers", "AutoencoderKL"])(handmade)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ckptdoctor.environments.symbols import Status
 from ckptdoctor.formats import layouts
+from ckptdoctor.model.call import loaders
 from ckptdoctor.model.facts import Global, Part
 from ckptdoctor.model.findings import Evidence, Finding
 from ckptdoctor.model.limits import Limit
@@ -28,6 +29,11 @@ def check_counts(settings: Mapping[str, Any]) -> None:
             for number in numbers if pattern.search(key) else ():
                 if isinstance(number, int):
                     limit.check(number)
+
+
+def is_loader_of_files(name: str) -> bool:
+    """With such a folder, a loader of files speaks of the weight files in it."""
+    return name in loaders() and not loaders()[name].reads_folders
 
 
 def read_component(folder: str, member: str) -> Part | None:

@@ -13,7 +13,7 @@ from ckptdoctor.knowledge.versions import Release, spelled
 from ckptdoctor.libraries.common.weights import Weights
 from ckptdoctor.libraries.diffusers import LIBRARY, STEM, settings
 from ckptdoctor.libraries.diffusers.edits import CopyIndex
-from ckptdoctor.libraries.diffusers.read import ComponentRecord
+from ckptdoctor.libraries.diffusers.read import OWN_LOADERS, ComponentRecord
 from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
 from ckptdoctor.model.facts import TensorHeader
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
@@ -188,7 +188,7 @@ def component(case: Case, record: ComponentRecord) -> Iterator[Finding]:
             f"the folder has only a variant of the weights: {weights.name}",
             advice=(f"pass variant={weights.variant!r} to from_pretrained",),
         )
-    if case.call.loader != record.loader:  # a loader of files, which speaks of the weights alone
+    if case.call.loader not in OWN_LOADERS:
         return
     if reader is None:
         yield no_release(case, "diffusers")

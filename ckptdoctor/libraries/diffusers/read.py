@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.small_files import Flaws
+from ckptdoctor.libraries import transformers
 from ckptdoctor.libraries.common import components
 from ckptdoctor.libraries.common.weights import Weights, read_weights
 from ckptdoctor.libraries.diffusers import INDEX, LOADER, MODEL_CONFIG, SCHEDULER_CONFIG, STEM
@@ -16,6 +17,7 @@ from ckptdoctor.model import tree
 from ckptdoctor.model.facts import Part
 from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad
 
+OWN_LOADERS = (LOADER, transformers.LOADER)  # both libraries call it `from_pretrained`
 # In the order in which diffusers looks for them. A variant such as `.fp16` fills the braces.
 WEIGHTS = (
     STEM + ".safetensors.index{}.json",
@@ -32,7 +34,13 @@ _WEIGHTS_NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class ComponentRecord(LibraryRecord):
+class DiffusersRecord(LibraryRecord):
+    def is_read_by(self, loader: str) -> bool:
+        return loader in OWN_LOADERS or components.is_loader_of_files(loader)
+
+
+@dataclass(frozen=True)
+class ComponentRecord(DiffusersRecord):
     """The folder of a model or of a scheduler."""
 
     config_name: str = MODEL_CONFIG
@@ -58,7 +66,7 @@ class Component(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PipelineRecord(LibraryRecord):
+class PipelineRecord(DiffusersRecord):
     index: str | None = None  # as JSON; None if it is damaged
     components: tuple[Component, ...] = ()
     names: tuple[str, ...] = ()

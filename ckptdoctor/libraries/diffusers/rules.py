@@ -136,7 +136,7 @@ def _call_for(component: Component, found: Found) -> LoadCall | None:
 
 @parts.reads(PipelineRecord)
 def components_read(case: Case, record: PipelineRecord) -> parts.PartCalls:
-    for each in _loaded(case, record) if case.call.loader == LOADER else ():
+    for each in _loaded(case, record) if case.call.loader in read.OWN_LOADERS else ():
         if each.part and (call := _call_for(each, _find(case, each))):
             yield each.part, call
 
@@ -231,7 +231,7 @@ def _whole(case: Case, record: PipelineRecord, text: str, reader: Release) -> It
 @check_record(PipelineRecord)
 def pipeline(case: Case, record: PipelineRecord) -> Iterator[Finding]:
     reader = case.environment.release_of("diffusers")
-    if record.index is None or case.call.loader != LOADER:
+    if record.index is None or case.call.loader not in read.OWN_LOADERS:
         return
     if reader:
         yield from _whole(case, record, record.index, reader)

@@ -27,7 +27,7 @@ def _is_stack(folder: str, names: Collection[str]) -> bool:
     try:
         with small_files.Flaws().noting(MODULES):
             first = small_files.json_value(os.path.join(folder, MODULES))[0]
-            return {"idx", "path", "type"} <= first.keys()
+            return all(key in first for key in ("idx", "path", "type"))
     except Unreadable:
         pass
     return False

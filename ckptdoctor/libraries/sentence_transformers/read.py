@@ -32,16 +32,14 @@ _FAMILIES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-robert
 # The modules that are checked, and the names under which each looks for its settings.
 SETTINGS_FILES = {
     TRANSFORMER: tuple(f"sentence_{family}_config.json" for family in _FAMILIES),
-    "CNN": ("cnn_config.json",),
     "Dense": ("config.json",),
     "Dropout": ("config.json",),
-    "LSTM": ("lstm_config.json",),
     "LayerNorm": ("config.json",),
     "Normalize": ("config.json",),
     "Pooling": ("config.json",),
     "WeightedLayerPooling": ("config.json",),
 }
-WITH_WEIGHTS = ("CNN", "Dense", "LSTM", "LayerNorm", "WeightedLayerPooling")
+WITH_WEIGHTS = ("Dense", "LayerNorm", "WeightedLayerPooling")
 MAY_LACK_SETTINGS = (TRANSFORMER, "Dropout", "Normalize")
 MOST_MODULES = Limit("modules of a sentence-transformers model", 100)
 _NAME = Field(TEXT, is_essential=True)
@@ -92,7 +90,7 @@ class StackRecord(LibraryRecord):
         return self.module_flaws
 
     def is_read_by(self, loader: str) -> bool:
-        return loader == self.loader or loader in self.inner_loaders
+        return loader in (LOADER, *self.inner_loaders) or components.is_loader_of_files(loader)
 
     def loaded_weight_files(self) -> tuple[str, ...]:
         return tuple(name for each in self.modules if each.weights for name in each.weights.files)

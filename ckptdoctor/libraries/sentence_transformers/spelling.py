@@ -17,12 +17,11 @@ POOLING_FLAGS = {
 }
 SAME_SETTING = (
     ("word_embedding_dimension", "embedding_dimension"),
-    ("in_word_embedding_dimension", "in_embedding_dimension"),
     ("model_args", "model_kwargs"),
     ("tokenizer_args", "processor_kwargs"),
     ("config_args", "config_kwargs"),
 )
-_ON_SENTENCES = {
+_ON_SENTENCES: dict[str, list[Any]] = {
     "module_input_name": ["sentence_embedding"],
     "module_output_name": ["sentence_embedding", None],
 }
@@ -46,7 +45,7 @@ NEUTRAL: Mapping[str, Mapping[str, list[Any]]] = {
         "pooling_mode_lasttoken": [False],
     },
     "Dense": {**_ON_SENTENCES, "use_residual": [False]},
-    "Normalize": {**_ON_SENTENCES},
+    "Normalize": _ON_SENTENCES,
 }
 
 
