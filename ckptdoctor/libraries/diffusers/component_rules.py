@@ -13,7 +13,7 @@ from ckptdoctor.knowledge.versions import Release, spelled
 from ckptdoctor.libraries.common.weights import Weights
 from ckptdoctor.libraries.diffusers import LIBRARY, STEM, settings
 from ckptdoctor.libraries.diffusers.edits import CopyIndex
-from ckptdoctor.libraries.diffusers.read import OWN_LOADERS, ComponentRecord
+from ckptdoctor.libraries.diffusers.read import INDEX_OF_0_30, OWN_LOADERS, WEIGHTS, ComponentRecord
 from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
 from ckptdoctor.model.facts import TensorHeader
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
@@ -31,8 +31,8 @@ WEIGHTS_NAME = Rule(
     Verdict.FAILS,
     "this diffusers doesn't find the weights under their name",
     "diffusers reads safetensors from 0.10 on, variants from 0.13, and shards from 0.29. Release "
-    "0.31 renamed the index of a variant's shards. No release looks for `.bin` shards unless it is "
-    "given `use_safetensors=False`. One call reads one variant for all components.",
+    "0.30 has its own name for the index of a variant's shards. No release looks for `.bin` shards "
+    "unless it is given `use_safetensors=False`. One call reads one variant for all components.",
     "`convert` adds the weights or their index under the name that the reader looks for. "
     "Otherwise upgrade.",
     (r"no file named diffusion_pytorch_model",),
@@ -46,7 +46,7 @@ VARIANT = Rule(
     "that variant. The verdict is for that call; without the argument, it finds no weights.",
     'Pass the variant, as in `from_pretrained(folder, variant="fp16")`.',
 )
-SAFETENSORS_FROM, VARIANTS_FROM, SHARDS_FROM, INDEX_RENAMED_IN = (0, 10), (0, 13), (0, 29), (0, 31)
+SAFETENSORS_FROM, VARIANTS_FROM, SHARDS_FROM, BOTH_INDEXES_FROM = (0, 10), (0, 13), (0, 29), (0, 31)
 WEIGHTS_ONLY_FROM = (0, 28)
 MISSING_ALLOWED_FROM = (0, 33)  # before, a load through accelerate raised for a missing weight
 _NAMES_A_PLACE = re.compile(r"[^_].*(_path|_repo|repo_id)")
@@ -72,7 +72,6 @@ def _too_old(reader: Release, what: str, first: tuple[int, ...], **more: Any) ->
 
 def _weights_name(record: ComponentRecord, weights: Weights, reader: Release) -> Iterator[Finding]:
     version, is_flat = reader.numbers, ".safetensors" in weights.name
-    older_index = f"{STEM}.safetensors.{weights.variant}.index.json"
     if weights.is_sharded and version < SHARDS_FROM:
         yield _too_old(reader, "reads no shards", SHARDS_FROM)
     elif weights.variant and version < VARIANTS_FROM:
@@ -88,10 +87,11 @@ def _weights_name(record: ComponentRecord, weights: Weights, reader: Release) ->
             advice=("pass use_safetensors=False to from_pretrained",),
             fixes=(AddSafetensors(),) if not weights.variant else (),
         )
-    elif weights.is_sharded and weights.variant and version < INDEX_RENAMED_IN:
-        if older_index not in record.names:
-            copy = (CopyIndex(weights.name, older_index),)
-            yield _too_old(reader, f"looks for {older_index}", INDEX_RENAMED_IN, fixes=copy)
+    elif weights.is_sharded and weights.variant and version < BOTH_INDEXES_FROM:
+        pattern = INDEX_OF_0_30 if version[:2] == (0, 30) else WEIGHTS[0]
+        if (wanted := pattern.format(f".{weights.variant}")) not in record.names:
+            copy = (CopyIndex(weights.name, wanted),)
+            yield _too_old(reader, f"looks for {wanted}", BOTH_INDEXES_FROM, fixes=copy)
 
 
 def _fit(
@@ -183,7 +183,8 @@ def component(case: Case, record: ComponentRecord) -> Iterator[Finding]:
     reader, weights = case.environment.release_of("diffusers"), record.weights
     if weights:
         yield from map(report_flaw, weights.flaws)
-    if weights and weights.variant:
+    is_in_pipeline = "." in (case.call.cls or "")  # which speaks of the variant itself
+    if weights and weights.variant and not is_in_pipeline:
         yield VARIANT.finding(
             f"the folder has only a variant of the weights: {weights.name}",
             advice=(f"pass variant={weights.variant!r} to from_pretrained",),

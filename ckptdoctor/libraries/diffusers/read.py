@@ -18,10 +18,11 @@ from ckptdoctor.model.facts import Part
 from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord, TrialLoad
 
 OWN_LOADERS = (LOADER, transformers.LOADER)  # both libraries call it `from_pretrained`
+INDEX_OF_0_30 = STEM + ".safetensors{}.index.json"  # that release puts a variant elsewhere
 # In the order in which diffusers looks for them. A variant such as `.fp16` fills the braces.
 WEIGHTS = (
     STEM + ".safetensors.index{}.json",
-    STEM + ".safetensors{}.index.json",  # as releases before 0.31 name a variant's index
+    INDEX_OF_0_30,
     STEM + "{}.safetensors",
     STEM + "{}.bin",
     STEM + ".bin.index{}.json",

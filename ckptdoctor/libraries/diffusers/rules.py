@@ -122,15 +122,13 @@ def _call_for(component: Component, found: Found) -> LoadCall | None:
     loader = record.native_loader() if record else None
     if loader is None or _has_own_code(component):
         return None
-    if found.description is None:
-        cls = found.cls if found.library in ("diffusers", "transformers") else None
-        return LoadCall(loader, cls=cls)
-    bases = found.description.get("bases", ())
-    if "ConfigMixin" in bases:
-        return LoadCall(LOADER, cls=f"{found.library}.{found.cls}") if loader == LOADER else None
-    is_of_transformers = bases and found.library == "transformers" and loader == transformers.LOADER
-    if is_of_transformers and not _absent_file(component, found):
-        return LoadCall(loader, cls=found.cls)
+    description = found.description
+    bases = (description or {}).get("bases", ())
+    if loader == LOADER and (description is None or "ConfigMixin" in bases):
+        return LoadCall(LOADER, cls=f"{found.library}.{found.cls}")
+    if loader == transformers.LOADER and found.library == "transformers":
+        if (description is None or bases) and not _absent_file(component, found):
+            return LoadCall(loader, cls=found.cls)
     return None
 
 

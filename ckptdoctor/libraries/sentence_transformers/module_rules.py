@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ckptdoctor.knowledge.versions import Release, spelled
+from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries.common.components import foreign_class
+from ckptdoctor.libraries.common.weights import Weights
 from ckptdoctor.libraries.sentence_transformers import LIBRARY, MODULES, spelling
 from ckptdoctor.libraries.sentence_transformers.edits import RenameModule, Respell
 from ckptdoctor.libraries.sentence_transformers.read import (
-    PICKLED_WEIGHTS,
     SETTINGS_FILES,
     Module,
     StackRecord,
@@ -99,27 +99,31 @@ def _ignored(module: Module, settings: dict[str, Any], taken: list[str]) -> list
     ]
 
 
+def weights_read(module: Module, reader: Release | None) -> Weights | None:
+    is_early = reader is not None and reader.numbers < SAFETENSORS_FROM
+    return module.weights[-1 if is_early else 0] if module.weights else None
+
+
 def _weights(
     case: Case, module: Module, expected: dict[str, list[int]], reader: Release
 ) -> Iterator[Finding]:
     """These modules load strictly, so an unused weight is an error too."""
-    if module.weights is None:
+    weights = weights_read(module, reader)
+    if weights is None:
         return
-    member = module.weights.name
-    if member.endswith(".safetensors") and reader.numbers < SAFETENSORS_FROM:
-        if PICKLED_WEIGHTS in (module.names or ()):
-            yield not_checked(case, module.member(PICKLED_WEIGHTS), "the safetensors were read")
-        else:
-            yield MODULE.finding(
-                f"{module.kind} of {reader} reads no safetensors",
-                member=member,
-                advice=(f"use sentence-transformers>={spelled(SAFETENSORS_FROM)}",),
-                fixes=(AddPickledWeights(),),
-            )
-    headers = module.weights.headers_in(case.facts)
+    member = weights.name
+    if weights.files and member.endswith(".safetensors") and reader.numbers < SAFETENSORS_FROM:
+        yield MODULE.finding(
+            f"{module.kind} of {reader} reads no safetensors",
+            member=member,
+            fixes=(AddPickledWeights(),),
+            evidence=Evidence.TABLE,
+        )
+    headers = weights.headers_in(case.facts)
     if headers is None:
-        if any(not part.facts.damage for part in module.weights.parts_in(case.facts)):
-            yield not_checked(case, member, "it is no dict of tensors")
+        if not any(part.facts.damage for part in weights.parts_in(case.facts)):
+            if weights is not module.weights[0] or not weights.flaws:
+                yield not_checked(case, member, "it holds no dict of tensors")
         return
     fit = weight_fit.compare(headers, expected)
     for finding in weight_fit.report_fit(fit, module.kind, Verdict.FAILS):

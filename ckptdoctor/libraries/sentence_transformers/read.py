@@ -61,7 +61,7 @@ class Module(NamedTuple):
     names: tuple[str, ...] | None = None  # in its folder; None if there is none
     settings_name: str | None = None
     settings: str | None = "{}"  # as JSON, so that the record can be hashed; None if damaged
-    weights: Weights | None = None
+    weights: tuple[Weights, ...] = ()  # in each format; current releases read the first
     model: Part | None = None  # of a Transformer
     model_type: str | None = None
     is_outside: bool = False
@@ -93,7 +93,9 @@ class StackRecord(LibraryRecord):
         return loader in (LOADER, *self.inner_loaders) or components.is_loader_of_files(loader)
 
     def loaded_weight_files(self) -> tuple[str, ...]:
-        return tuple(name for each in self.modules if each.weights for name in each.weights.files)
+        return tuple(
+            name for each in self.modules if each.weights for name in each.weights[0].files
+        )
 
 
 def readings_of_folder(facts: Facts) -> Iterator[tuple[Part, str]]:
@@ -123,11 +125,10 @@ def _with_settings(folder: str, module: Module, flaws: Flaws) -> Module:
 
 
 def _with_weights(folder: str, module: Module, parts: list[Part]) -> Module:
-    names = module.names or ()
-    name = (
-        PICKLED_WEIGHTS if PICKLED_WEIGHTS in names and FLAT_WEIGHTS not in names else FLAT_WEIGHTS
-    )
-    return module._replace(weights=read_weights(folder, module.member(name), parts, MODULES))
+    present = [name for name in (FLAT_WEIGHTS, PICKLED_WEIGHTS) if name in (module.names or ())]
+    members = [module.member(name) for name in present or [FLAT_WEIGHTS]]
+    weights = [read_weights(folder, member, parts, MODULES) for member in members]
+    return module._replace(weights=tuple(weights))
 
 
 def _with_model(folder: str, module: Module, parts: list[Part], inner: list[Part]) -> Module:
@@ -159,7 +160,7 @@ def _module(
         module = _with_settings(folder, module, flaws)
     if module.kind in WITH_WEIGHTS and module.names is not None:
         module = _with_weights(folder, module, parts)
-        flaws += module.weights.flaws if module.weights else ()
+        flaws += module.weights[0].flaws
     return _with_model(folder, module, parts, inner) if module.kind == TRANSFORMER else module
 
 

@@ -74,7 +74,8 @@ def modules_read(case: Case, record: StackRecord) -> parts.PartCalls:
     for module in record.modules:
         if module.model:
             yield module.model, _model_call(case, record, module)
-        for part in module.weights.parts_in(case.facts) if module.weights else ():
+        weights = module_rules.weights_read(module, case.environment.release_of(LIBRARY.name))
+        for part in weights.parts_in(case.facts) if weights else ():
             yield part, _weights_call(case, part.member or "")
     if not any(module.model for module in record.modules):
         for part, loader in readings[:1]:
