@@ -165,6 +165,12 @@ def test_the_class_decides_which_heads_are_needed(old, stack):
     assert codes(by("AutoModelForCTC")) == ["config-refused"]
 
 
+def test_a_named_class_needs_no_known_model_type(old, old_stack):
+    folder = copy_of(old, "bert", model_type="part-of-another")
+    assert codes(old_stack.inspect(folder)) == ["model-type"]
+    assert old_stack.inspect(folder, loader="transformers.BertModel").verdict == "loads"
+
+
 def test_the_printed_command_cures_a_prefix_and_a_header_at_once(new, old_stack, cli):
     def compiled(tensors):
         return {f"_orig_mod.{key}": value for key, value in tensors.items()}

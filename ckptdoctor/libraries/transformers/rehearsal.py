@@ -62,8 +62,7 @@ def _read_config(settings: dict[str, Any], cls: Any) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         with open(os.path.join(folder, "config.json"), "w", encoding="utf-8") as stream:
             json.dump(settings, stream)
-        reader = AutoConfig if "model_type" in settings or cls is None else cls.config_class
-        return reader.from_pretrained(folder)
+        return (cls.config_class if cls else AutoConfig).from_pretrained(folder)
 
 
 def _model_class(name: str | None) -> Any:
@@ -250,9 +249,9 @@ def load_model(request: dict[str, Any]) -> dict[str, Any]:
 
     os.environ.update(HF_DEACTIVATE_ASYNC_LOAD="1", USE_HUB_KERNELS="NO")
     answer: dict[str, Any] = {}
-    step, named = "config", _model_class(request["class"] or request["architecture"])
+    step = "config"
     try:
-        config = _read_config(request["config"], named)
+        config = _read_config(request["config"], _model_class(request["class"]))
         answer["sections"] = list(_sections(config, request["config"], []))
         step, cls = "model", _choose_class(request, config)
         answer["class"] = cls and cls.__name__

@@ -94,7 +94,9 @@ def model(case: Case, record: ModelRecord) -> Iterator[Finding]:
         if record.model_type or record.named_weights:
             yield no_release(case, "transformers")
     elif record.model_type:
-        obstacles = [*_model_type(case, record, reader), *_old_torch(case, reader)]
+        obstacles = list(_old_torch(case, reader))
+        if (case.call.cls or "Auto").startswith("Auto"):  # any other class knows its own config
+            obstacles += _model_type(case, record, reader)
         yield from obstacles
         if not obstacles:
             yield from rehearsed.findings(case, record, reader)
