@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ckptdoctor.conversion import indexes, verifying
 from ckptdoctor.conversion.changes import Change, Requests
 from ckptdoctor.conversion.checkpoints import CheckpointConverter
-from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, Outcome
+from ckptdoctor.conversion.outcome import AS_A_WHOLE, CONVERTED, COPIED, REFUSED, Outcome
 from ckptdoctor.conversion.planning import Blocked
 from ckptdoctor.conversion.subjects import Subject
 from ckptdoctor.diagnosis import examination, inputs
@@ -318,6 +318,6 @@ def refused(subject: Subject, error: Exception, judge: Judge) -> list[Outcome]:
     outcomes = []
     for each in subject.with_parts():
         report = examination.examine(each.path, judge, Depth())
-        reason = str(error) if each is subject else f"{subject.path} is refused as a whole"
+        reason = str(error) if each is subject else subject.path + AS_A_WHOLE
         outcomes.append(Outcome(each.path, REFUSED, report, reason=reason))
     return outcomes

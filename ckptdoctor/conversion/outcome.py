@@ -8,6 +8,9 @@ from ckptdoctor.diagnosis.result import FileReport
 CONVERTED, COPIED, SKIPPED, REFUSED = "converted", "copied", "skipped", "refused"
 
 
+AS_A_WHOLE = " is refused as a whole"  # ends the reason of a part that its folder speaks for
+
+
 @dataclass(frozen=True)
 class Outcome:
     path: str

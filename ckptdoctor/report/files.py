@@ -1,12 +1,13 @@
 """An inspection as the user reads it: each file, and the grid of releases."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ckptdoctor.diagnosis.baseline import Compared, Transition
 from ckptdoctor.diagnosis.result import FileReport, Survey
 from ckptdoctor.formats import registry
 from ckptdoctor.model.facts import Facts, Format, ZipRecord
-from ckptdoctor.model.findings import Evidence, Severity, Verdict
+from ckptdoctor.model.findings import NOT_CHECKED_CODE, Evidence, Finding, Severity, Verdict
 from ckptdoctor.report.commands import Invocation, help_for
 from ckptdoctor.report.terminal import STYLES, Terminal
 from ckptdoctor.runtime import wording
@@ -73,9 +74,22 @@ def _rows(file: FileReport, facts: Facts) -> Iterator[tuple[str, str]]:
         yield "loads on", _range(file.survey)
 
 
+def _reason_of(finding: Finding) -> str | None:
+    """Why a check had no evidence."""
+    return finding.message.partition(": ")[2] if finding.code == NOT_CHECKED_CODE else None
+
+
 def show_findings(out: Terminal, file: FileReport, invocation: Invocation) -> None:
+    """No advice is given twice, and checks that are open for one reason share a finding."""
     given: set[str] = set()
     for finding, lines in zip(file.findings, help_for(file, invocation), strict=True):
+        if reason := _reason_of(finding):
+            first, *others = (each for each in file.findings if _reason_of(each) == reason)
+            if finding is not first:
+                continue
+            if others:
+                note = f"the same holds for {wording.count(len(others), 'more check')}"
+                finding = replace(finding, notes=(*finding.notes, note))
         fresh = [line for line in lines if line.removeprefix("or ") not in given]
         given.update(line.removeprefix("or ") for line in lines)
         out.finding(finding, file.path, file.loader, fresh)
@@ -110,7 +124,7 @@ def show(
     if not brief or file.verdict is Verdict.LOADS:
         rows += _checked_rows(file)
     if healthy_parts:
-        rows.append(("healthy", wording.some(healthy_parts)))
+        rows.append(("intact", wording.some(healthy_parts)))
     out.rows(rows)
     for entry in file.tensors or ():
         out.line(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ckptdoctor.conversion.outcome import CONVERTED, COPIED, REFUSED, SKIPPED, Outcome
+from ckptdoctor.conversion.outcome import AS_A_WHOLE, CONVERTED, COPIED, REFUSED, SKIPPED, Outcome
 from ckptdoctor.model import tree
 from ckptdoctor.model.findings import Severity, Verdict
 from ckptdoctor.report import as_json
@@ -32,6 +32,8 @@ def show(out: Terminal, outcome: Outcome, invocation: Invocation, is_dry: bool) 
     from ckptdoctor.report.files import show_findings
 
     name, report = (outcome.path, "bold"), outcome.report
+    if (outcome.reason or "").endswith(AS_A_WHOLE):
+        return
     if outcome.status == REFUSED:
         out.line(name, ": ", (REFUSED, "bold red"), f": {outcome.reason}")
     elif outcome.status == SKIPPED:

@@ -171,6 +171,13 @@ def test_a_named_class_needs_no_known_model_type(old, old_stack):
     assert old_stack.inspect(folder, loader="transformers.BertModel").verdict == "loads"
 
 
+def test_keys_under_another_program_s_module_are_renamed(new, old_stack):
+    folder = copy_of(new, "plain", lambda old: {f"net.{key}": old[key] for key in old})
+    assert codes(old_stack.inspect(folder)) == ["weights-missing"]
+    assert old_stack.convert(folder, "out").report.verdict == "loads"
+    assert real_logits(old_stack, ["out"])[0] == pytest.approx(new[1]["plain"], abs=1e-3)
+
+
 def test_the_printed_command_cures_a_prefix_and_a_header_at_once(new, old_stack, cli):
     def compiled(tensors):
         return {f"_orig_mod.{key}": value for key, value in tensors.items()}

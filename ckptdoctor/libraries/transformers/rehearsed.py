@@ -10,6 +10,7 @@ from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries.transformers import (
     CONFIG,
     LIBRARY,
+    key_names,
     meanings,
     rotary,
     settings,
@@ -22,7 +23,6 @@ from ckptdoctor.libraries.transformers.settings import Section
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import TensorHeader
 from ckptdoctor.model.findings import Evidence, Finding, Severity, Verdict
-from ckptdoctor.model.fixes import RenameWeight
 from ckptdoctor.model.library_records import Refused
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks import weight_fit
@@ -53,11 +53,6 @@ QUESTION = "whether the settings and the weights suit the model"
 NO_WEIGHT = re.compile(
     r"(.*\.)?(position_ids|token_type_ids|inv_freq|masked_bias|causal_mask|num_batches_tracked"
     r"|(attn|attention)\.bias|masked_spec_embed|relative_position_index|_extra_state)"
-)
-# torch's two ways to store a weight norm's length and direction.
-WEIGHT_NORM = (
-    (".weight_g", ".parametrizations.weight.original0"),
-    (".weight_v", ".parametrizations.weight.original1"),
 )
 WRAPPED_FLOAT = "__float__"  # release 5 stores an infinite number in an object with this key
 
@@ -144,17 +139,6 @@ def _unused(places: dict[str, str], config: dict[str, Any], model: str) -> Itera
             yield finding
 
 
-def _weight_norm_renames(headers: list[TensorHeader], missing: list[str]) -> list[RenameWeight]:
-    """Empty unless they supply all that is missing."""
-    renames = []
-    for header in headers:
-        for old, new in (*WEIGHT_NORM, *(pair[::-1] for pair in WEIGHT_NORM)):
-            renamed = header.key.removesuffix(old) + new
-            if header.key.endswith(old) and any(renamed.endswith(key) for key in missing):
-                renames.append(RenameWeight(header.key, renamed))
-    return renames if len(renames) == len(missing) else []
-
-
 def _fit(
     case: Case, answer: dict[str, Any], headers: list[TensorHeader], config: dict[str, Any]
 ) -> Iterator[Finding]:
@@ -164,9 +148,9 @@ def _fit(
     if missing and (prefix := weight_fit.wrapper_prefix(headers)):
         yield weight_fit.prefixed(prefix, model)
         return
-    if renames := _weight_norm_renames(headers, missing):
+    if renames := key_names.renames([header.key for header in headers], missing):
         yield WEIGHTS_MISSING.finding(
-            f"{model} looks for its weight norms under other names, and would start them at random",
+            f"{model} looks for weights under other keys, and would start them at random",
             details=(("stored as", renames[0].old), ("expected as", renames[0].new)),
             fixes=tuple(renames),
             evidence=Evidence.REHEARSAL,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.model.findings import CHECKED_CODE, Finding, Verdict
+from ckptdoctor.model.findings import CHECKED_CODE, Finding, Severity, Verdict
 from ckptdoctor.model.fixes import ConvertPart
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
@@ -21,11 +21,17 @@ def _of_member(finding: Finding, member: str, is_folder: bool) -> Finding:
     )
 
 
+def _concerns_the_whole(finding: Finding, is_folder: bool) -> bool:
+    if finding.effect is not Verdict.LOADS or finding.code == CHECKED_CODE:
+        return True
+    return is_folder and finding.severity is Severity.WARNING
+
+
 @check
 def read_parts(case: Case) -> Iterator[Finding]:
     for part, call in parts.read_by_call(case):
         for finding in parts.judge(case, part, call):
             if not part.member:
                 yield finding
-            elif finding.effect is not Verdict.LOADS or finding.code == CHECKED_CODE:
+            elif _concerns_the_whole(finding, parts.is_folder(part)):
                 yield _of_member(finding, part.member, parts.is_folder(part))
