@@ -30,6 +30,7 @@ from ckptdoctor.model.fixes import (
     AddSafetensors,
     Fix,
     LibraryFix,
+    RenameKeys,
     StripKeyPrefix,
 )
 from ckptdoctor.model.library_records import LibraryRecord
@@ -274,6 +275,8 @@ class FolderConverter:
         prefixes = (fix.prefix for fix in fixes if isinstance(fix, StripKeyPrefix))
         if not requests.touches_keys:
             requests = replace(requests, strip_prefixes=tuple(dict.fromkeys(prefixes)))
+            pairs = (pair for fix in fixes if isinstance(fix, RenameKeys) for pair in fix.pairs)
+            requests = replace(requests, rename_keys=tuple(pairs))
         outcomes = self._parts(subject, facts, weights, requests)
         changes = self.update_indexes(inside)
         kinds = LibraryFix | AddSafetensors | AddPickledWeights

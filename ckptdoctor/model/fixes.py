@@ -126,6 +126,13 @@ class StripKeyPrefix(Fix):
 
 
 @dataclass(frozen=True)
+class RenameKeys(Fix):
+    """Give keys of a folder's weights the names that its library looks for."""
+
+    pairs: tuple[tuple[str, str], ...]  # whole keys: the old one, and the new one
+
+
+@dataclass(frozen=True)
 class ConvertPart(Fix):
     """A file or folder inside has the fault, and its own conversion cures it."""
 
