@@ -30,6 +30,7 @@ class FolderLayout:
     all_weight_files: Callable[[str], set[str]] | None = None
     # Another library reads the same folder, as a Trainer's checkpoint is also a model's folder.
     holds_another: bool = False
+    is_outermost: bool = False  # it may hold even a layout that holds another
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ def layout_of(folder: str, names: Names | None = None) -> FolderLayout | None:
 
 
 def _matching(folder: str, names: Names) -> Iterator[FolderLayout]:
-    ordered = sorted(plugins.declared(FolderLayout), key=lambda each: not each.holds_another)
+    declared = plugins.declared(FolderLayout)
+    ordered = sorted(declared, key=lambda each: (not each.is_outermost, not each.holds_another))
     return (layout for layout in ordered if layout.matches(folder, names))
 
 
