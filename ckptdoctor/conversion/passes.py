@@ -31,6 +31,7 @@ REWRITERS: dict[Form, Callable[[GraphEditor, Node], Node]] = {
     Form.FOREIGN_PATH: stand_ins.native_path,
     Form.NUMPY_BUFFER: arrays.from_buffer,
     Form.NUMPY_GENERATOR: arrays.oldest_generator,
+    Form.NUMPY_RANDOM_STATE: arrays.random_state_with_list,
     Form.QUANTIZED_FLAT: tensors.quantized_with_scheme,
     Form.QUANTIZED_PER_CHANNEL_TENSORS: tensors.quantized_with_lists,
     Form.QUANTIZED_PER_TENSOR: tensors.quantized_flat,

@@ -67,6 +67,8 @@ class LoadCall:
     # torch.hub makes the call: with weights_only=False where it can, and on a zip's only member.
     is_by_torch_hub: bool = False
     cls: str | None = None  # the library's class whose method the loader is; None: the usual one
+    # The file's numpy values go to `numpy.random.set_state`, which takes a list for an array.
+    sets_random_state: bool = False
 
     def unpacks(self, wrapper: str) -> bool:
         """Whether the loader takes off a kind of compression by itself."""

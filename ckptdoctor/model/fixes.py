@@ -26,6 +26,7 @@ class Form(Enum):
     NESTED_STORAGE = "nested storage"
     NUMPY_BUFFER = "numpy buffer"
     NUMPY_GENERATOR = "numpy generator"
+    NUMPY_RANDOM_STATE = "numpy random state"
     QUANTIZED_FLAT = "quantized flat"
     QUANTIZED_PER_CHANNEL_TENSORS = "quantized per channel, tensors"
     QUANTIZED_PER_TENSOR = "quantized per tensor"

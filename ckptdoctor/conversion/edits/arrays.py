@@ -14,6 +14,7 @@ from ckptdoctor.pickles.nodes import (
     ABSENT,
     Blob,
     CallNode,
+    List,
     Node,
     call,
     callee_of,
@@ -23,6 +24,7 @@ from ckptdoctor.pickles.nodes import (
 )
 
 PICKLE_HELPERS = "numpy.random._pickle"
+MT19937_WORDS = 624
 
 
 class PickledArray(NamedTuple):
@@ -111,3 +113,16 @@ def oldest_generator(editor: GraphEditor, node: Node) -> Node:
     if type(source) is CallNode or type(node.state) is tuple:
         editor.note(node, "the generator gives the same numbers; spawn() loses its seed sequence")
     return CallNode(node.callee, (kind,), state=state)
+
+
+def random_state_with_list(editor: GraphEditor, node: Node) -> Node:
+    """What `numpy.random.get_state` gives, with its array as a list of the same integers."""
+    if type(node) is not tuple or len(node) != 5 or node[0] != "MT19937":
+        return node
+    array = array_of(node[1])
+    if array is None or (array.code, array.shape) != ("u4", (MT19937_WORDS,)):
+        return node
+    if (content := array.content()) is None:
+        return node
+    editor.note(node[1], "the array becomes a list, from which numpy restores the same state")
+    return node[0], List(list(elements.decode(content.read(), "uint32"))), *node[2:]

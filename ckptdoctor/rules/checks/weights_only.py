@@ -162,6 +162,9 @@ def _check_names(case: Case, torch: Profile, pickle: PickleFacts) -> Iterator[Fi
         if "device tensor from numpy" in case.forms:
             rest = [name for name in rest if name.package not in ("numpy", "_codecs")]
             fixes.append(Rewrite(Form.DEVICE_TENSOR_FROM_NUMPY))
+        if case.call.sets_random_state and any(name.package == "numpy" for name in rest):
+            rest = [name for name in rest if name.package not in ("numpy", "_codecs")]
+            fixes.append(Rewrite(Form.NUMPY_RANDOM_STATE))
         flags = ["--state-dict"] if pickle.modules else []
         if any(name.package in PLAIN_PACKAGES for name in rest) or not pickle.modules:
             flags.append("--plain")
