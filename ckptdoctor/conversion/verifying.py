@@ -30,9 +30,10 @@ def _refuse_danger(facts: Facts) -> None:
 
 
 def _trial_of(facts: Facts, call: LoadCall) -> TrialLoad:
-    if isinstance(facts.record, LibraryRecord) and facts.record.trial is not None:
-        return facts.record.trial
-    loader = loaders().get(call.loader)
+    loader, record = loaders().get(call.loader), facts.record
+    if isinstance(record, LibraryRecord) and record.trial is not None:
+        if call.loader == record.loader or loader is None or loader.takes_a_path:
+            return record.trial
     if loader is None or not loader.takes_a_path:
         raise Refusal(f"--verify can't call {call.loader}, which needs more than a path")
     options: dict[str, object] = {}
@@ -53,7 +54,7 @@ def _really_load(interpreter: str, path: str, trial: TrialLoad, judge: Judge) ->
         "path": os.path.realpath(path) if os.path.isdir(path) else os.path.join(os.getcwd(), path),
         "loaders": trial.loaders,
         "options": dict(trial.options),
-        "safe_globals": sorted(judge.options.safe_globals),
+        "safe_globals": sorted((judge.fixed_call or judge.options).safe_globals),
         "code_paths": [os.path.realpath(folder) for folder in folders],
         "script": script and os.path.realpath(script),
     }
