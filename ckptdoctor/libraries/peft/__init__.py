@@ -13,6 +13,7 @@ from ckptdoctor.model.plugins import Library
 LIBRARY = Library("peft", __name__)
 LOADER = "peft.PeftModel.from_pretrained"
 LOAD = Loader(LOADER, aliases=("peft", "peft.PeftModel"), reads_folders=True, takes_a_path=False)
+THROUGH_TRANSFORMERS = "from_pretrained"  # which loads the base model that the adapter names
 CONFIG = "adapter_config.json"
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")  # in the order that PEFT tries them
 

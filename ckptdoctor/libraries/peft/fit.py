@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries.peft import LIBRARY
@@ -23,7 +22,7 @@ ADAPTER_WEIGHTS = Rule(
     Verdict.UNUSABLE,
     "the adapter's weights are not those that its settings describe",
     "PEFT builds the adapter from the settings, and takes the stored weights whose keys match. It "
-    "skips the others, and raises no error for one that is absent. An adapter without any weights "
+    "skips the others, and raises no error for one that is absent. An adapter without weights "
     "comes from a save that filtered the state_dict twice, or didn't gather it from all ranks.",
     "Restore the settings that the weights were saved with, or save the adapter again.",
     (
@@ -36,57 +35,15 @@ ADAPTER_WEIGHTS = Rule(
 QUESTION = "whether the weights suit the adapter's settings"
 NOT_COMPARED = "the base model is not in the folder, so its layers and sizes were not compared"
 RESTORE = "restore the settings that the weights were saved with"
-PROMPT = "prompt_embeddings"
-PROMPT_KINDS = ("PROMPT_TUNING", "P_TUNING", "PREFIX_TUNING", "MULTITASK_PROMPT_TUNING")
 # For a classifier, PEFT lists all these in `modules_to_save`, and a model has only one of them.
 HEADS = ("classifier", "score")
-# In these kinds, a length either follows the layer's size or is free of it. Another kind may round.
-EXACT_KINDS = ("LORA", "ADALORA", "IA3", "LOHA", "VERA", "FOURIERFT", "HRA", "POLY")
-# Whether LoKr stores a factor whole or as two depends on the size of the base model's layer.
-_LOKR_FACTOR = re.compile(r"(?<=\.lokr_)(w1(?=_[ab]$)|w2(?=_[ab]$)).*")
+# For another kind, a difference may come from the stand-in, so it leaves the verdict open.
+MEASURED_KINDS = (
+    "LORA", "ADALORA", "IA3", "LOHA", "LOKR", "VERA", "FOURIERFT", "HRA", "OFT", "BOFT", "LN_TUNING"
+)  # fmt: skip
+# A load needs none of these: PEFT computes or shares them, or the base model's layer may lack them.
+_OPTIONAL = (".boft_P", ".randlora_A", ".randlora_B", ".ln_tuning_layers.bias")
 _EXPERT = re.compile(r"\.experts\.\d+\.")
-
-
-def _prompt(settings: Settings, shapes: Shapes) -> Iterator[Finding]:
-    """Source: `_setup_prompt_encoder` in peft_model.py, and the encoders in tuners/."""
-    rows, width = settings.get("num_virtual_tokens") or 0, settings.get("token_dim") or 0
-    needed = [PROMPT]
-    if settings["peft_type"] == "PREFIX_TUNING":
-        width *= 2 * (settings.get("num_layers") or 0)
-    else:
-        usual = 2 if settings.get("task_type") == "SEQ_2_SEQ_LM" else 1
-        rows *= settings.get("num_transformer_submodules") or usual
-    if settings["peft_type"] == "MULTITASK_PROMPT_TUNING":
-        needed += ["prefix_task_cols", "prefix_task_rows"]
-    if missing := [key for key in needed if key not in shapes]:
-        effect = Verdict.FAILS if PROMPT in missing else Verdict.UNUSABLE
-        yield ADAPTER_WEIGHTS.finding(
-            f"the file lacks {wording.some(missing)}", effect=effect, evidence=Evidence.FILE
-        )
-        return
-    stored = shapes[PROMPT]
-    expected = (rows, width or (stored[-1] if stored else 0))  # without one, the base model's width
-    if stored != expected:
-        yield from report_fit(Fit(wrong_shapes={PROMPT: (stored, expected)}), "the adapter")
-    else:
-        yield checked(f"the prompt has the shape of its settings; {NOT_COMPARED}", Evidence.FILE)
-
-
-def _adaption_prompt(settings: Settings, shapes: Shapes) -> Iterator[Finding]:
-    """Source: tuners/adaption_prompt/layer.py."""
-    prompts = {key: shape for key, shape in shapes.items() if key.endswith(".adaption_prompt")}
-    has_gates = all(key.removesuffix("prompt") + "gate" in shapes for key in prompts)
-    wrong_shapes = {}
-    for key, shape in prompts.items():
-        if shape != (expected := (1, settings.get("adapter_len", 0), *shape[-1:])):
-            wrong_shapes[key] = shape, expected
-    if wrong_shapes:
-        yield from report_fit(Fit(wrong_shapes=wrong_shapes), "the adapter")
-    elif len(prompts) != settings.get("adapter_layers") or not has_gates:
-        message = "the file doesn't hold one prompt and one gate for each of adapter_layers"
-        yield ADAPTER_WEIGHTS.finding(message, advice=(RESTORE,), evidence=Evidence.FILE)
-    else:
-        yield checked(f"the prompts suit their settings; {NOT_COMPARED}", Evidence.FILE)
 
 
 def _layers(shapes: Shapes, prefix: str) -> dict[str, int]:
@@ -105,10 +62,23 @@ def _layers(shapes: Shapes, prefix: str) -> dict[str, int]:
     return layers
 
 
-def _comparable(key: str) -> str:
-    if key.endswith(".lora_magnitude_vector.weight"):  # PEFT reads both spellings
-        return key.removesuffix(".weight")
-    return _LOKR_FACTOR.sub(lambda found: found[1], key)
+def _lokr_sizes(shapes: Shapes, layers: Mapping[str, int]) -> dict[str, list[int]]:
+    """The rows and columns of each layer, by which LoKr decides whether to split its factors."""
+    sizes = {}
+    for path in layers:
+        rows = columns = 1
+        for factor in (f"{ROOT}{path}.lokr_w1", f"{ROOT}{path}.lokr_w2"):
+            first = shapes.get(factor) or shapes.get(f"{factor}_a") or (1,)
+            second = shapes.get(factor) or shapes.get(f"{factor}_b") or (1,)
+            rows, columns = rows * first[0], columns * second[-1]
+        sizes[path] = [rows, columns]
+    return sizes
+
+
+def _comparable(shapes: Shapes) -> Shapes:
+    """PEFT reads DoRA's magnitude with and without `.weight`."""
+    kept = (key for key in shapes if not key.endswith(_OPTIONAL))
+    return {key.replace("magnitude_vector.weight", "magnitude_vector"): shapes[key] for key in kept}
 
 
 def _expected_shape(stored: Sequence[int], small: Sequence[int], large: Sequence[int]) -> list[int]:
@@ -121,13 +91,12 @@ def _expected_shape(stored: Sequence[int], small: Sequence[int], large: Sequence
     return expected[:2] + kernel if kernel else expected
 
 
-def _compare(shapes: Shapes, built: Sequence[Shapes], prefix: str, kind: str) -> Fit:
-    stored = {_comparable(key): shape for key, shape in shapes.items()}
-    small, large = ({_comparable(key): shape for key, shape in one.items()} for one in built)
+def _compare(shapes: Shapes, built: Sequence[Shapes], prefix: str) -> Fit:
+    stored, small, large = map(_comparable, (shapes, *built))
     own = [key for key in small if f".{prefix}" in key or not key.startswith(ROOT)]
     wrong_shapes = {}
     for key in own:
-        if key in stored and key in large and kind != "LOKR":
+        if key in stored and key in large:
             expected = _expected_shape(stored[key], small[key], large[key])
             if expected != list(stored[key]):
                 wrong_shapes[key] = stored[key], expected
@@ -136,7 +105,11 @@ def _compare(shapes: Shapes, built: Sequence[Shapes], prefix: str, kind: str) ->
 
 
 def _report(fit: Fit, kind: str) -> Iterator[Finding]:
-    if fit.wrong_shapes and kind in EXACT_KINDS:
+    if kind not in MEASURED_KINDS:
+        if keys := [*fit.missing, *fit.unused, *fit.wrong_shapes]:
+            message = f"{min(keys)} differs from what PEFT builds on a stand-in for the base model"
+            yield ADAPTER_WEIGHTS.doubt(message, evidence=Evidence.REHEARSAL)
+    elif fit.wrong_shapes:
         yield from report_fit(Fit(wrong_shapes=fit.wrong_shapes), "the adapter")
     elif fit.missing or fit.unused:
         lacks = f"lacks {wording.count(len(fit.missing), 'weight')} that the settings ask for"
@@ -148,9 +121,10 @@ def _report(fit: Fit, kind: str) -> Iterator[Finding]:
             advice=(RESTORE,),
             evidence=Evidence.REHEARSAL,
         )
-    elif fit.wrong_shapes:
-        message = f"{min(fit.wrong_shapes)} may have another shape than the settings ask for"
-        yield ADAPTER_WEIGHTS.doubt(message, evidence=Evidence.REHEARSAL)
+
+
+def _has_tokens(shapes: Shapes) -> bool:
+    return any(".trainable_tokens_" in key for key in shapes)
 
 
 def _named_without_weights(settings: Settings, shapes: Shapes) -> list[str]:
@@ -172,15 +146,18 @@ def _why_no_stand_in(case: Case, settings: Settings, layers: Mapping[str, int]) 
         return "target_parameters depends on the shapes in the base model"
     if any(".base_layer" in path for path in layers):
         return "an adapter lies inside another adapted layer"
+    if settings["peft_type"] == "LOKR" and any("conv" in path.lower() for path in layers):
+        return "LoKr folds a convolution's kernel into its factors"
     transformers = case.environment.release_of("transformers")
     if transformers and transformers.numbers >= (5,) and any(map(_EXPERT.search, layers)):
         return f"{transformers} may join the experts that the adapter has weights for"
     return None
 
 
-def _in_layers(
+def judge(
     case: Case, settings: Settings, shapes: Shapes, prefix: str, reader: Release
 ) -> Iterator[Finding]:
+    """`prefix` is what the names of the method's own weights start with."""
     kind, layers = settings["peft_type"], _layers(shapes, prefix)
     if not layers:
         message = f"no key is that of a {kind} adapter, such as '{ROOT}LAYER.{prefix}...'"
@@ -189,7 +166,9 @@ def _in_layers(
     if why := _why_no_stand_in(case, settings, layers):
         yield not_checked(case, QUESTION, why)
         return
-    answer = rehearse(case, LIBRARY, "build_adapter", {"settings": settings, "layers": layers})
+    sizes = _lokr_sizes(shapes, layers) if kind == "LOKR" else {}
+    request = {"settings": settings, "layers": layers, "sizes": sizes}
+    answer = rehearse(case, LIBRARY, "build_adapter", request)
     error = answer.data.get("error") if answer.data else None
     if error and re.search("not found in the base model|modules were (excluded|targeted)", error):
         yield ADAPTER_WEIGHTS.finding(
@@ -203,7 +182,7 @@ def _in_layers(
     elif error or answer.data is None:
         why = f"on a stand-in for the base model, PEFT says {error}" if error else answer.why_not
         yield not_checked(case, QUESTION, why)
-    elif faults := list(_report(_compare(shapes, answer.data["shapes"], prefix, kind), kind)):
+    elif faults := list(_report(_compare(shapes, answer.data["shapes"], prefix), kind)):
         yield from faults
     elif absent := _named_without_weights(settings, shapes):
         yield ADAPTER_WEIGHTS.doubt(
@@ -217,23 +196,3 @@ def _in_layers(
     else:
         what = f"the weights of {wording.count(len(layers), 'layer')} suit the {kind} settings"
         yield checked(f"{what}; {NOT_COMPARED}", Evidence.REHEARSAL)
-
-
-def _has_tokens(shapes: Shapes) -> bool:
-    return any(".trainable_tokens_" in key for key in shapes)
-
-
-def judge(
-    case: Case, settings: Settings, shapes: Shapes, answer: Mapping[str, Any], reader: Release
-) -> Iterator[Finding]:
-    """`answer` is that of the rehearsal's `read_settings`."""
-    kind = settings["peft_type"]
-    if kind in PROMPT_KINDS:
-        yield from _prompt(settings, shapes)
-    elif kind == "ADAPTION_PROMPT":
-        yield from _adaption_prompt(settings, shapes)
-    elif answer["prefix"] and kind != "XLORA":
-        known = {name: value for name, value in settings.items() if name not in answer["unknown"]}
-        yield from _in_layers(case, known, shapes, answer["prefix"], reader)
-    else:
-        yield not_checked(case, QUESTION, f"a {kind} adapter can't be built without its base model")

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from ckptdoctor.formats import layouts, small_files
 from ckptdoctor.formats.graph import Reading
-from ckptdoctor.libraries import transformers
 from ckptdoctor.libraries.common import json_fields
 from ckptdoctor.libraries.common.json_fields import LIST, NULL, OBJECT, TEXT, Field, usually
 from ckptdoctor.libraries.common.weights import Weights, read_weights
-from ckptdoctor.libraries.peft import CONFIG, LAYOUT, LOADER, WEIGHTS
+from ckptdoctor.libraries.peft import CONFIG, LAYOUT, LOADER, THROUGH_TRANSFORMERS, WEIGHTS
 from ckptdoctor.model import tree
 from ckptdoctor.model.facts import Part
 from ckptdoctor.model.library_records import Flaw, FlawKind, JsonStrictness, LibraryRecord
@@ -43,7 +42,7 @@ class AdapterRecord(LibraryRecord):
     weights: Weights | None = None
 
     def is_read_by(self, loader: str) -> bool:
-        return loader in (LOADER, transformers.LOADER)
+        return loader in (LOADER, THROUGH_TRANSFORMERS)
 
     def loaded_weight_files(self) -> tuple[str, ...]:
         return self.weights.files if self.weights else ()

@@ -63,11 +63,26 @@ def _prefix(kind: str) -> str | None:
     return {"LORA": "lora_", "ADALORA": "lora_", "IA3": "ia3_"}.get(kind)
 
 
+def _takes_full_keys() -> bool:
+    """Whether a load takes the keys of a plain `state_dict()`, which have the adapter's name."""
+    import peft
+    import torch
+
+    base = torch.nn.ModuleDict({"layer": torch.nn.Linear(1, 1)})
+    try:
+        model = peft.PeftModel(base, peft.LoraConfig(r=1, target_modules=["layer"]))
+    except AttributeError:  # the oldest releases want a model of transformers
+        return False
+    key = "base_model.model.layer.lora_B.default.weight"
+    peft.set_peft_model_state_dict(model, {key: torch.ones(1, 1)})
+    return bool(model.state_dict()[key].item() == 1)
+
+
 def read_settings(request: dict[str, Any]) -> dict[str, Any]:
     settings = request["settings"]
     cls = _registered("PEFT_TYPE_TO_CONFIG_MAPPING", settings["peft_type"])
     if cls is None:
-        return {"has_kind": False}
+        return {"has_kind": False, "takes_full_keys": _takes_full_keys()}
     names = inspect.signature(cls).parameters
     known = {name: value for name, value in settings.items() if name in names}
     return {
@@ -76,12 +91,17 @@ def read_settings(request: dict[str, Any]) -> dict[str, Any]:
         "error": _error_of_loading(settings),
         "error_of_known": _error_of_loading(known),
         "prefix": _prefix(settings["peft_type"]),
+        "takes_full_keys": _takes_full_keys(),
     }
 
 
-def _layer(kind: str, dimensions: int, width: int) -> Any:
+def _layer(request: dict[str, Any], path: str, width: int) -> Any:
     from torch import nn
 
+    kind, dimensions = request["settings"]["peft_type"], request["layers"][path]
+    if path in request["sizes"]:
+        rows, columns = request["sizes"][path]
+        return nn.Linear(columns, rows)
     if kind == "LN_TUNING":
         return nn.LayerNorm(width)
     if dimensions == 0:
@@ -91,34 +111,35 @@ def _layer(kind: str, dimensions: int, width: int) -> Any:
     return getattr(nn, f"Conv{dimensions - 2}d")(width, width, 1)
 
 
-def _stand_in(kind: str, layers: dict[str, int], width: int) -> Any:
+def _stand_in(request: dict[str, Any], width: int) -> Any:
     """A model that has only the layers for which the adapter has weights."""
     from torch import nn
 
     model = nn.Module()
-    for path, dimensions in layers.items():
+    for path in request["layers"]:
         parent = model
         *steps, last = path.split(".")
         for step in steps:
             if step not in parent._modules:
                 parent._modules[step] = nn.Module()
             parent = parent._modules[step]
-        parent._modules[last] = _layer(kind, dimensions, width)
+        parent._modules[last] = _layer(request, path, width)
     return model
 
 
-def _saved_shapes(settings: dict[str, Any], layers: dict[str, int], width: int) -> dict[str, Any]:
+def _saved_shapes(request: dict[str, Any], width: int) -> dict[str, Any]:
     import peft
 
+    settings = request["settings"]
     config = _load_config(settings)
     for name in (*NEED_THE_BASE, "base_model_name_or_path"):
         if hasattr(config, name):
             setattr(config, name, None)
     if settings.get("target_modules") == "all-linear":  # which some releases take only by class
-        config.target_modules = set(layers)
+        config.target_modules = set(request["layers"])
     if settings["peft_type"] == "TRAINABLE_TOKENS":  # the stand-in has few tokens
         config.token_indices = [0] * len(config.token_indices)
-    model = peft.PeftModel(_stand_in(settings["peft_type"], layers, width), config)
+    model = peft.PeftModel(_stand_in(request, width), config)
     if settings["peft_type"] == "ADALORA" and config.rank_pattern:  # as a load does
         model.resize_modules_by_rank_pattern(config.rank_pattern, "default")
     saved = peft.get_peft_model_state_dict(model)
@@ -133,12 +154,11 @@ def build_adapter(request: dict[str, Any]) -> dict[str, Any]:
     """What PEFT would save for these layers, at two widths of the base model."""
     from torch.utils import cpp_extension
 
-    settings, layers = request["settings"], request["layers"]
     with contextlib.ExitStack() as stack:
         stack.enter_context(replaced(cpp_extension, "load", _refuse_to_compile))  # BOFT tries to
-        if len(layers) > MOST_REAL_LAYERS:
+        if request["sizes"] or len(request["layers"]) > MOST_REAL_LAYERS:
             stack.enter_context(empty_weights())
         try:
-            return {"shapes": [_saved_shapes(settings, layers, width) for width in WIDTHS]}
+            return {"shapes": [_saved_shapes(request, width) for width in WIDTHS]}
         except Exception as error:
             return {"error": error_text(error)}

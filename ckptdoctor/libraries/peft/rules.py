@@ -3,9 +3,18 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from ckptdoctor.libraries import transformers
-from ckptdoctor.libraries.peft import LIBRARY, LOADER, fit, keys, settings
+from ckptdoctor.knowledge.versions import Release
+from ckptdoctor.libraries.peft import (
+    LIBRARY,
+    LOADER,
+    THROUGH_TRANSFORMERS,
+    fit,
+    keys,
+    prompts,
+    settings,
+)
 from ckptdoctor.libraries.peft.read import AdapterRecord
+from ckptdoctor.libraries.peft.settings import Answer
 from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
 from ckptdoctor.model.facts import TensorHeader
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
@@ -25,13 +34,14 @@ ADAPTER_KEYS = Rule(
     Verdict.UNUSABLE,
     "the adapter's keys are spelled so that PEFT finds no place for them",
     "PEFT looks for `base_model.model.LAYER.lora_A.weight`. A wrapper such as `torch.compile` adds "
-    "a step to that, and a plain `state_dict()` leaves the adapter's name in it. PEFT skips such "
-    "keys, so the model computes as if it had no adapter.",
+    "a step to that. A plain `state_dict()` leaves the adapter's name in it, which only the newest "
+    "releases take. PEFT skips other keys, so the model computes as if it had no adapter.",
     "`convert` renames the keys.",
     (r"unexpected adapter keys: \[.*(_orig_mod\.|\.default\.default\.)",),
 )
 
-SAFETENSORS_FROM, WEIGHTS_ONLY_FROM = (0, 4), (0, 13)  # Source: utils/save_and_load.py.
+OLDEST_READ = (0, 4)
+WEIGHTS_ONLY_FROM = (0, 13)  # Source: `load_peft_weights` in utils/save_and_load.py.
 COUNTS, LARGEST_COUNT = ("r", "init_r", "n_frequency", "num_layers"), 1_000_000
 
 
@@ -66,8 +76,10 @@ def _empty_weights(headers: Sequence[TensorHeader]) -> Finding | None:
     return None
 
 
-def _misspelled(saved: dict[str, str]) -> Iterator[Finding]:
+def _misspelled(saved: dict[str, str], takes_full_keys: bool) -> Iterator[Finding]:
     pairs = tuple((old, new) for old, new in saved.items() if old != new)
+    if takes_full_keys and all(old.replace(".default", "", 1) == new for old, new in pairs):
+        return
     is_distinct = len(set(saved.values())) == len(saved)
     if pairs:
         yield ADAPTER_KEYS.finding(
@@ -80,45 +92,67 @@ def _misspelled(saved: dict[str, str]) -> Iterator[Finding]:
         )
 
 
-def _in_reader(case: Case, stored: settings.Settings, shapes: fit.Shapes) -> Iterator[Finding]:
+def _ask_reader(case: Case, stored: settings.Settings, reader: Release) -> Answer | Finding:
+    """The answer of the rehearsal's `read_settings`, or the reason why there is none."""
+    for name in COUNTS:
+        if isinstance(stored.get(name), int) and stored[name] > LARGEST_COUNT:
+            return LIMIT.finding(f"{name} is {stored[name]:,}, and the limit is {LARGEST_COUNT:,}")
+    question = f"whether {reader} reads the adapter"
+    if reader.numbers < OLDEST_READ:
+        return not_checked(case, question, "the release is older than any whose source was read")
+    answer = rehearse(case, LIBRARY, "read_settings", {"settings": stored})
+    return answer.data or not_checked(case, question, answer.why_not)
+
+
+def _against_settings(
+    case: Case, stored: settings.Settings, shapes: fit.Shapes, answer: Answer, reader: Release
+) -> Iterator[Finding]:
+    kind = stored["peft_type"]
+    if kind in prompts.KINDS:
+        yield from prompts.judge(stored, shapes)
+    elif kind == "ADAPTION_PROMPT":
+        yield from prompts.judge_adaption(stored, shapes)
+    elif answer["prefix"] and kind not in ("XLORA", "SHADOW"):  # these load further models
+        known = {name: value for name, value in stored.items() if name not in answer["unknown"]}
+        yield from fit.judge(case, known, shapes, answer["prefix"], reader)
+    else:
+        why = f"a {kind} adapter can't be built without its base model"
+        yield not_checked(case, fit.QUESTION, why)
+
+
+def _adapter(
+    case: Case, record: AdapterRecord, headers: Sequence[TensorHeader]
+) -> Iterator[Finding]:
+    saved, takes_full_keys = keys.as_saved([header.key for header in headers]), None
     reader = case.environment.release_of("peft")
     if reader is None:
         yield no_release(case, "peft")
-        return
-    for name in COUNTS:
-        if isinstance(stored.get(name), int) and stored[name] > LARGEST_COUNT:
-            yield LIMIT.finding(f"{name} is {stored[name]:,}, and the limit is {LARGEST_COUNT:,}")
-            return
-    question = f"whether {reader} reads the adapter"
-    if reader.numbers < SAFETENSORS_FROM:
-        yield not_checked(case, question, "the release is older than any that was measured")
-        return
-    answer = rehearse(case, LIBRARY, "read_settings", {"settings": stored})
-    if answer.data is None:
-        yield not_checked(case, question, answer.why_not)
-        return
-    findings = list(settings.judge(stored, answer.data, reader))
-    yield from findings
-    if shapes and all(finding.fixes or finding.effect is Verdict.LOADS for finding in findings):
-        yield from fit.judge(case, stored, shapes, answer.data, reader)
+    elif record.settings is not None:
+        stored = json.loads(record.settings)
+        answer = _ask_reader(case, stored, reader)
+        if isinstance(answer, Finding):
+            yield answer
+        else:
+            findings = list(settings.judge(stored, answer, reader))
+            yield from findings
+            takes_full_keys = answer["takes_full_keys"]
+            if headers and all(each.fixes or each.effect is Verdict.LOADS for each in findings):
+                shapes = {saved[header.key]: header.shape for header in headers}
+                yield from _against_settings(case, stored, shapes, answer, reader)
+    yield from _misspelled(saved, takes_full_keys is not False)  # unasked, that stays open
 
 
 @check_record(AdapterRecord)
 def adapter(case: Case, record: AdapterRecord) -> Iterator[Finding]:
+    files = record.weights.parts_in(case.facts) if record.weights else []
     headers = record.weights.headers_in(case.facts) if record.weights else None
-    shapes = {}
     if headers is None:
-        files = record.weights.parts_in(case.facts) if record.weights else []
         if any(not part.facts.damage for part in files):
             yield not_checked(case, fit.QUESTION, "the file holds no dict of tensors")
     elif fault := _empty_weights(headers):
         yield fault
-    else:
-        saved = keys.as_saved([header.key for header in headers])
-        yield from _misspelled(saved)
-        shapes = {saved[header.key]: header.shape for header in headers}
-    if record.settings is not None:
-        yield from _in_reader(case, json.loads(record.settings), shapes)
-    if case.call.loader == transformers.LOADER:
+        headers = None
+    yield from _adapter(case, record, headers or ())
+    if case.call.loader == THROUGH_TRANSFORMERS:
         why = f"the adapter only names it; {LOADER} is the call for a model that you supply"
         yield not_checked(case, "whether the base model loads", why)

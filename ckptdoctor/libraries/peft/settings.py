@@ -13,6 +13,7 @@ from ckptdoctor.rules.rule import Rule, Stage
 from ckptdoctor.runtime import wording
 
 Settings = Mapping[str, Any]
+Answer = Mapping[str, Any]  # of the rehearsal's `read_settings`
 
 SETTING_UNKNOWN = Rule(
     "adapter-setting-unknown",
@@ -42,14 +43,16 @@ SETTINGS_REFUSED = Rule(
 METHOD_CHANGED = Rule(
     "adapter-method-changed",
     Stage.USE,
-    Verdict.UNKNOWN,
+    Verdict.UNUSABLE,
     "this PEFT computes the adapter's method in another way than its writer",
-    "PEFT 0.18 changed the Cayley-Neumann form of OFT, so the same weights give other results.",
+    "PEFT 0.14 began to scale LoKr by `alpha / r`, and 0.18 changed the Cayley-Neumann form of "
+    "OFT. On the other side of such a change, the same weights give other results.",
     "Use a release of PEFT from the same side of that change.",
     (r"The cayley-neumann parameterization has been slightly changed",),
 )
 
 CAYLEY_CHANGED = (0, 18)  # which also began to save `peft_version`. Source: tuners/oft/config.py.
+LOKR_SCALED = (0, 14)  # which also added `rank_dropout_scale`. Source: tuners/lokr/layer.py.
 # The value with which a release computes what those without the setting do. null, which means
 # "not set" throughout PEFT, is neutral for every setting.
 # Source: the config classes in tuners/, from 0.4 to 0.22.
@@ -72,13 +75,14 @@ NEUTRAL = {
 # These are read only while another setting is on.
 READ_WITH = {
     "megatron_core": "megatron_config",
-    "peft_version": "use_cayley_neumann",
     "qalora_group_size": "use_qalora",
 }
 
 
 def is_neutral(name: str, settings: Settings) -> bool:
     value = settings[name]
+    if name == "peft_version":  # `_changed_method` reports where the writer's release matters
+        return True
     if name in READ_WITH:
         return not settings.get(READ_WITH[name])
     return value is None or (name in NEUTRAL and value == NEUTRAL[name])
@@ -91,7 +95,7 @@ def _upgrade(settings: Settings) -> str:
     )
 
 
-def _unknown(settings: Settings, answer: Mapping[str, Any], reader: Release) -> Iterator[Finding]:
+def _unknown(settings: Settings, answer: Answer, reader: Release) -> Iterator[Finding]:
     unknown = sorted(answer["unknown"])
     active = [name for name in unknown if not is_neutral(name, settings)]
     details = tuple((name, json.dumps(settings[name])[:100]) for name in active[:4])
@@ -119,6 +123,25 @@ def _unknown(settings: Settings, answer: Mapping[str, Any], reader: Release) -> 
         yield checked(f"{reader} reads the adapter's settings{but}", Evidence.REHEARSAL)
 
 
+def _changed_method(settings: Settings, reader: Release) -> Iterator[Finding]:
+    has_patterns = settings.get("rank_pattern") or settings.get("alpha_pattern")
+    is_scaled = has_patterns or settings.get("alpha") != settings.get("r")
+    if settings.get("use_cayley_neumann"):
+        what, change = "use_cayley_neumann", CAYLEY_CHANGED
+        is_writer_newer = numbers(settings.get("peft_version") or "") >= change
+    elif settings["peft_type"] == "LOKR" and is_scaled:
+        what, change = "LoKr's alpha", LOKR_SCALED
+        is_writer_newer = "rank_dropout_scale" in settings
+    else:
+        return
+    if is_writer_newer != (reader.numbers >= change):
+        yield METHOD_CHANGED.finding(
+            f"{reader} applies {what} in another way than the release that saved the adapter",
+            advice=(f"use peft{'>=' if is_writer_newer else '<'}{spelled(change)}",),
+            evidence=Evidence.TABLE,
+        )
+
+
 def refused(reader: Release, what: str, error: str) -> Finding:
     return SETTINGS_REFUSED.finding(
         f"{reader} refuses {what}",
@@ -129,8 +152,7 @@ def refused(reader: Release, what: str, error: str) -> Finding:
     )
 
 
-def judge(settings: Settings, answer: Mapping[str, Any], reader: Release) -> Iterator[Finding]:
-    """`answer` is that of the rehearsal's `read_settings`."""
+def judge(settings: Settings, answer: Answer, reader: Release) -> Iterator[Finding]:
     kind = settings["peft_type"]
     if not answer["has_kind"]:
         yield refused(reader, f"the kind of adapter {kind}, which it lacks", f"KeyError: {kind!r}")
@@ -140,11 +162,5 @@ def judge(settings: Settings, answer: Mapping[str, Any], reader: Release) -> Ite
         yield refused(reader, f"the settings of this {kind} adapter", answer["error_of_known"])
         return
     yield from _unknown(settings, answer, reader)
-    is_writer_newer = numbers(settings.get("peft_version") or "") >= CAYLEY_CHANGED
-    if settings.get("use_cayley_neumann") and is_all_neutral:
-        if is_writer_newer != (reader.numbers >= CAYLEY_CHANGED):
-            yield METHOD_CHANGED.finding(
-                f"{reader} computes use_cayley_neumann in another way than the adapter's writer",
-                advice=(f"use peft{'>=' if is_writer_newer else '<'}{spelled(CAYLEY_CHANGED)}",),
-                evidence=Evidence.TABLE,
-            )
+    if is_all_neutral:
+        yield from _changed_method(settings, reader)

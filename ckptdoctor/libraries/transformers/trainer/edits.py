@@ -38,7 +38,7 @@ def apply(edits: FolderEdits, fixes: Collection[DropField | CopyArgument | AddCo
                 state[name] = value
                 change = f"{name} becomes {value}, as in {ARGUMENTS}"
             case AddControl():
-                control = {"TrainerControl": {"args": {}, "attributes": {}}}
-                state["stateful_callbacks"] = (state.get("stateful_callbacks") or {}) | control
+                callbacks = state["stateful_callbacks"] = state.get("stateful_callbacks") or {}
+                callbacks["TrainerControl"] = {"args": {}, "attributes": {}}
                 change = "stateful_callbacks gets a TrainerControl with its defaults"
         edits.changes.append(f"{STATE}: {change}")

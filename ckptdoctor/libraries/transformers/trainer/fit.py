@@ -95,11 +95,12 @@ def _against_model(optimizer: Optimizer, model: Mapping[str, Any]) -> Finding:
 
 def _model(case: Case, record: CheckpointRecord, stored: set[str]) -> Iterator[Finding]:
     answer = rehearse(case, LIBRARY, "build_model", {"config": json.loads(record.config or "{}")})
-    if answer.data is None or "why_not" in answer.data:
-        yield not_checked(case, QUESTION, answer.why_not or answer.data["why_not"])
+    model = answer.data or {"why_not": answer.why_not}
+    if "why_not" in model:
+        yield not_checked(case, QUESTION, model["why_not"])
         return
-    name = answer.data["name"]
-    if missing := [keys[0] for keys in answer.data["keys"] if stored.isdisjoint(keys)]:
+    name = model["name"]
+    if missing := [keys[0] for keys in model["keys"] if stored.isdisjoint(keys)]:
         yield RESUME_KEYS.finding(
             f"Trainer finds no key for {wording.count(len(missing), 'weight')} of {name}",
             details=(("missing", wording.some(missing, 2)),),
@@ -109,7 +110,7 @@ def _model(case: Case, record: CheckpointRecord, stored: set[str]) -> Iterator[F
     else:
         yield checked(f"Trainer finds every weight of {name}", Evidence.REHEARSAL)
     if record.optimizer:
-        yield _against_model(record.optimizer, answer.data)
+        yield _against_model(record.optimizer, model)
 
 
 def judge(

@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 
-from ckptdoctor.knowledge.versions import Release, numbers, spelled
-from ckptdoctor.libraries import peft, tokenizers
+from ckptdoctor.knowledge.versions import Release, spelled
+from ckptdoctor.libraries import peft
 from ckptdoctor.libraries.transformers.trainer import (
     LOADER,
     OPTIMIZER,
@@ -13,17 +12,15 @@ from ckptdoctor.libraries.transformers.trainer import (
     SCALER,
     SCHEDULER,
     STATE,
+    calls,
     fit,
     state,
 )
 from ckptdoctor.libraries.transformers.trainer.installed import (
     InstalledTrainer,
-    Loading,
-    trainer_in,
 )
 from ckptdoctor.libraries.transformers.trainer.read import CheckpointRecord
-from ckptdoctor.model.call import SAFETENSORS_LOAD, TORCH_LOAD, LoadCall
-from ckptdoctor.model.facts import Part
+from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.model.fixes import AddPickledWeights
 from ckptdoctor.rules import parts
@@ -67,7 +64,6 @@ RANDOM_STATE_MISSING = Rule(
 )
 
 QUESTION = "whether the run resumes"
-SAFE_TORCH = (2, 6)  # from which Trainer allows numpy's arrays, and which newer releases demand
 # What each file's `load_state_dict`, or `_load_rng_state`, looks up.
 NEEDED_KEYS = {
     OPTIMIZER: ("state", "param_groups"),
@@ -77,64 +73,6 @@ NEEDED_KEYS = {
 RANDOM_KEYS = ("python", "numpy", "cpu")
 
 
-def _installed(case: Case) -> InstalledTrainer | None:
-    installation = case.environment.installation
-    return trainer_in(installation.path) if installation else None
-
-
-def _has_safe_torch(case: Case) -> bool:
-    return case.torch is not None and numbers(case.torch.version) >= SAFE_TORCH
-
-
-def _allowed_numpy(case: Case) -> frozenset[str]:
-    """Source: `safe_globals`. torch knows a function by the module that this numpy has it in."""
-    core = "_core" if (case.environment.version_of("numpy") or ()) >= (2,) else "core"
-    names = (f"{core}.multiarray._reconstruct", "ndarray", "dtype", "dtypes.UInt32DType")
-    return frozenset(f"numpy.{name}" for name in names)
-
-
-def _torch_load(case: Case, member: str, loading: Loading | None) -> LoadCall:
-    suffix, is_random = "." + member.rpartition(".")[2], bool(RANDOM_STATE.fullmatch(member))
-    device = None if is_random or member in (SCHEDULER, SCALER) else "cpu"
-    if loading is None:  # the release is not known, so only what no call could read is an error
-        return replace(parts.trusting_load(case, "cpu"), suffix=suffix)
-    call = LoadCall(TORCH_LOAD, suffix, device)
-    if loading.passes_weights_only:
-        call = parts.restricted_load(case, suffix, device)
-    if loading.allows_numpy and _has_safe_torch(case):
-        call = replace(call, safe_globals=_allowed_numpy(case))
-    return replace(call, sets_random_state=is_random)
-
-
-def _call_for(case: Case, member: str, record: CheckpointRecord) -> LoadCall | None:
-    """None for a file that Trainer leaves alone."""
-    trainer = _installed(case)
-    if member in record.adapter_folders:
-        return LoadCall(peft.LOADER)
-    if RANDOM_STATE.fullmatch(member):
-        return _torch_load(case, member, trainer.random_state if trainer else None)
-    if member in (OPTIMIZER, SCHEDULER):
-        return _torch_load(case, member, trainer.optimizer if trainer else None)
-    if member == SCALER:
-        return _torch_load(case, member, (trainer.scaler or trainer.optimizer) if trainer else None)
-    if record.inner and member in record.inner.loaded_weight_files():  # it is judged there
-        return None
-    if member.endswith(".safetensors"):
-        return LoadCall(SAFETENSORS_LOAD, ".safetensors")
-    return _torch_load(case, member, trainer.weights if trainer else None)
-
-
-def _without_tokenizer(inner: Part) -> Part:
-    """Trainer saves a tokenizer, and never reads it."""
-    kept = []
-    for part in inner.facts.parts:
-        record = part.facts.record
-        has_weights = getattr(record, "loaded_weight_files", tuple)()
-        if part.member != tokenizers.FILE_NAME and (part.member != "" or has_weights):
-            kept.append(part)
-    return inner._replace(facts=replace(inner.facts, parts=tuple(kept)))
-
-
 @parts.reads(CheckpointRecord)
 def files_read(case: Case, record: CheckpointRecord) -> parts.PartCalls:
     is_resumed = case.call.loader == LOADER
@@ -142,8 +80,8 @@ def files_read(case: Case, record: CheckpointRecord) -> parts.PartCalls:
         if part.member == "" and not is_resumed:
             yield part, case.call
         elif part.member == "" and record.inner and record.inner.loaded_weight_files():
-            yield _without_tokenizer(part), LoadCall(record.inner.loader)
-        elif part.member and is_resumed and (call := _call_for(case, part.member, record)):
+            yield calls.without_tokenizer(part), LoadCall(record.inner.loader)
+        elif part.member and is_resumed and (call := calls.call_for(case, part.member, record)):
             yield part, call
 
 
@@ -210,11 +148,11 @@ def _refused_weights(
 def _refused_states(
     case: Case, record: CheckpointRecord, trainer: InstalledTrainer, reader: Release
 ) -> Iterator[Finding]:
-    if trainer.optimizer.demands_safe_torch and case.torch and not _has_safe_torch(case):
+    if trainer.optimizer.demands_safe_torch and case.torch and not calls.has_safe_torch(case):
         yield RESUME_REFUSED.finding(
             f"the Trainer of {reader} refuses to read {OPTIMIZER} with {case.torch}",
             error_text="we now require users to upgrade torch to at least v2.6",
-            advice=(f"use torch>={spelled(SAFE_TORCH)}",),
+            advice=(f"use torch>={spelled(calls.SAFE_TORCH)}",),
             evidence=Evidence.SOURCE,
         )
     if trainer.scaler and SCALER in record.names and case.environment.devices("cuda") == 0:
@@ -248,7 +186,7 @@ def _weights(case: Case, record: CheckpointRecord, inside: list[Finding]) -> Ite
 def resuming(case: Case, record: CheckpointRecord) -> Iterator[Finding]:
     if case.call.loader != LOADER:
         return
-    reader, trainer = case.environment.release_of("transformers"), _installed(case)
+    reader, trainer = case.environment.release_of("transformers"), calls.installed_trainer(case)
     yield from map(report_flaw, record.resume_flaws)
     yield from (report_wrong_field(case, wrong) for wrong in record.resume_fields)
     if record.weights and not record.inner:
