@@ -161,7 +161,8 @@ def judge(
     kind, layers = settings["peft_type"], _layers(shapes, prefix)
     if not layers:
         message = f"no key is that of a {kind} adapter, such as '{ROOT}LAYER.{prefix}...'"
-        yield ADAPTER_WEIGHTS.finding(message, advice=(RESTORE,), evidence=Evidence.REHEARSAL)
+        report = ADAPTER_WEIGHTS.finding if kind in MEASURED_KINDS else ADAPTER_WEIGHTS.doubt
+        yield report(message, advice=(RESTORE,), evidence=Evidence.REHEARSAL)
         return
     if why := _why_no_stand_in(case, settings, layers):
         yield not_checked(case, QUESTION, why)
