@@ -30,7 +30,7 @@ from ckptdoctor.model.fixes import (
     AddSafetensors,
     Fix,
     LibraryFix,
-    RenameWeight,
+    RenameKeys,
     Repack,
     StripKeyPrefix,
 )
@@ -66,8 +66,8 @@ def _with_weight_fixes(requests: Requests, fixes: Collection[Fix]) -> Requests:
     if requests.touches_keys:
         return requests
     prefixes = {fix.prefix: None for fix in fixes if isinstance(fix, StripKeyPrefix)}
-    renames = {fix.old: fix.new for fix in fixes if isinstance(fix, RenameWeight)}
-    return replace(requests, strip_prefixes=tuple(prefixes), rename_keys=tuple(renames.items()))
+    renames = [pair for fix in fixes if isinstance(fix, RenameKeys) for pair in fix.pairs]
+    return replace(requests, strip_prefixes=tuple(prefixes), rename_keys=tuple(renames))
 
 
 def _set_of(member: str) -> tuple[str, frozenset[str]]:

@@ -87,6 +87,8 @@ class LoadCall:
     # `weights_only` only to a torch that has the argument.
     made_by: str | None = None
     cls: str | None = None  # the library's class whose method the loader is; None: the usual one
+    # The file's numpy values go to `numpy.random.set_state`, which takes a list for an array.
+    sets_random_state: bool = False
 
     def unpacks(self, wrapper: str) -> bool:
         """Whether the loader takes off a kind of compression by itself."""

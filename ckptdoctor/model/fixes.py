@@ -26,6 +26,7 @@ class Form(Enum):
     NESTED_STORAGE = "nested storage"
     NUMPY_BUFFER = "numpy buffer"
     NUMPY_GENERATOR = "numpy generator"
+    NUMPY_RANDOM_STATE = "numpy random state"
     QUANTIZED_FLAT = "quantized flat"
     QUANTIZED_PER_CHANNEL_TENSORS = "quantized per channel, tensors"
     QUANTIZED_PER_TENSOR = "quantized per tensor"
@@ -138,11 +139,10 @@ class StripKeyPrefix(Fix):
 
 
 @dataclass(frozen=True)
-class RenameWeight(Fix):
-    """Give one of a folder's weights the key under which the target looks for it."""
+class RenameKeys(Fix):
+    """Give keys of a folder's weights the names that its library looks for."""
 
-    old: str
-    new: str
+    pairs: tuple[tuple[str, str], ...]  # whole keys: the old one, and the new one
 
 
 @dataclass(frozen=True)

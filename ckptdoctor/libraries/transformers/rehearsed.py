@@ -23,6 +23,7 @@ from ckptdoctor.libraries.transformers.settings import Section
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import TensorHeader
 from ckptdoctor.model.findings import Evidence, Finding, Severity, Verdict
+from ckptdoctor.model.fixes import RenameKeys
 from ckptdoctor.model.library_records import Refused
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks import weight_fit
@@ -151,8 +152,8 @@ def _fit(
     if renames := key_names.renames([header.key for header in headers], missing):
         yield WEIGHTS_MISSING.finding(
             f"{model} looks for weights under other keys, and would start them at random",
-            details=(("stored as", renames[0].old), ("expected as", renames[0].new)),
-            fixes=tuple(renames),
+            details=(("stored as", renames[0][0]), ("expected as", renames[0][1])),
+            fixes=(RenameKeys(tuple(renames)),),
             evidence=Evidence.REHEARSAL,
         )
         return
