@@ -102,15 +102,29 @@ def _split(tokenizer: Any, text: str) -> list[str]:
     return list(tokenizer.convert_ids_to_tokens(tokenizer.encode(text)))
 
 
+def _encodable(backend: Any, text: str) -> str:
+    """Without an unknown token, a vocabulary raises for a character that it lacks."""
+
+    def is_taken(piece: str) -> bool:
+        try:
+            backend.encode(piece)
+        except Exception:
+            return False
+        return True
+
+    return text if is_taken(text) else "".join(filter(is_taken, text))
+
+
 def _compare(tokenizer: Any, content: Any, request: dict[str, Any]) -> dict[str, Any]:
     """What the tokenizer makes of the texts, and what tokenizers makes of the file alone."""
     import tokenizers
 
     saved = tokenizers.Tokenizer.from_str(json.dumps(content))
-    splits = [[_split_by(saved, text), _split(tokenizer, text)] for text in request["texts"]]
+    texts = [_encodable(saved, text) for text in request["texts"]]
+    splits = [[_split_by(saved, text), _split(tokenizer, text)] for text in texts]
     if not tokenizer.is_fast:
         return {"splits": splits}
-    ids = saved.encode(request["texts"][0], add_special_tokens=False).ids
+    ids = saved.encode(texts[0], add_special_tokens=False).ids
     vocabulary = tokenizer.get_vocab()
     moved = [token for token, id_ in saved.get_vocab().items() if vocabulary.get(token, id_) != id_]
     return {
