@@ -8,7 +8,7 @@ from dataclasses import replace
 from ckptdoctor.environments import bindings
 from ckptdoctor.environments.bindings import Bindings, Imported
 from ckptdoctor.environments.finder import Module, ModulePath
-from ckptdoctor.environments.symbols import Status, Symbol, unknown
+from ckptdoctor.environments.symbols import Definition, Status, Symbol, unknown
 from ckptdoctor.model.facts import Global
 from ckptdoctor.model.syntax import dotted
 
@@ -69,7 +69,8 @@ class SourceLookup:
             path = ".".join(filter(None, (node.name, rest)))
             followed = resolve(Global(node.module, path)) if path else None
             if followed and followed.status is Status.FOUND:
-                return replace(followed, is_measured=False)
+                definition = followed.definition or Definition(Global(node.module, path))
+                return replace(followed, is_measured=False, definition=definition)
             if followed and (rest or followed.status is Status.NO_MODULE):
                 return unknown(f"{where} takes {first} from {node.module}, which was not found")
             return Symbol(Status.FOUND, where)
@@ -86,7 +87,8 @@ class SourceLookup:
                 return Symbol(Status.FOUND, where)
         if rest or isinstance(node, Imported):
             return unknown(f"{where} computes {first}")
-        return self._describe(node, module, scope, where, resolve)
+        symbol = self._describe(node, module, scope, where, resolve)
+        return replace(symbol, definition=Definition(Global(module.name, name), node))
 
     @staticmethod
     def _unbound(scope: Bindings, where: str, name: str, resolve: Resolve) -> Symbol:

@@ -1,8 +1,13 @@
 """What a name in a pickle turns out to be in an environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from ckptdoctor.model.facts import Global
+
+if TYPE_CHECKING:
+    import ast
 
 
 class Status(Enum):
@@ -30,6 +35,13 @@ class Arity(NamedTuple):
         return str(self.least) if self.least == self.most else f"{self.least} to {self.most}"
 
 
+class Definition(NamedTuple):
+    """Where a name leads, after its re-exports."""
+
+    name: Global
+    node: "ast.AST | None" = None  # the class, the function or the assigned value, if it was read
+
+
 @dataclass(frozen=True)
 class Symbol:
     status: Status
@@ -42,6 +54,7 @@ class Symbol:
     torch_base: str | None = None  # the torch.nn class whose `forward` it uses
     needs: frozenset[str] = frozenset()  # attributes that `__init__` sets and `forward` reads
     may_need: frozenset[str] = frozenset()  # those that `forward` reads only on some branches
+    definition: Definition | None = field(default=None, compare=False)
 
 
 def unknown(reason: str) -> Symbol:
