@@ -55,6 +55,7 @@ class Finding:
     effect: Verdict = Verdict.LOADS  # the best verdict that a file with this finding can have
     details: tuple[tuple[str, str], ...] = ()
     error_text: str | None = None  # what the loader would say
+    raised_by: str | None = None  # the call that says it instead, if the load itself succeeds
     notes: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
     fixes: tuple[Fix, ...] = ()  # edits that cure it and keep every value

@@ -28,6 +28,7 @@ def finding_fields(finding: Finding, help_lines: Iterable[str]) -> dict[str, Any
             "help": list(help_lines),
             "fixable": bool(finding.fixes),
             "error_text": finding.error_text,
+            "raised_by": finding.raised_by,
             "member": finding.member,
             "key_path": finding.key_path,
             "depends_on": finding.depends_on,

@@ -56,7 +56,8 @@ class Terminal:
         self.rows(finding.details, indent=4)
         notes = list(finding.notes)
         if finding.error_text:
-            notes.insert(0, f'{loader or "the load"} would say "{finding.error_text}"')
+            call = finding.raised_by or loader or "the load"
+            notes.insert(0, f'{call} would say "{finding.error_text}"')
         if finding.depends_on:
             notes.append(f"this depends on the {finding.depends_on}, which the target leaves open")
         for note in notes:

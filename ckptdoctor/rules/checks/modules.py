@@ -143,6 +143,7 @@ def _check_attributes(
             effect=Verdict.FAILS if at_load else Verdict.UNUSABLE,
             offset=use.offset,
             error_text=f"AttributeError: '{short}' object has no attribute '{(lacking + own)[0]}'",
+            raised_by=None if at_load else f"{short}.forward",
             fixes=tuple(filter(None, fixes)) if is_fixable else (),
             flags=() if is_fixable else ("--state-dict",),
         )
