@@ -1,13 +1,18 @@
 """Which attributes of `self` a method reads or sets, with the methods and properties that it uses.
 
-Both answers map each attribute to whether that happens on every call, or only on some branches.
+`read_by` and `set_by` map each attribute to whether that happens on every call.
 """
 
 import ast
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ckptdoctor.environments.class_source import ClassSource, Member
 from ckptdoctor.model.syntax import dotted
+
+MOST_METHODS = 300  # that are followed from one
+# How a module of torch sets an attribute without an assignment.
+REGISTERING = ("self.register_buffer", "self.register_parameter", "self.add_module")
 
 
 def _children(node: ast.AST) -> Iterator[tuple[ast.AST, bool]]:
@@ -29,11 +34,55 @@ def _children(node: ast.AST) -> Iterator[tuple[ast.AST, bool]]:
             yield from ((child, True) for child in ast.iter_child_nodes(node))
 
 
+def _stores(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
+    """The attributes of `self` that one statement or call sets, with the values."""
+    match node:
+        case ast.Assign([*targets], value):
+            pass
+        case ast.AnnAssign(target, _, ast.expr() as value):
+            targets = [target]
+        case ast.AugAssign(ast.Attribute(ast.Name("self"), name)):
+            yield name, None
+            return
+        case ast.Call(function, [ast.Constant(str(name)), *_]) if dotted(function) in REGISTERING:
+            yield name, None
+            return
+        case _:
+            return
+    for each in targets:
+        is_unpacked = isinstance(each, ast.Tuple)
+        for part in each.elts if isinstance(each, ast.Tuple) else [each]:
+            match part:
+                case ast.Attribute(ast.Name("self"), name):
+                    yield name, None if is_unpacked else value
+                case ast.Subscript(owner, ast.Constant(str(name))):
+                    if dotted(owner) == "self.__dict__":
+                        yield name, None
+
+
+def _stored_on_each_branch(block: list[ast.stmt]) -> set[str]:
+    found = set()
+    for statement in block:
+        if isinstance(statement, ast.If):
+            body, other = statement.body, statement.orelse
+            found |= _stored_on_each_branch(body) & _stored_on_each_branch(other)
+        else:
+            node = statement.value if isinstance(statement, ast.Expr) else statement
+            found |= {name for name, _ in _stores(node)}
+    return found
+
+
+class Assignment(NamedTuple):
+    method: Member
+    value: ast.expr | None  # None: it is not a plain assignment
+    always: bool
+
+
 class _Uses:
     def __init__(self, source: ClassSource, methods: tuple[str, ...]) -> None:
         self.source = source
         self.read: dict[str, bool] = {}
-        self.stored: dict[str, bool] = {}
+        self.stored: dict[str, list[Assignment]] = {}
         self.entered: set[tuple[Member, bool]] = set()
         for method in methods:
             self.enter(source.member(method), True)
@@ -41,7 +90,7 @@ class _Uses:
     def enter(self, member: Member | None, always: bool) -> None:
         if member is None or not isinstance(member.node, ast.FunctionDef):
             return
-        if (member, always) in self.entered:
+        if (member, always) in self.entered or len(self.entered) > MOST_METHODS:
             return
         self.entered.add((member, always))
         for statement in member.node.body:
@@ -52,24 +101,37 @@ class _Uses:
         pending = [(statement, always)]
         while pending:
             node, always = pending.pop()
-            self.note(node, method, always)
+            self.note_store(node, method, always)
+            self.note_use(node, method, always)
             pending += [(child, always and runs) for child, runs in _children(node)][::-1]
 
-    def note(self, node: ast.AST, method: Member, always: bool) -> None:
+    def note_store(self, node: ast.AST, method: Member, always: bool) -> None:
+        for name, value in _stores(node):
+            if setter := self.source.member(f"{name}.setter"):
+                self.enter(setter, always)
+            else:
+                self.stored.setdefault(name, []).append(Assignment(method, value, always))
+        if always and isinstance(node, ast.If):
+            for name in _stored_on_each_branch([node]):
+                if self.source.member(f"{name}.setter") is None:
+                    self.stored.setdefault(name, []).append(Assignment(method, None, True))
+
+    def note_use(self, node: ast.AST, method: Member, always: bool) -> None:
         match node:
-            case ast.Attribute(ast.Name("self"), name, ast.Store()):
-                self.stored[name] = self.stored.get(name, False) or always
             case ast.Attribute(ast.Name("self"), name, ast.Load()):
+                earlier = self.stored.get(name, [])
                 if member := self.source.member(name):
-                    self.enter(member, always)
-                elif not self.stored.get(name) and not name.startswith("__"):
-                    is_certain = always and name not in self.stored
-                    self.read[name] = self.read.get(name, False) or is_certain
-            case ast.Attribute(ast.Call(ast.Name("super")), name):
-                self.enter(self.source.member(name, after=method.owner), always)
+                    self.enter(member, always and member.is_property)
+                elif not any(each.always for each in earlier) and not name.startswith("__"):
+                    self.read[name] = self.read.get(name, False) or (always and not earlier)
+            case ast.Call(ast.Attribute(ast.Name("self"), name)):
+                self.enter(self.source.member(name), always)
+            case ast.Call(ast.Attribute(ast.Call(ast.Name("super"), given), name)):
+                after = self.source.ancestor(dotted(given[0])) if given else None
+                self.enter(self.source.member(name, after or method.owner), always)
             case ast.Call(ast.Attribute(base, name), [ast.Name("self"), *_]):
                 for member in self.source.members(name):
-                    if member.owner.name == dotted(base).rpartition(".")[2]:
+                    if member.owner == self.source.ancestor(dotted(base)):
                         self.enter(member, always)
 
 
@@ -81,6 +143,23 @@ def read_by(source: ClassSource, *methods: str) -> dict[str, bool]:
     return _Uses(source, methods).read
 
 
-def set_by(source: ClassSource, *methods: str) -> dict[str, bool]:
-    """By assignment; `setattr` and changes to `__dict__` are not seen."""
+def assignments_in(source: ClassSource, *methods: str) -> dict[str, list[Assignment]]:
+    """Leaves out attributes whose names are computed."""
     return _Uses(source, methods).stored
+
+
+def set_by(source: ClassSource, *methods: str) -> dict[str, bool]:
+    found = assignments_in(source, *methods)
+    return {name: any(each.always for each in found[name]) for name in found}
+
+
+def mentioned_in(*nodes: ast.AST) -> set[str]:
+    """Every attribute of anything, and every string, which may name one."""
+    found = set()
+    for node in nodes:
+        for inner in ast.walk(node):
+            if isinstance(inner, ast.Attribute):
+                found.add(inner.attr)
+            elif isinstance(inner, ast.Constant) and isinstance(inner.value, str):
+                found.add(inner.value)
+    return found

@@ -19,7 +19,6 @@ _MAKES_MODULES = re.compile(
     rb"|__path__\s*(=|\+=|\.)|declare_namespace"
 )
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
-_BRANCHING = ast.If | ast.IfExp | ast.BoolOp | ast.Try | ast.For | ast.While | ast.Lambda
 
 
 class Imported(NamedTuple):
@@ -114,38 +113,3 @@ def tuple_arity(node: ast.AST) -> Arity | None:
             declared = [line for line in node.body if isinstance(line, ast.AnnAssign)]
             return Arity(sum(line.value is None for line in declared), len(declared))
     return None
-
-
-def _own_attributes(function: FunctionNode, context: type) -> dict[str, bool]:
-    """The attributes of `self` that a method stores or loads, and whether it always does."""
-    found: dict[str, bool] = {}
-    pending: list[tuple[ast.AST, bool]] = []
-    always = True
-    for statement in function.body:
-        pending.append((statement, always))
-        always &= not any(isinstance(node, ast.Return) for node in ast.walk(statement))
-    while pending:
-        node, always = pending.pop()
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, context):
-            if dotted(node.value) == "self":
-                found[node.attr] = found.get(node.attr, False) or always
-        certain = getattr(node, "test", None) or getattr(node, "iter", None)
-        for child in ast.iter_child_nodes(node):
-            is_reached = child is certain or not isinstance(node, _BRANCHING | FunctionNode)
-            pending.append((child, always and is_reached))
-    return found
-
-
-def needed_attributes(members: Bindings) -> dict[str, bool]:
-    """Attributes that `__init__` sets and `forward` reads, and whether it always reads them."""
-    match members.names.get("__init__"), members.names.get("forward"):
-        case [ast.FunctionDef() as constructor], [ast.FunctionDef() as forward]:
-            if {"__setstate__", "__getattr__"}.isdisjoint(members.names):
-                stored = _own_attributes(constructor, ast.Store)
-                reset = _own_attributes(forward, ast.Store)
-                return {
-                    name: always
-                    for name, always in _own_attributes(forward, ast.Load).items()
-                    if stored.get(name) and name not in members.names and name not in reset
-                }
-    return {}

@@ -30,6 +30,10 @@ class Member(NamedTuple):
         called = (each.func if isinstance(each, ast.Call) else each for each in listed)
         return [dotted(each).rpartition(".")[2] for each in called]
 
+    @property
+    def is_property(self) -> bool:
+        return any(each.endswith("property") for each in self.decorators)
+
 
 @dataclass(frozen=True, eq=False)
 class ClassSource:
@@ -44,8 +48,20 @@ class ClassSource:
         """Those that are compiled, computed, or part of torch, numpy or the standard library."""
         return [each.name for each in self.lineage if each.node is None]
 
+    @property
+    def nodes(self) -> list[ast.AST]:
+        return [each.node for each in self.lineage if each.node]
+
+    def ancestor(self, spelled: str) -> Global | None:
+        """The class in the lineage that an expression such as `layers.Base` names."""
+        short = spelled.rpartition(".")[2]
+        return next((name for name, _ in self.lineage if name.name == short), None)
+
     def members(self, name: str, after: Global | None = None) -> Iterator[Member]:
-        """Each definition of a name. With `after`, those that `super()` in that class finds."""
+        """Each definition of a name. With `after`, those that `super()` in that class finds.
+
+        The setter of a property `x` has the name `x.setter`.
+        """
         is_reached = after is None
         for owner, node in self.lineage:
             if is_reached and isinstance(node, ast.ClassDef) and name in _body(node):
@@ -64,8 +80,8 @@ def _body(cls: ast.ClassDef) -> dict[str, ast.AST]:
             if isinstance(node, ast.AnnAssign):  # an annotation without a value binds nothing
                 continue
             decorators = map(dotted, getattr(node, "decorator_list", ()))
-            if not any(each.endswith((".setter", ".deleter")) for each in decorators):
-                found[name] = node if isinstance(node, ast.AST) else ast.Pass()
+            role = next((each for each in decorators if each.startswith(f"{name}.")), name)
+            found[role] = node if isinstance(node, ast.AST) else ast.Pass()
     return found
 
 

@@ -204,6 +204,18 @@ class Resolver:
         return self.files.sources.lookup(module, name.name, self)
 
 
+class _SourceResolver(Resolver):
+    def _measured(self, release: Profile, name: Global) -> Symbol:
+        module = self._top_module(name.package)
+        return self._in_files(module, name) if module else unknown("its source is not here")
+
+
+@functools.lru_cache(16)
+def torch_source(environment: Environment) -> Resolver:
+    """Reads torch's own classes from their source too, for what the tables don't list."""
+    return _SourceResolver(environment, ModuleFiles(UserCode()))
+
+
 @functools.cache
 def _is_standard_elsewhere(top: str) -> bool:
     """Whether a module is in the standard library of some other Python."""

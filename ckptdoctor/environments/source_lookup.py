@@ -113,13 +113,7 @@ class SourceLookup:
         if not isinstance(node, ast.ClassDef):
             return found
         members = bindings.read_block(node.body, "")
-        needed = bindings.needed_attributes(members)
-        found = replace(
-            found,
-            is_class=True,
-            needs=frozenset(name for name in needed if needed[name]),
-            may_need=frozenset(name for name in needed if not needed[name]),
-        )
+        found = replace(found, is_class=True)
         if node.decorator_list or node.keywords:
             return found
         match members.names.get("__init__"), "__new__" in members.names:

@@ -52,8 +52,6 @@ class Symbol:
     call_arity: Arity | None = None
     new_arity: Arity | None = None
     torch_base: str | None = None  # the torch.nn class whose `forward` it uses
-    needs: frozenset[str] = frozenset()  # attributes that `__init__` sets and `forward` reads
-    may_need: frozenset[str] = frozenset()  # those that `forward` reads only on some branches
     definition: Definition | None = field(default=None, compare=False)
 
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from ckptdoctor.formats import object_sizes, self_description, value_forms
 from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, Graph, Tensor, inner_call
+from ckptdoctor.formats.object_table import list_methods, list_objects, module_attributes
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.facts import (
     CallShape,
@@ -33,7 +34,6 @@ from ckptdoctor.pickles.nodes import (
     named,
     sequence,
 )
-from ckptdoctor.pickles.walk import REGISTRIES
 from ckptdoctor.pickles.window import BrokenPickle
 from ckptdoctor.runtime import wording
 
@@ -67,19 +67,6 @@ def literal(node: Node) -> str | None:
         return repr(node)
     path = named(node)
     return path and f"<{path.name.rpartition('.')[2]}>"
-
-
-def module_attributes(call: CallNode) -> dict[str, Node] | None:
-    """The attributes of a pickled `nn.Module`, parameters and submodules included."""
-    state = call.state
-    if type(state) is not Dict or not any(
-        k == "_modules" for k in state.items[::2] if isinstance(k, str)
-    ):
-        return None
-    attributes = fields(state)
-    for registry in REGISTRIES:
-        attributes |= fields(attributes.get(registry))
-    return attributes if "_parameters" in attributes else None
 
 
 def _module_shape(cls: Global, attributes: dict[str, Node]) -> ModuleShape:
@@ -204,6 +191,7 @@ def describe(facts: Facts, graph: Graph, others: Iterable[Pickle] = ()) -> Facts
     """Adds what the graph says. `others` are the container's own pickles, read by the same call."""
     census, pickle = Census(graph), graph.pickle
     used = {byte: -1 for other in others for byte in other.opcodes} | pickle.opcodes
+    objects = list_objects(pickle)
     return replace(
         facts,
         pickle=PickleFacts(
@@ -217,6 +205,8 @@ def describe(facts: Facts, graph: Graph, others: Iterable[Pickle] = ()) -> Facts
             calls=tuple((CallShape(*shape), use) for shape, use in census.calls.uses()),  # type: ignore[arg-type]
             forms=census.forms.uses(),
             modules=census.modules.uses(),
+            objects=objects,
+            methods=tuple(dict.fromkeys(list_methods(pickle))) if objects else (),
             size=pickle.size,
             footprint=object_sizes.estimate(pickle),
         ),

@@ -7,7 +7,7 @@ summaries take no part in comparisons. That lets similar files share one survey 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 Shape = TypeVar("Shape")
 
@@ -82,6 +82,44 @@ class ModuleShape(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Literal:
+    text: str  # as Python spells it
+
+
+@dataclass(frozen=True)
+class Held:
+    """Another saved object."""
+
+    index: int  # in `PickleFacts.objects`
+
+
+@dataclass(frozen=True)
+class OwnMethod:
+    """A bound method of the object itself, such as a replaced `forward`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A tensor, or any other value of which only this is known: it is not None."""
+
+
+SavedValue: TypeAlias = Literal | Held | OwnMethod | Opaque
+OPAQUE = Opaque()
+
+
+class SavedObject(NamedTuple):
+    """Objects that are alike are listed once, and each comes after those that it holds."""
+
+    cls: Global
+    attributes: tuple[tuple[str, SavedValue], ...]  # with parameters, buffers and submodules
+    layers: tuple[str, ...] | None = None  # the names of its submodules; None: it is no module
+    weights: tuple[str, ...] = ()  # its parameters, and the submodules that have some
+    is_in_model: bool = False  # it is a module, or one holds it. Other objects' values are opaque
+
+
+@dataclass(frozen=True)
 class PickleFacts:
     protocol: int
     opcodes: tuple[tuple[str, Use], ...] = ()
@@ -90,6 +128,8 @@ class PickleFacts:
     calls: tuple[tuple[CallShape, Use], ...] = ()
     forms: tuple[tuple[str, Use], ...] = ()  # see formats/value_forms.py
     modules: tuple[tuple[ModuleShape, Use], ...] = ()
+    objects: tuple[SavedObject, ...] = ()  # see formats/object_table.py
+    methods: tuple[tuple[Global, str], ...] = ()  # bound ones, by the class of their object
     size: int = field(default=0, compare=False)
     footprint: Footprint = field(default=Footprint(), compare=False)
     shapes: tuple[tuple[Hashable, Use], ...] = ()  # what libraries say of their objects

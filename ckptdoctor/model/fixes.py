@@ -88,9 +88,12 @@ class Rewrite(Fix):
     form: Form
 
 
+IDENTITY_LAYER = "Identity()"  # as the value of a `SetAttribute`: a submodule that does nothing
+
+
 @dataclass(frozen=True)
 class SetAttribute(Fix):
-    """Give modules of a class an attribute that they lack."""
+    """Give objects of a class an attribute that they lack."""
 
     cls: Global
     attribute: str

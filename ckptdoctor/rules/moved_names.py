@@ -74,7 +74,19 @@ def cure_for_missing(case: Case, name: Global) -> tuple[Fix, ...]:
     form, needed = REWRITES.get(str(name), (None, None))
     if form and (needed is None or exists(Global.parse(needed))):
         return (Rewrite(form),)
-    return ()
+    new, is_curable = place_in_library(case, name)
+    return (Rename(name, new),) if new and is_curable else ()
+
+
+def place_in_library(case: Case, name: Global) -> tuple[Global | None, bool]:
+    """Where its installed package has a missing name, and whether the saved objects fit there."""
+    pickle = case.unpickled
+    if pickle is None or not pickle.objects or case.symbol(name).is_measured:
+        return None, False
+    from ckptdoctor.rules import object_fit
+
+    fit = object_fit.examine(case, pickle)
+    return fit.moves.get(name), fit.is_curable
 
 
 def _names(case: Case) -> tuple[tuple[Global, object], ...]:

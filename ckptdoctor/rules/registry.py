@@ -13,8 +13,8 @@ _GRAVITY = (Verdict.FAILS, Verdict.UNUSABLE, Verdict.UNKNOWN, Verdict.LOADS)
 # Findings of the same gravity and stage come in this order of their modules. Others come last.
 _ORDER = (
     "containers", "protocols", "damage", "names", "values", "loaders", "arrays", "not_checkpoints",
-    "library_files", "devices", "libraries", "wrong_fields", "keys", "memory", "modules", "pins",
-    "torch_formats", "torchscript", "trust", "weights_only",
+    "library_files", "devices", "libraries", "wrong_fields", "keys", "memory", "modules",
+    "whole_models", "pins", "torch_formats", "torchscript", "trust", "weights_only",
 )  # fmt: skip
 
 

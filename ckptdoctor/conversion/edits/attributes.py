@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ckptdoctor.conversion.graph_editor import Edit, GraphEditor, in_turn
-from ckptdoctor.formats.census import module_attributes
+from ckptdoctor.conversion.graph_editor import Edit, GraphEditor, in_turn, with_entries
+from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.model.facts import Global
-from ckptdoctor.model.fixes import SetAttribute
+from ckptdoctor.model.fixes import IDENTITY_LAYER, SetAttribute
 from ckptdoctor.pickles.nodes import (
     CallNode,
     Dict,
@@ -18,11 +18,14 @@ from ckptdoctor.pickles.nodes import (
     fields,
     name,
     named,
+    pairs,
     sequence,
 )
+from ckptdoctor.pickles.walk import REGISTRIES
 
 # How a transformer layer numbers its activation for the fast path.
 _ACTIVATIONS = {"relu": 1, "gelu": 2}
+_MODULE_DICTS = (*REGISTRIES, "_backward_hooks", "_forward_hooks", "_forward_pre_hooks")
 
 
 def _derived(cls: Global, attribute: str, has: dict[str, Node]) -> dict[str, Node]:
@@ -50,6 +53,18 @@ def _value(literal: str) -> Node:
     return ast.literal_eval(literal)
 
 
+def _with_identity(module: CallNode, attribute: str) -> CallNode:
+    """What else the target's torch needs in the new layer is added when the result is judged."""
+    has = fields(module.state)
+    state = {key: call("collections.OrderedDict") for key in _MODULE_DICTS}
+    state["training"] = has.get("training", False)
+    identity = CallNode(name("torch.nn.modules.linear.Identity"), (), "new")
+    identity.state = Dict(in_turn(state.items()))
+    layers = has.get("_modules")
+    has["_modules"] = with_entries(layers, [*(pairs(layers) or ()), (attribute, identity)])
+    return replace(module, state=Dict(in_turn(has.items())))
+
+
 def adding(editor: GraphEditor, fixes: Iterable[SetAttribute]) -> Edit:
     by_class: dict[Global | None, list[SetAttribute]] = {}
     for fix in fixes:
@@ -57,14 +72,16 @@ def adding(editor: GraphEditor, fixes: Iterable[SetAttribute]) -> Edit:
 
     def edit(node: Node) -> Node:
         wanted = by_class.get(class_of(node)) if type(node) is CallNode else None
-        has = wanted and module_attributes(node)
-        if not wanted or not has:
+        if not wanted or type(node.state) is not Dict:
             return node
+        has = module_attributes(node) or fields(node.state)
         added: dict[str, Node] = {}
         for fix in wanted:
-            if fix.value:
+            if fix.value == IDENTITY_LAYER:
+                node = node if fix.attribute in has else _with_identity(node, fix.attribute)
+            elif fix.value:
                 added[fix.attribute] = _value(fix.value)
-            else:
+            elif "_parameters" in has:
                 added |= _derived(fix.cls, fix.attribute, has)
         entries = in_turn((key, value) for key, value in added.items() if key not in has)
         return replace(node, state=Dict([*node.state.items, *entries])) if entries else node

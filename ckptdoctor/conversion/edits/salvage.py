@@ -2,7 +2,7 @@
 
 from ckptdoctor.conversion.changes import Change
 from ckptdoctor.conversion.graph_editor import Edit, GraphEditor, with_entries
-from ckptdoctor.formats.census import module_attributes
+from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import CallNode, Node, pairs
 

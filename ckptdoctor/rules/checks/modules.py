@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ckptdoctor.environments.symbols import Status, Symbol
+from ckptdoctor.environments.symbols import Status
 from ckptdoctor.knowledge import profile
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.facts import Global, ModuleShape, PickleFacts, Use
@@ -23,8 +23,9 @@ MODULE_ATTRIBUTE = Rule(
     "a pickled module lacks an attribute that its class now needs",
     "Unpickling skips `__init__`, so a model has the attributes of the release that saved it. "
     "It loads, and raises when it is called.",
-    "`convert` adds the attributes of torch's own classes. Saving a `state_dict` avoids this.",
-    (r"'\w+' object has no attribute '\w+'",),
+    "`convert` adds the attributes of torch's own classes, and those of a library's whose neutral "
+    "value is certain. Otherwise use the release that saved it. Saving a `state_dict` avoids this.",
+    (r"'\w+' object has no attribute '\w+'", r"object was created by an older version of PyG"),
 )
 MODULE_SETTING = Rule(
     "module-setting",
@@ -43,15 +44,6 @@ MODULE_ORDER = Rule(
     "Newer releases of torch keep a container's layers in a plain dict, which has no order "
     "before Python 3.6. The model loads, and runs its layers in another order.",
     "Run `convert`.",
-)
-ATTRIBUTE_DOUBT = Rule(
-    "module-attribute-doubt",
-    Stage.USE,
-    Verdict.LOADS,
-    "a pickled module lacks an attribute that its `forward` may read",
-    "The class's `__init__` sets it, the file doesn't have it, and `forward` reads it on some "
-    "branches only.",
-    "Build the model with today's code, and load the weights from `convert --state-dict`.",
 )
 MODULE_UNMEASURED = Rule(
     "module-unmeasured",
@@ -127,29 +119,21 @@ def _fix(cls: Global, attribute: str, rows: Rows) -> Fix | None:
     return SetAttribute(cls, attribute, value) if value else None
 
 
-def _check_attributes(
-    case: Case, shape: ModuleShape, symbol: Symbol, rows: Rows, use: Use
-) -> Iterator[Finding]:
+def _check_attributes(case: Case, shape: ModuleShape, rows: Rows, use: Use) -> Iterator[Finding]:
     pickle, short = case.facts.pickle, shape.cls.name
-    lacking = list(_lacking(shape, rows, pickle)) if pickle else []
-    own = sorted(symbol.needs - shape.attributes)
-    if lacking or own:
+    if lacking := list(_lacking(shape, rows, pickle)) if pickle else []:
         fixes = [_fix(shape.cls, attribute, rows) for attribute in lacking]
-        is_fixable = all(fixes) and not own
         at_load = any(rows[attribute]["needed"] == "load" for attribute in lacking)
         yield MODULE_ATTRIBUTE.finding(
-            f"{short} needs {wording.some(lacking + own)} in "
-            f"{case.torch if lacking else symbol.where}, and the saved one doesn't have that",
+            f"{short} needs {wording.some(lacking)} in {case.torch}, "
+            "and the saved one doesn't have that",
             effect=Verdict.FAILS if at_load else Verdict.UNUSABLE,
             offset=use.offset,
-            error_text=f"AttributeError: '{short}' object has no attribute '{(lacking + own)[0]}'",
+            error_text=f"AttributeError: '{short}' object has no attribute '{lacking[0]}'",
             raised_by=None if at_load else f"{short}.forward",
-            fixes=tuple(filter(None, fixes)) if is_fixable else (),
-            flags=() if is_fixable else ("--state-dict",),
+            fixes=tuple(filter(None, fixes)) if all(fixes) else (),
+            flags=() if all(fixes) else ("--state-dict",),
         )
-    if doubtful := sorted(symbol.may_need - shape.attributes):
-        message = f"{short}.forward may read {wording.some(doubtful)}, which the saved one lacks"
-        yield ATTRIBUTE_DOUBT.finding(message, offset=use.offset)
 
 
 def _was_honoured(shape: ModuleShape) -> bool:
@@ -204,7 +188,7 @@ def modules(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             unmeasured |= {} if short else {shape.cls: None}
         rows = {**_rows(case.torch, "Module"), **_rows(case.torch, short)}
         found = (
-            *_check_attributes(case, shape, symbol, rows, use),
+            *_check_attributes(case, shape, rows, use),
             *_check_settings(case.torch, shape, short, use),
         )
         if case.environment.python.minor < (3, 6) and ("_modules", "dict") in shape.settings:

@@ -21,7 +21,7 @@ NAME_MISSING = Rule(
     "A pickle stores classes and functions by module and name. The name may have moved between "
     "releases, belong to a library that is not installed, or lie in code that is not on the "
     "path. A dtype that this torch lacks shows in the same way.",
-    "`convert` follows known moves, and your own with `--rename OLD=NEW`. `--path` and `--script` "
+    "`convert` follows known moves and those within an installed library, and your own with `--rename OLD=NEW`. `--path` and `--script` "
     "say where your code is. `--state-dict` gets a model's weights without its class.",
     (r"No module named", r"Can't get attribute", r"module '[\w.]+' has no attribute"),
 )
@@ -106,10 +106,14 @@ def _missing(case: Case, pickle: PickleFacts, symbol: Symbol, found: Found) -> F
         flags = ("--state-dict",)
     elif name.name.endswith(("_with_state", "_from_type", "_from_type_v2")):
         flags = ("--plain",)
+    details = [("file imports", wording.some(each for each, _ in found))]
+    places = [moved_names.place_in_library(case, each)[0] for each, _ in found]
+    if any(places):
+        details.append(("you have", wording.some(filter(None, places))))
     return NAME_MISSING.finding(
         message,
         offset=use.offset,
-        details=(("file imports", wording.some(each for each, _ in found)),),
+        details=tuple(details),
         error_text=error,
         advice=_advice(case, symbol, name),
         fixes=tuple(dict.fromkeys(fix for cure in cures for fix in cure)) if all(cures) else (),

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from ckptdoctor.conversion.graph_editor import in_turn
-from ckptdoctor.formats.census import module_attributes
+from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, class_of, elements, pairs
 

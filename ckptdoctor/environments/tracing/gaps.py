@@ -1,0 +1,146 @@
+"""Which attributes the reader's code uses, and a file's objects lack."""
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ckptdoctor.environments import attribute_use
+from ckptdoctor.environments.class_source import Member
+from ckptdoctor.environments.tracing.calls import Arguments, Tracer
+from ckptdoctor.environments.tracing.expressions import TooLong
+from ckptdoctor.environments.tracing.saved_model import ClassFacts, SavedModel
+from ckptdoctor.environments.tracing.values import SOMETHING, Frame
+from ckptdoctor.model.facts import Global, Held, SavedValue
+
+OWN_PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
+ADDING_PARTS = ("add_module", "register_module", "register_parameter", "__setattr__")
+REPARAMETRIZED = ("_orig", "_g", "_v")
+
+
+class Gap(NamedTuple):
+    position: int  # of the object, in the model's list
+    attribute: str
+    is_certain: bool  # False: whether it is read depends on the call, or can't be told
+
+
+def _usual_arguments(forward: Member) -> Arguments:
+    """The required ones, or else the first."""
+    if not isinstance(forward.node, ast.FunctionDef):
+        return Arguments()
+    parameters = forward.node.args
+    required = len(parameters.posonlyargs + parameters.args) - len(parameters.defaults) - 1
+    return Arguments((SOMETHING,) * max(required, 1))
+
+
+def _call_modules(model: SavedModel, tracer: Tracer) -> None:
+    """First the model as it is usually called, and then each module with any arguments."""
+    inner = {v.index for values in model.values for v in values.values() if type(v) is Held}
+    modules = [index for index, saved in enumerate(model.objects) if saved.layers is not None]
+    start = Frame(Member(Global("", ""), ast.Pass()), {}, is_certain=True)
+    for index in modules:
+        if index not in inner:
+            cls = model.class_of(index)
+            forward = cls.source.member("forward") if cls else None
+            tracer.invoke(Held(index), _usual_arguments(forward) if forward else Arguments(), start)
+    tracer.is_usual_call = False
+    for index in reversed(modules):
+        tracer.invoke(Held(index), Arguments(has_others=True), start)
+
+
+def _in_models(model: SavedModel) -> Iterator[Gap]:
+    tracer, is_complete = Tracer(model), True
+    try:
+        _call_modules(model, tracer)
+    except (TooLong, RecursionError):
+        is_complete = False
+    for (index, name), is_certain in tracer.misses.items():
+        cls = model.class_of(index)
+        if cls and is_certain and name in cls.assignments and not cls.may_supply_any:
+            yield Gap(index, name, True)
+        elif cls and name in cls.expected:
+            yield Gap(index, name, False)
+        elif cls and is_certain and not cls.may_supply_any and not cls.may_inherit(name):
+            yield Gap(index, name, False)
+    for index, saved in enumerate(model.objects):
+        for name in model.lacking(index) if saved.is_in_model else ():
+            is_out_of_sight = index in tracer.handed_on or name in tracer.loose_reads
+            if (index, name) not in tracer.misses and (is_out_of_sight or not is_complete):
+                yield Gap(index, name, False)
+
+
+def _read_by_any_method(cls: ClassFacts) -> dict[str, bool]:
+    bodies = (node.body for node in cls.source.nodes if isinstance(node, ast.ClassDef))
+    methods = [node.name for body in bodies for node in body if isinstance(node, ast.FunctionDef)]
+    return attribute_use.read_by(cls.source, *(name for name in methods if name != "__init__"))
+
+
+def _in_other_objects(model: SavedModel) -> Iterator[Gap]:
+    """What is called on such an object is not known, but every use goes through `__getattr__`."""
+    for index, saved in enumerate(model.objects):
+        cls = model.class_of(index)
+        if saved.is_in_model or cls is None or not cls.source.member("__init__"):
+            continue
+        for name in model.lacking(index):
+            if attribute_use.read_by(cls.source, "__getattr__").get(name):
+                yield Gap(index, name, True)
+            elif not any(map(cls.source.member, OWN_PICKLING)) and name in _read_by_any_method(cls):
+                yield Gap(index, name, False)
+
+
+def find_gaps(model: SavedModel) -> list[Gap]:
+    """The certain ones come first, in the order in which a call would meet them."""
+    gaps = [*_in_models(model), *_in_other_objects(model)]
+    return sorted(gaps, key=lambda gap: not gap.is_certain)
+
+
+def _names_each_part(cls: ClassFacts) -> bool:
+    """Whether its source spells out every layer and parameter that it can use."""
+    if [base.name.rpartition(".")[2] for base in cls.source.unread_bases] != ["Module"]:
+        return False
+    for node in (inner for each in cls.source.nodes for inner in ast.walk(each)):
+        match node:
+            case ast.Call(ast.Name("setattr"), [ast.Name("self"), name, _]):
+                pass
+            case ast.Call(ast.Attribute(_, function), [name, *_]) if function in ADDING_PARTS:
+                pass
+            case _:
+                continue
+        if not isinstance(name, ast.Constant):
+            return False
+    return True
+
+
+def unused_weights(model: SavedModel, is_of_another_release: bool) -> Iterator[tuple[Global, str]]:
+    """Layers and parameters that a library's class doesn't know.
+
+    People add layers of their own to a library's model. So those of the outermost module count only
+    if something else shows that another release saved it.
+    """
+    holders: dict[int, ClassFacts] = {}
+    for index, values in enumerate(model.values):
+        if cls := model.class_of(index):
+            holders |= dict.fromkeys(_parts(model, values), cls)
+    for index, saved in enumerate(model.objects):
+        cls, holder = model.class_of(index), holders.get(index)
+        is_inner = holder and holder.source.name.package == saved.cls.package
+        if cls is None or not (is_inner or is_of_another_release):
+            continue
+        for name in saved.weights:
+            # Pruning and weight normalisation keep `weight` as `weight_orig` or `weight_v`.
+            spellings = {name, name.rpartition("_")[0]} if name.endswith(REPARAMETRIZED) else {name}
+            if spellings & cls.mentioned or (holder and spellings & holder.mentioned):
+                continue
+            if model.is_installed(saved.cls) and _names_each_part(cls):
+                yield saved.cls, name
+
+
+def _parts(model: SavedModel, values: dict[str, SavedValue]) -> Iterator[int]:
+    """The objects among some attributes, and those in torch's containers among them."""
+    pending = [value.index for value in values.values() if type(value) is Held]
+    seen = set(pending)
+    while pending:
+        yield (index := pending.pop())
+        if model.class_of(index) is None:
+            inner = {value.index for value in model.values[index].values() if type(value) is Held}
+            pending += inner - seen
+            seen |= inner

@@ -1,0 +1,99 @@
+"""The value of a lacking attribute with which a model computes what it did, if that is certain.
+
+It is certain in two cases. The constructor always sets the same constant. Or the attribute is an
+optional layer, which the constructor leaves out by default, and the file has no layer that the
+class doesn't know, which could be the same one under an earlier name.
+"""
+
+import ast
+
+from ckptdoctor.environments.class_source import Member
+from ckptdoctor.environments.tracing.calls import Arguments, Tracer
+from ckptdoctor.environments.tracing.expressions import TooLong
+from ckptdoctor.environments.tracing.saved_model import ClassFacts, SavedModel
+from ckptdoctor.environments.tracing.values import (
+    UNKNOWN,
+    Frame,
+    Outside,
+    Value,
+    is_constant,
+    spelled_out,
+)
+from ckptdoctor.model.facts import Held
+from ckptdoctor.model.fixes import IDENTITY_LAYER
+from ckptdoctor.model.syntax import dotted
+
+_IDENTITY = object()  # `nn.Identity`, or an instance of it
+
+
+class _DefaultConstruction(Tracer):
+    """Follows `__init__` with its defaults, and keeps what it assigns to `self`."""
+
+    def __init__(self, model: SavedModel) -> None:
+        super().__init__(model)
+        self.built: dict[str, list[Value]] = {}
+
+    def evaluate(self, node: ast.AST, frame: Frame) -> Value:
+        is_identity = dotted(node) in ("nn.Identity", "torch.nn.Identity")
+        return _IDENTITY if is_identity else super().evaluate(node, frame)
+
+    def assign(self, target: ast.AST, value: Value, frame: Frame) -> None:
+        if isinstance(target, ast.Attribute) and dotted(target.value) == "self":
+            self.built.setdefault(target.attr, []).append(value)
+        super().assign(target, value, frame)
+
+    def invoke(self, callee: Value, given: Arguments, frame: Frame) -> Value:
+        if callee is _IDENTITY:
+            return _IDENTITY
+        if type(callee) is Outside and frame.owner:
+            definition = self.model.resolve(callee.name).definition
+            if definition and isinstance(definition.node, ast.FunctionDef):
+                return self.enter(Member(definition.name, definition.node), None, given, frame)
+        return super().invoke(callee, given, frame)
+
+
+def _is_set_from_outside(model: SavedModel, name: str) -> bool:
+    for cls in model.classes.values():
+        for node in (inner for each in cls.source.nodes for inner in ast.walk(each)):
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                if node.attr == name and dotted(node.value) != "self":
+                    return True
+    return False
+
+
+def _constant(model: SavedModel, cls: ClassFacts, name: str) -> str | None:
+    match cls.assignments[name]:
+        case [only] if only.always and isinstance(only.value, ast.Constant):
+            if is_constant(spelled_out(only.value)) and not _is_set_from_outside(model, name):
+                return repr(only.value.value)
+    return None
+
+
+def _absent_layer(model: SavedModel, cls: ClassFacts, index: int, name: str) -> str | None:
+    saved, constructor = model.objects[index], cls.source.member("__init__")
+    if saved.layers is None or constructor is None:
+        return None
+    if not cls.mentioned.issuperset((*saved.layers, *saved.weights)):
+        return None
+    values = [each.value for each in cls.assignments[name]]
+    choices = [c for v in values for c in ((v.body, v.orelse) if type(v) is ast.IfExp else (v,))]
+    calls = [dotted(choice.func) for choice in choices if isinstance(choice, ast.Call)]
+    if not calls or any(call.endswith(("getattr", ".get", ".pop")) for call in calls):
+        return None  # it is a setting
+    construction = _DefaultConstruction(model)
+    try:
+        construction.enter(constructor, Held(index), Arguments(), Frame(constructor, {}, True))
+    except (TooLong, RecursionError):
+        return None
+    built = construction.built.get(name, [UNKNOWN])
+    if all(value is _IDENTITY for value in built):
+        return IDENTITY_LAYER
+    return "None" if all(value is None for value in built) else None
+
+
+def neutral_value(model: SavedModel, index: int, name: str) -> str | None:
+    """As `SetAttribute` takes it."""
+    cls = model.class_of(index)
+    if cls is None or name not in cls.assignments:
+        return None
+    return _constant(model, cls, name) or _absent_layer(model, cls, index, name)

@@ -1,0 +1,102 @@
+"""A file's objects, each with the source of its class in the reader's environment."""
+
+import ast
+import functools
+from collections.abc import Callable
+
+from ckptdoctor.environments import attribute_use
+from ckptdoctor.environments.attribute_use import Assignment
+from ckptdoctor.environments.class_source import ClassSource, Resolve, read_class
+from ckptdoctor.environments.package_search import is_in_library
+from ckptdoctor.model.facts import Global, SavedObject
+
+CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+class ClassFacts:
+    """What a class's source says about the attributes of its instances."""
+
+    def __init__(self, source: ClassSource, torch_has: Callable[[Global, str], bool]) -> None:
+        self.source, self._torch_has = source, torch_has
+
+    @functools.cached_property
+    def assignments(self) -> dict[str, list[Assignment]]:
+        return attribute_use.assignments_in(self.source, *CONSTRUCTORS)
+
+    @functools.cached_property
+    def mentioned(self) -> set[str]:
+        return attribute_use.mentioned_in(*self.source.nodes)
+
+    def mentioned_by(self, *methods: str) -> set[str]:
+        members = (member for method in methods for member in self.source.members(method))
+        return attribute_use.mentioned_in(*(member.node for member in members))
+
+    @functools.cached_property
+    def restored(self) -> set[str]:
+        """What the class's own pickling may supply."""
+        stored = attribute_use.set_by(self.source, "__setstate__")
+        return {*stored, *self.mentioned_by("__getstate__", "__setstate__")}
+
+    @functools.cached_property
+    def expected(self) -> list[str]:
+        """What every instance has, if this release made it."""
+        is_diverted = self.source.member("__setattr__") and self.source.member("__getattr__")
+        found = []
+        for name, assignments in self.assignments.items():
+            if is_diverted:  # an assignment may put the value anywhere
+                assignments = [each for each in assignments if each.value is None]
+            if any(each.always for each in assignments) and name not in self._deleted:
+                if not name.startswith("__") and not self.source.member(name):
+                    found.append(name)
+        return [name for name in found if name not in self.restored]
+
+    @functools.cached_property
+    def _deleted(self) -> set[str]:
+        found = set()
+        for cls in self.source.nodes:
+            for node in ast.walk(cls):
+                match node:
+                    case ast.Attribute(_, name, ast.Del()):
+                        found.add(name)
+                    case ast.Call(ast.Name("delattr") | ast.Attribute(_, "__delattr__"), given):
+                        found |= attribute_use.mentioned_in(*given)
+        return found
+
+    @property
+    def may_supply_any(self) -> bool:
+        return any(map(self.source.member, ("__getattr__", "__setstate__")))
+
+    def may_inherit(self, name: str) -> bool:
+        """Whether a base may have the name, although none with source does."""
+        bases = self.source.unread_bases
+        return any(base.package != "torch" or self._torch_has(base, name) for base in bases)
+
+
+class SavedModel:
+    def __init__(
+        self, objects: tuple[SavedObject, ...], resolve: Resolve, resolve_in_torch: Resolve
+    ) -> None:
+        """`resolve_in_torch` finds the source of torch's own classes."""
+        self.objects, self.resolve, self._resolve_in_torch = objects, resolve, resolve_in_torch
+        self.values = [dict(saved.attributes) for saved in objects]
+        self.classes: dict[Global, ClassFacts] = {}
+        for name in dict.fromkeys(saved.cls for saved in objects):
+            if source := read_class(name, resolve):
+                self.classes[name] = ClassFacts(source, self._torch_has)
+
+    def _torch_has(self, base: Global, name: str) -> bool:
+        source = read_class(base, self._resolve_in_torch)
+        return source is None or bool(source.unread_bases or source.member(name))
+
+    def is_installed(self, name: Global) -> bool:
+        """Whether the class, or one that it derives from, is a library's and not the user's."""
+        lineage = self.classes[name].source.lineage if name in self.classes else ()
+        return any(is_in_library(self.resolve(each).where) for each, node in lineage if node)
+
+    def class_of(self, index: int) -> ClassFacts | None:
+        return self.classes.get(self.objects[index].cls)
+
+    def lacking(self, index: int) -> list[str]:
+        """What the object would have if the reader's release had made it."""
+        cls = self.class_of(index)
+        return [name for name in cls.expected if name not in self.values[index]] if cls else []

@@ -1,0 +1,104 @@
+"""How the objects in a pickle fit the classes that the reader has, by the source of those."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ckptdoctor.environments import package_search
+from ckptdoctor.environments.resolver import torch_source
+from ckptdoctor.environments.symbols import Status, Symbol
+from ckptdoctor.environments.tracing.gaps import Gap, find_gaps, unused_weights
+from ckptdoctor.environments.tracing.neutral_values import neutral_value
+from ckptdoctor.environments.tracing.saved_model import SavedModel
+from ckptdoctor.model import plugins
+from ckptdoctor.model.facts import Global, PickleFacts
+from ckptdoctor.model.fixes import SetAttribute
+from ckptdoctor.rules.case import Case
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Classes have the names that the file gives them, and are judged where they moved to."""
+
+    model: SavedModel
+    moves: dict[Global, Global]
+    gaps: list[Gap]
+    lost_methods: list[tuple[Global, str]]
+    unused: list[tuple[Global, str]]  # weights
+    fixes: tuple[SetAttribute, ...]  # for all the gaps, or none
+
+    @property
+    def is_curable(self) -> bool:
+        return not self.lost_methods and not self.unused and bool(self.fixes or not self.gaps)
+
+
+def _stem(module: str) -> str:
+    return module.rpartition(".")[2].strip("_")
+
+
+def _new_place(case: Case, pickle: PickleFacts, name: Global) -> Global | None:
+    """Of several with the name: the one in a module of the same name, or in one of the file's."""
+    installation = case.environment.installation
+    if installation is None:
+        return None
+    first = name.name.partition(".")[0]
+    modules = package_search.definitions(installation, name.package).get(first, [])
+    imported = {each.module for each, _ in pickle.names}
+    alike = [module for module in modules if _stem(module) == _stem(name.module)]
+    for choices in (modules, alike, [module for module in modules if module in imported]):
+        if len(choices) == 1:
+            new = Global(choices[0], name.name)
+            is_taken = any(each == new for each, _ in pickle.names)  # by another class of the file
+            return new if case.resolve(new).status is Status.FOUND and not is_taken else None
+    return None
+
+
+def _moves(case: Case, pickle: PickleFacts) -> Iterator[tuple[Global, Global]]:
+    for name, _ in pickle.names:
+        symbol = case.symbol(name)
+        if symbol.status in (Status.NO_MODULE, Status.NO_NAME) and not symbol.is_measured:
+            if not _has_own_rules(name) and (new := _new_place(case, pickle, name)):
+                yield name, new
+
+
+def _has_own_rules(cls: Global) -> bool:
+    """Such a library, as scikit-learn is, judges its pickled objects itself."""
+    readers = (library.submodule("read") for library in plugins.named_by(cls.module))
+    return any(hasattr(reader, "pickle_traits") for reader in readers)
+
+
+def _lost_methods(model: SavedModel, pickle: PickleFacts) -> Iterator[tuple[Global, str]]:
+    for name, method in pickle.methods:
+        cls = model.classes.get(name)
+        if cls and not cls.source.member(method) and not cls.source.member("__getattr__"):
+            if method not in cls.mentioned and not cls.may_inherit(method):
+                yield name, method
+
+
+def _fixes(model: SavedModel, gaps: list[Gap]) -> tuple[SetAttribute, ...]:
+    """A fix applies to every object of a class, so those have to agree on the value."""
+    values: dict[tuple[Global, str], str] = {}
+    for gap in gaps:
+        cls, value = model.objects[gap.position].cls, None
+        if model.is_installed(cls):
+            value = neutral_value(model, gap.position, gap.attribute)
+        if value is None or values.setdefault((cls, gap.attribute), value) != value:
+            return ()
+    return tuple(SetAttribute(cls, name, value) for (cls, name), value in values.items())
+
+
+@functools.lru_cache(1)  # the checks of names and of attributes ask in turn
+def examine(case: Case, pickle: PickleFacts) -> Fit:
+    moves = dict(_moves(case, pickle))
+
+    def resolve(name: Global) -> Symbol:
+        return case.resolve(moves.get(name, name))
+
+    model = SavedModel(pickle.objects, resolve, torch_source(case.environment))
+    gaps = []
+    for gap in find_gaps(model):
+        saved = model.objects[gap.position]
+        if saved.is_in_model or (model.is_installed(saved.cls) and not _has_own_rules(saved.cls)):
+            gaps.append(gap)
+    unused = list(dict.fromkeys(unused_weights(model, is_of_another_release=bool(moves or gaps))))
+    return Fit(model, moves, gaps, list(_lost_methods(model, pickle)), unused, _fixes(model, gaps))
