@@ -160,7 +160,8 @@ class Judge:
         return self._in(no_gpu, facts, call)
 
     def _case(self, environment: Environment, facts: Facts, call: LoadCall) -> Case:
-        return Case(facts, environment, call, self.resolver(environment), self.options.rehearsal)
+        resolve, may_rehearse = self.resolver(environment), self.options.rehearsal
+        return Case(facts, environment, call, resolve, may_rehearse, resolve.files.script_text)
 
     def _in(self, environment: Environment, facts: Facts, call: LoadCall) -> list[Finding]:
         return registry.apply(self._case(environment, facts, call))

@@ -4,6 +4,7 @@
 """
 
 import ast
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -153,13 +154,26 @@ def set_by(source: ClassSource, *methods: str) -> dict[str, bool]:
     return {name: any(each.always for each in found[name]) for name in found}
 
 
-def mentioned_in(*nodes: ast.AST) -> set[str]:
+@functools.lru_cache(4096)
+def mentioned_in(node: ast.AST) -> frozenset[str]:
     """Every attribute of anything, and every string, which may name one."""
     found = set()
-    for node in nodes:
-        for inner in ast.walk(node):
-            if isinstance(inner, ast.Attribute):
-                found.add(inner.attr)
-            elif isinstance(inner, ast.Constant) and isinstance(inner.value, str):
-                found.add(inner.value)
-    return found
+    for inner in ast.walk(node):
+        if isinstance(inner, ast.Attribute):
+            found.add(inner.attr)
+        elif isinstance(inner, ast.Constant) and isinstance(inner.value, str):
+            found.add(inner.value)
+    return frozenset(found)
+
+
+@functools.lru_cache(4096)
+def deleted_in(node: ast.AST) -> frozenset[str]:
+    found = set()
+    for inner in ast.walk(node):
+        match inner:
+            case ast.Attribute(_, name, ast.Del()):
+                found.add(name)
+            case ast.Call(function, [*_, ast.Constant(str(name))]):
+                if dotted(function) in ("delattr", "self.__delattr__"):
+                    found.add(name)
+    return frozenset(found)

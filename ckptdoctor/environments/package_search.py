@@ -1,5 +1,6 @@
-"""Finds the modules of an installed package that define a name."""
+"""Searches installed packages: for the modules that define a name, and for operators."""
 
+import ast
 import functools
 import os
 import re
@@ -7,6 +8,8 @@ from collections.abc import Iterator
 
 from ckptdoctor.environments.environment import Installation
 from ckptdoctor.environments.finder import ModulePath
+from ckptdoctor.environments.source_lookup import LARGEST_BINARY
+from ckptdoctor.model.syntax import parse
 
 LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 NOT_SEARCHED = ("__pycache__", "test", "tests", "testing")
@@ -44,4 +47,32 @@ def definitions(installation: Installation, package: str) -> dict[str, list[str]
         for module, source in _sources(ModulePath(folder), package):
             for name in dict.fromkeys(_DEFINITION.findall(b"\n" + source)):
                 found.setdefault(name.decode(), []).append(module)
+    return found
+
+
+@functools.cache
+def has_operator(installation: Installation, package: str, operator: str) -> bool:
+    """Whether a compiled part of the package has the operator's name."""
+    folder = package_folder(installation, package)
+    for inner in (folder, os.path.join(folder, "lib")) if folder else ():
+        for name in ModulePath(inner).names():
+            if name.endswith((".so", ".pyd", ".dll", ".dylib")):
+                if operator.encode() in (ModulePath(inner).child(name).read(LARGEST_BINARY) or b""):
+                    return True
+    return False
+
+
+def imported_packages(program: str) -> set[str] | None:
+    """None if there is no program, or if it may bring in code without an `import`."""
+    tree = parse(program.encode()) if program else None
+    if tree is None or re.search(
+        r"import_module|__import__|load_library|\bhub\b|\bexec\b", program
+    ):
+        return None
+    found = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            found |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            found.add("." if node.level else (node.module or "").partition(".")[0])
     return found

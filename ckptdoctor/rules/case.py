@@ -34,6 +34,7 @@ class Case:
     call: LoadCall
     resolve: Callable[[Global], Symbol]
     may_rehearse: bool = True
+    script_text: str = ""  # of the program that loads the file, if the user named it
 
     @property
     def torch(self) -> Profile | None:

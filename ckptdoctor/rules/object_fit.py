@@ -25,11 +25,13 @@ class Fit:
     gaps: list[Gap]
     lost_methods: list[tuple[Global, str]]
     unused: list[tuple[Global, str]]  # weights
-    fixes: tuple[SetAttribute, ...]  # for all the gaps, or none
+    fixes: dict[Gap, SetAttribute]
 
     @property
     def is_curable(self) -> bool:
-        return not self.lost_methods and not self.unused and bool(self.fixes or not self.gaps)
+        """Whether the moves and the fixes leave no error."""
+        is_filled = all(gap in self.fixes for gap in self.gaps if gap.is_certain)
+        return is_filled and not self.lost_methods and not self.unused
 
 
 def _stem(module: str) -> str:
@@ -75,16 +77,20 @@ def _lost_methods(model: SavedModel, pickle: PickleFacts) -> Iterator[tuple[Glob
                 yield name, method
 
 
-def _fixes(model: SavedModel, gaps: list[Gap]) -> tuple[SetAttribute, ...]:
+def _fixes(model: SavedModel, gaps: list[Gap]) -> dict[Gap, SetAttribute]:
     """A fix applies to every object of a class, so those have to agree on the value."""
-    values: dict[tuple[Global, str], str] = {}
+    alike: dict[tuple[Global, str], list[Gap]] = {}
     for gap in gaps:
-        cls, value = model.objects[gap.position].cls, None
-        if model.is_installed(cls):
-            value = neutral_value(model, gap.position, gap.attribute)
-        if value is None or values.setdefault((cls, gap.attribute), value) != value:
-            return ()
-    return tuple(SetAttribute(cls, name, value) for (cls, name), value in values.items())
+        alike.setdefault((model.objects[gap.position].cls, gap.attribute), []).append(gap)
+    fixes = {}
+    for (cls, name), group in alike.items():
+        if not model.is_installed(cls) or any(gap.is_saved for gap in group):
+            continue
+        lacking = (i for i, saved in enumerate(model.objects) if saved.cls == cls)
+        values = {neutral_value(model, i, name) for i in lacking if name not in model.values[i]}
+        if len(values) == 1 and (value := values.pop()):
+            fixes |= dict.fromkeys(group, SetAttribute(cls, name, value))
+    return fixes
 
 
 @functools.lru_cache(1)  # the checks of names and of attributes ask in turn

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ckptdoctor.conversion.graph_editor import Edit, GraphEditor, in_turn
-from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.formats.graph import DENSE, PARAMETERS, TYPED, inner_call, torch_function
+from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.model import limits
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import CallNode, Node, Set, call, class_of, fields, pairs, sequence

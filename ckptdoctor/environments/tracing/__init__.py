@@ -3,6 +3,6 @@
 Nothing is run. A condition is decided where the saved values and the defaults of arguments decide
 it; otherwise both branches are followed, and what they read is only possible.
 
-`control` follows statements, `expressions` works out values, and `calls` follows attributes and
-calls into the saved objects.
+Each of `expressions`, `control`, `attributes` and `calls` extends the class of the one before.
+`gaps` and `neutral_values` ask the questions.
 """

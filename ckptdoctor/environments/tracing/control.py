@@ -88,7 +88,7 @@ class Statements(Expressions):
         return any(isinstance(node, ast.Return | ast.Break | ast.Continue) for node in nodes)
 
     def _loop(self, loop: ast.For | ast.While, frame: Frame) -> None:
-        items = self.elements(self.evaluate(loop.iter, frame)) if type(loop) is ast.For else None
+        items = self.looped_over(loop.iter, frame) if type(loop) is ast.For else None
         results = len(frame.results)
         _forget_assigned(loop, frame)
         may_break = any(isinstance(node, ast.Break) for node in ast.walk(loop))
@@ -104,7 +104,9 @@ class Statements(Expressions):
         self.run(loop.orelse, frame.branch())
         frame.is_certain &= len(frame.results) == results
 
-    def _handlers(self, handlers: list[list[ast.stmt]], other: list[ast.stmt], frame: Frame) -> None:
+    def _handlers(
+        self, handlers: list[list[ast.stmt]], other: list[ast.stmt], frame: Frame
+    ) -> None:
         if frame.has_left:  # the body returns, so what follows is reached only through a handler
             frame.has_left, frame.is_certain = False, False
             self._one_of(handlers, frame)

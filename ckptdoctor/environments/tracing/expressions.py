@@ -41,6 +41,9 @@ class Expressions(ABC):
     def elements(self, value: Value) -> tuple[Value, ...] | None:
         """What a loop over the value gets, if that is known."""
 
+    @abstractmethod
+    def looped_over(self, node: ast.expr, frame: Frame) -> tuple[Value, ...] | None: ...
+
     def evaluate(self, node: ast.AST, frame: Frame) -> Value:
         self.steps += 1
         if self.steps > MOST_STEPS:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ckptdoctor.environments import attribute_use
 from ckptdoctor.environments.class_source import Member
-from ckptdoctor.environments.tracing.calls import Arguments, Tracer
+from ckptdoctor.environments.tracing.calls import Tracer
 from ckptdoctor.environments.tracing.expressions import TooLong
 from ckptdoctor.environments.tracing.saved_model import ClassFacts, SavedModel
-from ckptdoctor.environments.tracing.values import SOMETHING, Frame
+from ckptdoctor.environments.tracing.values import SOMETHING, Arguments, Frame
 from ckptdoctor.model.facts import Global, Held, SavedValue
 
 OWN_PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
@@ -21,6 +21,7 @@ class Gap(NamedTuple):
     position: int  # of the object, in the model's list
     attribute: str
     is_certain: bool  # False: whether it is read depends on the call, or can't be told
+    is_saved: bool = False  # but as a layer of another kind than the code takes it for
 
 
 def _usual_arguments(forward: Member) -> Arguments:
@@ -42,8 +43,10 @@ def _call_modules(model: SavedModel, tracer: Tracer) -> None:
             cls = model.class_of(index)
             forward = cls.source.member("forward") if cls else None
             tracer.invoke(Held(index), _usual_arguments(forward) if forward else Arguments(), start)
-    tracer.is_usual_call = False
+    tracer.is_usual_call, usually_called = False, set(tracer.called)
     for index in reversed(modules):
+        # A module is taken to be called, unless only a call with other arguments has reached it.
+        start.is_certain = index in usually_called or index not in tracer.called
         tracer.invoke(Held(index), Arguments(has_others=True), start)
 
 
@@ -57,15 +60,24 @@ def _in_models(model: SavedModel) -> Iterator[Gap]:
         cls = model.class_of(index)
         if cls and is_certain and name in cls.assignments and not cls.may_supply_any:
             yield Gap(index, name, True)
-        elif cls and name in cls.expected:
+        elif (cls and cls.expects(name)) or (
+            cls and is_certain and not cls.may_supply_any and not cls.may_inherit(name)
+        ):
             yield Gap(index, name, False)
-        elif cls and is_certain and not cls.may_supply_any and not cls.may_inherit(name):
-            yield Gap(index, name, False)
+    yield from (Gap(index, name, True, is_saved=True) for index, name in tracer.misuses)
     for index, saved in enumerate(model.objects):
-        for name in model.lacking(index) if saved.is_in_model else ():
-            is_out_of_sight = index in tracer.handed_on or name in tracer.loose_reads
-            if (index, name) not in tracer.misses and (is_out_of_sight or not is_complete):
-                yield Gap(index, name, False)
+        cls = model.class_of(index)
+        lacking = [name for name in model.lacking(index) if (index, name) not in tracer.misses]
+        if cls and lacking and saved.is_in_model:
+            if is_complete and index not in tracer.handed_on:
+                lacking = sorted(_behind(cls, tracer.loose_reads).intersection(lacking))
+            yield from (Gap(index, name, False) for name in lacking)
+
+
+def _behind(cls: ClassFacts, names: set[str]) -> set[str]:
+    """The names, and what the class's properties of those names read."""
+    members = (name for name in names if (member := cls.source.member(name)) and member.is_property)
+    return {*names, *attribute_use.read_by(cls.source, *members)}
 
 
 def _read_by_any_method(cls: ClassFacts) -> dict[str, bool]:

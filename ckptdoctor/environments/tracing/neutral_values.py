@@ -1,25 +1,27 @@
 """The value of a lacking attribute with which a model computes what it did, if that is certain.
 
-It is certain in two cases. The constructor always sets the same constant. Or the attribute is an
-optional layer, which the constructor leaves out by default, and the file has no layer that the
-class doesn't know, which could be the same one under an earlier name.
+It is certain if the constructor always sets the same constant, or a product of numbers that
+the file has; if the file has the value under the name of what is now a property; and for an
+optional layer that the constructor leaves out by default.
 """
 
 import ast
 
+from ckptdoctor.environments.attribute_use import Assignment
 from ckptdoctor.environments.class_source import Member
-from ckptdoctor.environments.tracing.calls import Arguments, Tracer
+from ckptdoctor.environments.tracing.calls import Tracer
 from ckptdoctor.environments.tracing.expressions import TooLong
 from ckptdoctor.environments.tracing.saved_model import ClassFacts, SavedModel
 from ckptdoctor.environments.tracing.values import (
     UNKNOWN,
+    Arguments,
     Frame,
     Outside,
     Value,
     is_constant,
     spelled_out,
 )
-from ckptdoctor.model.facts import Held
+from ckptdoctor.model.facts import Held, Literal
 from ckptdoctor.model.fixes import IDENTITY_LAYER
 from ckptdoctor.model.syntax import dotted
 
@@ -48,6 +50,8 @@ class _DefaultConstruction(Tracer):
         if type(callee) is Outside and frame.owner:
             definition = self.model.resolve(callee.name).definition
             if definition and isinstance(definition.node, ast.FunctionDef):
+                # Beside arguments that are spelled out, `**` passes the device and the dtype.
+                given = given._replace(has_others=given.has_others and not given.positional)
                 return self.enter(Member(definition.name, definition.node), None, given, frame)
         return super().invoke(callee, given, frame)
 
@@ -61,11 +65,48 @@ def _is_set_from_outside(model: SavedModel, name: str) -> bool:
     return False
 
 
-def _constant(model: SavedModel, cls: ClassFacts, name: str) -> str | None:
+def _constant(model: SavedModel, cls: ClassFacts, index: int, name: str) -> str | None:
     match cls.assignments[name]:
         case [only] if only.always and isinstance(only.value, ast.Constant):
             if is_constant(spelled_out(only.value)) and not _is_set_from_outside(model, name):
                 return repr(only.value.value)
+    return None
+
+
+def _saved_arguments(
+    model: SavedModel, index: int, cls: ClassFacts, method: Member
+) -> dict[str, int]:
+    """The variables of a constructor that it keeps unchanged as attributes, with their values."""
+    changed: dict[str, int] = {}  # the last line
+    for node in ast.walk(method.node):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            changed[node.id] = max(node.lineno, changed.get(node.id, 0))
+    found = {}
+    for attribute, assignments in cls.assignments.items():
+        match assignments, model.values[index].get(attribute):
+            case [Assignment(where, ast.Name(variable, lineno=line), True)], Literal(text):
+                if where == method and text.isdigit() and changed.get(variable, 0) < line:
+                    found[variable] = int(text)
+    return found
+
+
+def _computed(model: SavedModel, cls: ClassFacts, index: int, name: str) -> str | None:
+    match cls.assignments[name]:
+        case [Assignment(method, ast.BinOp(ast.Name(left), operator, ast.Name(right)), True)]:
+            known = _saved_arguments(model, index, cls, method)
+            if left in known and right in known and isinstance(operator, ast.Mult):
+                return repr(known[left] * known[right])
+    return None
+
+
+def _behind_property(model: SavedModel, cls: ClassFacts, index: int, name: str) -> str | None:
+    public = name.removeprefix("_")
+    member, saved = cls.source.member(public), model.values[index].get(public)
+    if member and member.is_property and isinstance(saved, Literal):
+        match member.node:
+            case ast.FunctionDef(body=[*before, ast.Return(ast.expr() as returned)]):
+                is_plain = all(isinstance(line, ast.Expr) for line in before)  # a docstring
+                return saved.text if is_plain and dotted(returned) == f"self.{name}" else None
     return None
 
 
@@ -74,7 +115,7 @@ def _absent_layer(model: SavedModel, cls: ClassFacts, index: int, name: str) -> 
     if saved.layers is None or constructor is None:
         return None
     if not cls.mentioned.issuperset((*saved.layers, *saved.weights)):
-        return None
+        return None  # the file may have the layer under an earlier name
     values = [each.value for each in cls.assignments[name]]
     choices = [c for v in values for c in ((v.body, v.orelse) if type(v) is ast.IfExp else (v,))]
     calls = [dotted(choice.func) for choice in choices if isinstance(choice, ast.Call)]
@@ -96,4 +137,7 @@ def neutral_value(model: SavedModel, index: int, name: str) -> str | None:
     cls = model.class_of(index)
     if cls is None or name not in cls.assignments:
         return None
-    return _constant(model, cls, name) or _absent_layer(model, cls, index, name)
+    for find in (_behind_property, _constant, _computed, _absent_layer):
+        if value := find(model, cls, index, name):
+            return value
+    return None

@@ -1,6 +1,5 @@
 """A file's objects, each with the source of its class in the reader's environment."""
 
-import ast
 import functools
 from collections.abc import Callable
 
@@ -25,42 +24,28 @@ class ClassFacts:
 
     @functools.cached_property
     def mentioned(self) -> set[str]:
-        return attribute_use.mentioned_in(*self.source.nodes)
-
-    def mentioned_by(self, *methods: str) -> set[str]:
-        members = (member for method in methods for member in self.source.members(method))
-        return attribute_use.mentioned_in(*(member.node for member in members))
+        return set().union(*map(attribute_use.mentioned_in, self.source.nodes))
 
     @functools.cached_property
     def restored(self) -> set[str]:
         """What the class's own pickling may supply."""
-        stored = attribute_use.set_by(self.source, "__setstate__")
-        return {*stored, *self.mentioned_by("__getstate__", "__setstate__")}
-
-    @functools.cached_property
-    def expected(self) -> list[str]:
-        """What every instance has, if this release made it."""
-        is_diverted = self.source.member("__setattr__") and self.source.member("__getattr__")
-        found = []
-        for name, assignments in self.assignments.items():
-            if is_diverted:  # an assignment may put the value anywhere
-                assignments = [each for each in assignments if each.value is None]
-            if any(each.always for each in assignments) and name not in self._deleted:
-                if not name.startswith("__") and not self.source.member(name):
-                    found.append(name)
-        return [name for name in found if name not in self.restored]
-
-    @functools.cached_property
-    def _deleted(self) -> set[str]:
-        found = set()
-        for cls in self.source.nodes:
-            for node in ast.walk(cls):
-                match node:
-                    case ast.Attribute(_, name, ast.Del()):
-                        found.add(name)
-                    case ast.Call(ast.Name("delattr") | ast.Attribute(_, "__delattr__"), given):
-                        found |= attribute_use.mentioned_in(*given)
+        found = set(attribute_use.set_by(self.source, "__setstate__"))
+        for method in ("__getstate__", "__setstate__"):
+            for member in self.source.members(method):
+                found |= attribute_use.mentioned_in(member.node)
         return found
+
+    def expects(self, name: str) -> bool:
+        """Whether every instance that this release makes has the attribute."""
+        assignments = self.assignments.get(name, [])
+        if self.source.member("__setattr__") and self.source.member("__getattr__"):
+            # A plain assignment may put the value anywhere.
+            assignments = [each for each in assignments if each.value is None]
+        if not any(each.always for each in assignments) or name.startswith("__"):
+            return False
+        if self.source.member(name) or name in self.restored:
+            return False
+        return not any(name in attribute_use.deleted_in(node) for node in self.source.nodes)
 
     @property
     def may_supply_any(self) -> bool:
@@ -99,4 +84,6 @@ class SavedModel:
     def lacking(self, index: int) -> list[str]:
         """What the object would have if the reader's release had made it."""
         cls = self.class_of(index)
-        return [name for name in cls.expected if name not in self.values[index]] if cls else []
+        if cls is None:
+            return []
+        return [n for n in cls.assignments if n not in self.values[index] and cls.expects(n)]

@@ -6,7 +6,7 @@ None, numbers, strings and tuples stand for themselves, and a `Held` for a saved
 import ast
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ckptdoctor.environments.class_source import Member
 from ckptdoctor.model.facts import Global, Held
@@ -40,6 +40,17 @@ class Outside:
     """A dotted name of a module's, which is looked up only if that matters."""
 
     name: Global
+
+
+class Arguments(NamedTuple):
+    positional: tuple[Value, ...] = ()
+    named: tuple[tuple[str, Value], ...] = ()
+    has_others: bool = False  # any parameter that these don't fill may be given too
+
+    @property
+    def held(self) -> list[Held]:
+        values = (*self.positional, *(value for _, value in self.named))
+        return [value for value in values if type(value) is Held]
 
 
 @dataclass

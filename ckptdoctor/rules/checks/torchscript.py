@@ -1,15 +1,18 @@
 """Whether `torch.jit.load` knows an archive's language and operators."""
 
 import functools
+import sys
 from collections.abc import Iterator
 
-from ckptdoctor.environments.symbols import Arity
+from ckptdoctor.environments.symbols import Arity, Status
 from ckptdoctor.formats.torchscript import OperatorCall, ScriptRecord
 from ckptdoctor.knowledge import profile
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.call import JIT_LOAD, TORCH_LOAD
-from ckptdoctor.model.findings import Finding, Verdict
+from ckptdoctor.model.facts import Global
+from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.rules.case import Case, error_of
+from ckptdoctor.rules.checks.evidence import checked
 from ckptdoctor.rules.rule import Rule, Stage, check_record
 from ckptdoctor.runtime import wording
 
@@ -37,7 +40,29 @@ SCRIPT_UNKNOWN = Rule(
     "Import the extension before the load.",
     (r"Unknown builtin op: (?!aten)", r"Unknown type name '__torch__\.torch\.classes"),
 )
+SCRIPT_EXTENSION = Rule(
+    "script-extension",
+    Stage.PICKLE,
+    Verdict.FAILS,
+    "the TorchScript uses operators of a package that is not imported",
+    "torch knows an operator such as `torchvision::nms` only once its package has been imported. "
+    "The load doesn't import it.",
+    "Install the package, and import it before the load.",
+    (r"Unknown builtin op: (torchvision|torchaudio|torch_\w+)::",),
+)
 
+# The package whose import registers the operators of a namespace.
+EXTENSIONS = {
+    "torchvision": "torchvision",
+    "image": "torchvision",
+    "torchaudio": "torchaudio",
+    "torchtext": "torchtext",
+    "torch_cluster": "torch_cluster",
+    "torch_scatter": "torch_scatter",
+    "torch_sparse": "torch_sparse",
+    "torch_spline_conv": "torch_spline_conv",
+    "pyg": "pyg_lib",
+}
 MEASURED_NAMESPACES = ("aten", "prim", "quantized")
 # The compiler defines it in TorchScript, so it has no schema. Source: builtin_functions.cpp.
 BUILT_IN = ("list_with_default",)
@@ -77,6 +102,55 @@ def _problems(torch: Profile, record: ScriptRecord) -> Iterator[tuple[str, str |
         yield f"has no {wording.some(sorted(lacking))} with these arguments", None
 
 
+def _needed_extensions(record: ScriptRecord) -> dict[str, list[str]]:
+    """The operators and classes that are not torch's own, by their namespace."""
+    names = {f"{call.namespace}::{call.name}" for call in record.operators}
+    names |= {name.replace(".", "::") for name in record.custom_classes if name[:4] != "rnn."}
+    found: dict[str, list[str]] = {}
+    for name in sorted(names):
+        if (namespace := name.partition("::")[0]) not in MEASURED_NAMESPACES:
+            found.setdefault(namespace, []).append(name)
+    return found
+
+
+def _check_extension(case: Case, package: str, names: list[str]) -> Finding:
+    from ckptdoctor.environments import package_search
+
+    needs, installation = f"it needs {wording.some(names)}", case.environment.installation
+    error = f"RuntimeError: Unknown builtin op: {names[0]}"
+    advice = (f"put `import {package}` before the load",)
+    if installation is None:
+        return SCRIPT_UNKNOWN.finding(f"{needs}, which {package} provides", advice=advice)
+    if case.resolve(Global(package, "__name__")).status is Status.NO_MODULE:
+        advice = (f"install {package}, and import it before the load",)
+        message = f"{needs}, and {package} is not installed"
+        return SCRIPT_EXTENSION.finding(message, error_text=error, advice=advice)
+    imports = package_search.imported_packages(case.script_text)
+    if imports is not None and package in imports:
+        if all(package_search.has_operator(installation, package, name) for name in names):
+            return checked(
+                f"the program imports {package}, which has its operators", Evidence.SOURCE
+            )
+        return SCRIPT_UNKNOWN.finding(f"{needs}, and the installed {package} may not have that")
+    if imports is not None and imports <= {"torch", "numpy", *sys.stdlib_module_names}:
+        message = f"{needs}, and the program doesn't import {package}"
+        return SCRIPT_EXTENSION.finding(message, error_text=error, advice=advice)
+    return SCRIPT_UNKNOWN.finding(
+        f"{needs}, so it loads only after `import {package}`",
+        advice=(*advice, "name the program with --script") if imports is None else advice,
+        notes=(f'without that, the load says "{error}"',),
+    )
+
+
+def _check_extensions(case: Case, record: ScriptRecord) -> Iterator[Finding]:
+    for namespace, names in _needed_extensions(record).items():
+        if namespace in EXTENSIONS:
+            yield _check_extension(case, EXTENSIONS[namespace], names)
+        else:
+            message = f"it needs the extension that provides {wording.some(names)}"
+            yield SCRIPT_UNKNOWN.finding(message, advice=(SCRIPT_UNKNOWN.cure,))
+
+
 @check_record(ScriptRecord)
 def script(case: Case, record: ScriptRecord) -> Iterator[Finding]:
     torch = case.torch
@@ -90,10 +164,6 @@ def script(case: Case, record: ScriptRecord) -> Iterator[Finding]:
             advice=(f"use torch {readers}",) if readers else (),
             flags=("--state-dict", "--loader", TORCH_LOAD) if case.facts.pickle else (),
         )
-    foreign = {c.namespace for c in record.operators if c.namespace not in MEASURED_NAMESPACES}
-    foreign |= {name.partition(".")[0] for name in record.custom_classes} - {"quantized", "rnn"}
-    if foreign:
-        message = f"it needs the extension that provides {wording.some(sorted(foreign))}"
-        yield SCRIPT_UNKNOWN.finding(message, advice=(SCRIPT_UNKNOWN.cure,))
+    yield from _check_extensions(case, record)
     if record.unparsed:
         yield SCRIPT_UNKNOWN.finding("its code can't be analysed", member=record.unparsed)

@@ -13,6 +13,7 @@ from ckptdoctor.rules.rule import Rule, Stage, check_pickle
 from ckptdoctor.runtime import wording
 
 if TYPE_CHECKING:
+    from ckptdoctor.environments.tracing.gaps import Gap
     from ckptdoctor.rules.object_fit import Fit
 
 _REBUILD = "Build the model with today's code, and load the weights from `convert --state-dict`."
@@ -35,6 +36,19 @@ METHOD_MISSING = Rule(
     _REBUILD,
     (r"'\w+' object has no attribute '\w+_hook'",),
 )
+LAYER_KIND = Rule(
+    "module-layer-kind",
+    Stage.USE,
+    Verdict.UNUSABLE,
+    "a pickled module has a layer of another kind than its class uses",
+    "`forward` calls what the file has as a `ModuleList` or a number, or loops over what it has "
+    "as a single layer. The model loads, and raises when it is called.",
+    _REBUILD,
+    (
+        r'Module \[Module(List|Dict)\] is missing the required "forward"',
+        r"'Identity' object is not iterable",
+    ),
+)
 WEIGHTS_UNUSED = Rule(
     "module-weights-unused",
     Stage.USE,
@@ -46,6 +60,7 @@ WEIGHTS_UNUSED = Rule(
 )
 MOST_CLASSES = 8  # that a finding lists
 Pairs = list[tuple[Global, str]]
+Details = tuple[tuple[str, str], ...]
 
 
 def _by_class(pairs: Iterable[tuple[Global, str]]) -> dict[Global, list[str]]:
@@ -55,11 +70,14 @@ def _by_class(pairs: Iterable[tuple[Global, str]]) -> dict[Global, list[str]]:
     return found
 
 
-def _describe(pairs: Pairs, label: str) -> tuple[Global, str, tuple[tuple[str, str], ...]]:
+def _rows(classes: list[tuple[Global, list[str]]], label: str) -> Details:
+    return tuple((f"{c.name} {label}", wording.some(names)) for c, names in classes[:MOST_CLASSES])
+
+
+def _describe(pairs: Pairs, label: str) -> tuple[Global, str, Details]:
     """The first class, its attributes, and a row of details for each other class."""
     (cls, names), *others = _by_class(pairs).items()
-    rows = ((f"{other.name} {label}", wording.some(its)) for other, its in others[:MOST_CLASSES])
-    return cls, wording.some(names), tuple(rows)
+    return cls, wording.some(names), _rows(others, label)
 
 
 def _code(case: Case, fit: "Fit", cls: Global) -> str:
@@ -74,12 +92,18 @@ def _advice(fit: "Fit", cls: Global) -> tuple[str, ...]:
     return (f"use the release of {cls.package} that saved the file",) if is_installed else ()
 
 
-def _lacking(case: Case, pickle: PickleFacts, fit: "Fit") -> Finding:
-    objects, first = fit.model.objects, fit.gaps[0]
-    gaps = [gap for gap in fit.gaps if gap.is_certain == first.is_certain]
-    pairs = [(objects[gap.position].cls, gap.attribute) for gap in gaps]
+def _lacking(case: Case, pickle: PickleFacts, fit: "Fit", gaps: list["Gap"]) -> Finding:
+    objects, first = fit.model.objects, gaps[0]
+    pairs, others = [], []
+    for gap in gaps:
+        listed = pairs if gap.is_certain == first.is_certain else others
+        listed.append((objects[gap.position].cls, gap.attribute))
     cls, names, details = _describe(pairs, "lacks")
-    fixes = fit.fixes if fit.is_curable else ()
+    details += _rows(
+        list(_by_class(pair for pair in others if pair not in pairs).items()), "may read"
+    )
+    is_fixable = fit.is_curable and (first.is_certain or len(fit.fixes) == len(set(gaps)))
+    fixes = tuple(dict.fromkeys(fit.fixes.values())) if is_fixable else ()
     parts = {"details": details, "evidence": Evidence.SOURCE, "fixes": fixes}
     if not first.is_certain:
         message = f"{cls.name} may read {names} in {_code(case, fit, cls)}, "
@@ -112,6 +136,17 @@ def _lost_method(case: Case, pickle: PickleFacts, fit: "Fit") -> Finding:
     )
 
 
+def _other_kind(case: Case, fit: "Fit", pairs: Pairs) -> Finding:
+    cls, names, details = _describe(pairs, "differs in")
+    return LAYER_KIND.finding(
+        f"the saved {cls.name} has another kind of {names} than {_code(case, fit, cls)} uses",
+        details=details,
+        advice=_advice(fit, cls),
+        flags=("--state-dict",),
+        evidence=Evidence.SOURCE,
+    )
+
+
 def _unused(case: Case, fit: "Fit") -> Finding:
     cls, names, details = _describe(fit.unused, "ignores")
     return WEIGHTS_UNUSED.finding(
@@ -132,9 +167,13 @@ def objects(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     fit = object_fit.examine(case, pickle)
     if fit.lost_methods:
         yield _lost_method(case, pickle, fit)
-    if fit.gaps:
-        yield _lacking(case, pickle, fit)
-    elif fit.unused:
+    lacking = [gap for gap in fit.gaps if not gap.is_saved]
+    if lacking:
+        yield _lacking(case, pickle, fit, lacking)
+    if saved := [(pickle.objects[g.position].cls, g.attribute) for g in fit.gaps if g.is_saved]:
+        yield _other_kind(case, fit, saved)
+    if fit.unused:
         yield _unused(case, fit)
-    elif pickle.modules and all(case.symbol(cls).status is Status.FOUND for cls in classes):
+    is_found = all(case.symbol(cls).status is Status.FOUND for cls in classes)
+    if pickle.modules and is_found and not (fit.gaps or fit.unused or fit.lost_methods):
         yield checked("the model has the attributes that its code reads", Evidence.SOURCE)

@@ -4,8 +4,8 @@ from ckptdoctor.conversion.edits import tensors
 from ckptdoctor.conversion.edits.plain import configs, numpy_values, objects, standard_library
 from ckptdoctor.conversion.edits.plain.forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.conversion.graph_editor import GraphEditor
-from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.formats.graph import TYPED, inner_call, torch_function
+from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import CallNode, Name, Node, Set, call, class_of, named
 
