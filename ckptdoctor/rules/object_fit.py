@@ -29,8 +29,8 @@ class Fit:
 
     @property
     def is_curable(self) -> bool:
-        """Whether the moves and the fixes leave no error."""
-        is_filled = all(gap in self.fixes for gap in self.gaps if gap.is_certain)
+        """Whether the file loads and works after the moves and the fixes."""
+        is_filled = all(gap in self.fixes for gap in self.gaps)
         return is_filled and not self.lost_methods and not self.unused
 
 
@@ -82,7 +82,7 @@ def _fixes(model: SavedModel, gaps: list[Gap]) -> dict[Gap, SetAttribute]:
     alike: dict[tuple[Global, str], list[Gap]] = {}
     for gap in gaps:
         alike.setdefault((model.objects[gap.position].cls, gap.attribute), []).append(gap)
-    fixes = {}
+    fixes: dict[Gap, SetAttribute] = {}
     for (cls, name), group in alike.items():
         if not model.is_installed(cls) or any(gap.is_saved for gap in group):
             continue

@@ -8,9 +8,10 @@ from ckptdoctor.environments import attribute_use
 from ckptdoctor.environments.class_source import Member
 from ckptdoctor.environments.tracing.calls import Tracer
 from ckptdoctor.environments.tracing.expressions import TooLong
-from ckptdoctor.environments.tracing.saved_model import ClassFacts, SavedModel
+from ckptdoctor.environments.tracing.saved_model import CONSTRUCTORS, ClassFacts, SavedModel
 from ckptdoctor.environments.tracing.values import SOMETHING, Arguments, Frame
-from ckptdoctor.model.facts import Global, Held, SavedValue
+from ckptdoctor.model.facts import Global, Held, OwnMethod, SavedValue
+from ckptdoctor.model.syntax import dotted
 
 OWN_PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 ADDING_PARTS = ("add_module", "register_module", "register_parameter", "__setattr__")
@@ -33,57 +34,81 @@ def _usual_arguments(forward: Member) -> Arguments:
     return Arguments((SOMETHING,) * max(required, 1))
 
 
-def _call_modules(model: SavedModel, tracer: Tracer) -> None:
-    """First the model as it is usually called, and then each module with any arguments."""
+def _start(is_certain: bool) -> Frame:
+    return Frame(Member(Global("", ""), ast.Pass()), {}, is_certain)
+
+
+def _call_as_usual(model: SavedModel, tracer: Tracer) -> None:
     inner = {v.index for values in model.values for v in values.values() if type(v) is Held}
-    modules = [index for index, saved in enumerate(model.objects) if saved.layers is not None]
-    start = Frame(Member(Global("", ""), ast.Pass()), {}, is_certain=True)
-    for index in modules:
-        if index not in inner:
+    for index, saved in enumerate(model.objects):
+        if saved.layers is not None and index not in inner:
             cls = model.class_of(index)
             forward = cls.source.member("forward") if cls else None
-            tracer.invoke(Held(index), _usual_arguments(forward) if forward else Arguments(), start)
+            given = _usual_arguments(forward) if forward else Arguments()
+            tracer.invoke(Held(index), given, _start(True))
+
+
+def _call_each_with_anything(model: SavedModel, tracer: Tracer) -> None:
+    """A module is taken to be called, unless only a call with other arguments has reached it."""
     tracer.is_usual_call, usually_called = False, set(tracer.called)
-    for index in reversed(modules):
-        # A module is taken to be called, unless only a call with other arguments has reached it.
-        start.is_certain = index in usually_called or index not in tracer.called
-        tracer.invoke(Held(index), Arguments(has_others=True), start)
+    for index in reversed(range(len(model.objects))):
+        if model.objects[index].layers is not None:
+            is_certain = index in usually_called or index not in tracer.called
+            tracer.invoke(Held(index), Arguments(has_others=True), _start(is_certain))
 
 
 def _in_models(model: SavedModel) -> Iterator[Gap]:
-    tracer, is_complete = Tracer(model), True
+    tracer, usual, is_complete = Tracer(model), {}, True
+    tracer.loose_reads.update(_mentioned_by_decorators(model))
     try:
-        _call_modules(model, tracer)
+        _call_as_usual(model, tracer)
+        usual = dict(tracer.misses)
+        _call_each_with_anything(model, tracer)
     except (TooLong, RecursionError):
         is_complete = False
     for (index, name), is_certain in tracer.misses.items():
-        cls = model.class_of(index)
-        if cls and is_certain and name in cls.assignments and not cls.may_supply_any:
-            yield Gap(index, name, True)
-        elif (cls and cls.expects(name)) or (
-            cls and is_certain and not cls.may_supply_any and not cls.may_inherit(name)
-        ):
+        cls = model.classes[model.objects[index].cls]
+        if cls.expects(name):
+            yield Gap(index, name, is_certain and not cls.may_supply_any)
+        elif usual.get((index, name)) and not cls.may_supply_any and not cls.may_inherit(name):
             yield Gap(index, name, False)
     yield from (Gap(index, name, True, is_saved=True) for index, name in tracer.misuses)
     for index, saved in enumerate(model.objects):
         cls = model.class_of(index)
         lacking = [name for name in model.lacking(index) if (index, name) not in tracer.misses]
-        if cls and lacking and saved.is_in_model:
-            if is_complete and index not in tracer.handed_on:
-                lacking = sorted(_behind(cls, tracer.loose_reads).intersection(lacking))
+        is_fused = isinstance(model.values[index].get("forward"), OwnMethod)  # and lost layers
+        if cls and lacking and saved.is_in_model and not is_fused:
+            if is_complete:
+                lacking = sorted(_out_of_sight(cls, tracer, index).intersection(lacking))
             yield from (Gap(index, name, False) for name in lacking)
 
 
-def _behind(cls: ClassFacts, names: set[str]) -> set[str]:
-    """The names, and what the class's properties of those names read."""
-    members = (name for name in names if (member := cls.source.member(name)) and member.is_property)
-    return {*names, *attribute_use.read_by(cls.source, *members)}
+def _out_of_sight(cls: ClassFacts, tracer: Tracer, index: int) -> set[str]:
+    """What code that was not followed may read, such as the public names of what it is handed."""
+    names = set(tracer.loose_reads)
+    if index in tracer.handed_on:
+        own = (*cls.assignments, *_methods(cls))
+        names |= {name for name in own if not name.startswith("_")}
+    properties = (
+        name for name in names if (found := cls.source.member(name)) and found.is_property
+    )
+    return names | set(attribute_use.read_by(cls.source, *properties))
 
 
-def _read_by_any_method(cls: ClassFacts) -> dict[str, bool]:
+def _methods(cls: ClassFacts) -> list[str]:
     bodies = (node.body for node in cls.source.nodes if isinstance(node, ast.ClassDef))
-    methods = [node.name for body in bodies for node in body if isinstance(node, ast.FunctionDef)]
-    return attribute_use.read_by(cls.source, *(name for name in methods if name != "__init__"))
+    return [node.name for body in bodies for node in body if isinstance(node, ast.FunctionDef)]
+
+
+def _mentioned_by_decorators(model: SavedModel) -> Iterator[str]:
+    """A class's decorator may replace its `forward`."""
+    for cls in model.classes.values():
+        name, node = cls.source.lineage[0]
+        for each in getattr(node, "decorator_list", ()):
+            spelled = dotted(each.func if isinstance(each, ast.Call) else each)
+            definition = model.resolve(Global(name.module, spelled or "?")).definition
+            if definition and definition.node:
+                yield from attribute_use.mentioned_in(definition.node)
 
 
 def _in_other_objects(model: SavedModel) -> Iterator[Gap]:
@@ -95,8 +120,10 @@ def _in_other_objects(model: SavedModel) -> Iterator[Gap]:
         for name in model.lacking(index):
             if attribute_use.read_by(cls.source, "__getattr__").get(name):
                 yield Gap(index, name, True)
-            elif not any(map(cls.source.member, OWN_PICKLING)) and name in _read_by_any_method(cls):
-                yield Gap(index, name, False)
+            elif not any(map(cls.source.member, OWN_PICKLING)):
+                methods = (method for method in _methods(cls) if method not in CONSTRUCTORS)
+                if name in attribute_use.read_by(cls.source, *methods):
+                    yield Gap(index, name, False)
 
 
 def find_gaps(model: SavedModel) -> list[Gap]:

@@ -49,6 +49,8 @@ class ClassFacts:
 
     @property
     def may_supply_any(self) -> bool:
+        if any(base.package != "torch" for base in self.source.unread_bases):
+            return True
         return any(map(self.source.member, ("__getattr__", "__setstate__")))
 
     def may_inherit(self, name: str) -> bool:
@@ -70,7 +72,7 @@ class SavedModel:
                 self.classes[name] = ClassFacts(source, self._torch_has)
 
     def _torch_has(self, base: Global, name: str) -> bool:
-        source = read_class(base, self._resolve_in_torch)
+        source = read_class(Global.parse(str(base)), self._resolve_in_torch)
         return source is None or bool(source.unread_bases or source.member(name))
 
     def is_installed(self, name: Global) -> bool:

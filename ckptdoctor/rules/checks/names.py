@@ -21,8 +21,9 @@ NAME_MISSING = Rule(
     "A pickle stores classes and functions by module and name. The name may have moved between "
     "releases, belong to a library that is not installed, or lie in code that is not on the "
     "path. A dtype that this torch lacks shows in the same way.",
-    "`convert` follows known moves and those within an installed library, and your own with `--rename OLD=NEW`. `--path` and `--script` "
-    "say where your code is. `--state-dict` gets a model's weights without its class.",
+    "`convert` follows known moves, those within an installed library, and your own with "
+    "`--rename OLD=NEW`. `--path` and `--script` say where your code is. `--state-dict` gets a "
+    "model's weights without its class.",
     (r"No module named", r"Can't get attribute", r"module '[\w.]+' has no attribute"),
 )
 NAME_UNKNOWN = Rule(

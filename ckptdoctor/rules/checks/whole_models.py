@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from ckptdoctor.environments.symbols import Status
 from ckptdoctor.model.facts import Global, PickleFacts
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.rules.case import Case
@@ -94,7 +93,8 @@ def _advice(fit: "Fit", cls: Global) -> tuple[str, ...]:
 
 def _lacking(case: Case, pickle: PickleFacts, fit: "Fit", gaps: list["Gap"]) -> Finding:
     objects, first = fit.model.objects, gaps[0]
-    pairs, others = [], []
+    pairs: Pairs = []
+    others: Pairs = []
     for gap in gaps:
         listed = pairs if gap.is_certain == first.is_certain else others
         listed.append((objects[gap.position].cls, gap.attribute))
@@ -102,8 +102,7 @@ def _lacking(case: Case, pickle: PickleFacts, fit: "Fit", gaps: list["Gap"]) -> 
     details += _rows(
         list(_by_class(pair for pair in others if pair not in pairs).items()), "may read"
     )
-    is_fixable = fit.is_curable and (first.is_certain or len(fit.fixes) == len(set(gaps)))
-    fixes = tuple(dict.fromkeys(fit.fixes.values())) if is_fixable else ()
+    fixes = tuple(dict.fromkeys(fit.fixes.values())) if fit.is_curable else ()
     parts = {"details": details, "evidence": Evidence.SOURCE, "fixes": fixes}
     if not first.is_certain:
         message = f"{cls.name} may read {names} in {_code(case, fit, cls)}, "
@@ -174,6 +173,6 @@ def objects(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         yield _other_kind(case, fit, saved)
     if fit.unused:
         yield _unused(case, fit)
-    is_found = all(case.symbol(cls).status is Status.FOUND for cls in classes)
-    if pickle.modules and is_found and not (fit.gaps or fit.unused or fit.lost_methods):
+    is_read = all(cls in fit.model.classes or cls.package == "torch" for cls in classes)
+    if pickle.modules and is_read and not (fit.moves or fit.gaps or fit.unused or fit.lost_methods):
         yield checked("the model has the attributes that its code reads", Evidence.SOURCE)
