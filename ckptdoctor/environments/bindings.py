@@ -64,7 +64,7 @@ def read_block(statements: Iterable[ast.stmt], package: str, is_main: bool = Fal
                     else:
                         found.names.setdefault(name, []).append(imported)
             case ast.If(test=test) if dotted(test).endswith("TYPE_CHECKING"):
-                for statement in node.body:
+                for statement in (each for block in node.body for each in ast.walk(block)):
                     found.for_type_checkers.update(_imports(statement, package))
                 inner = list(node.orelse)
             case ast.If(test=ast.Compare(ast.Name("__name__"), [ast.Eq()])) if not is_main:

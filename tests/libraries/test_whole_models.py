@@ -123,6 +123,7 @@ def zoo(tmp_path, monkeypatch):
         ("if self.heads in [1, 4]: x = x + self.shift", "loads"),
         ("if hasattr(self, 'shift'): x = x + self.shift", "loads"),
         ("x = x + getattr(self, 'shift', 0)", "loads"),
+        ("for each in x.tolist()[:0]: each.shift\nx = x + getattr(self, 'shift', 0)", "loads"),
         ("try: x = x + self.shift\nexcept AttributeError: pass", "loads"),
         ("self.shift = 0\nx = x + self.shift", "loads"),
     ],
@@ -167,6 +168,14 @@ def shifted(method):
 """
     source = release("self.shift = shift").replace("def forward", "@shifted\n    def forward", 1)
     zoo.install(net=decorator + source)
+    assert codes(zoo.inspect()) == ["module-attribute"]
+
+
+def test_a_forward_that_may_be_wrapped_is_still_followed(zoo):
+    zoo.save()
+    source = release("self.shift = shift", "x = x + self.shift")
+    wrapping = "for each in self.modules(): each.forward = functools.partial(each.forward)"
+    zoo.install(net=source.replace("for block in", f"{wrapping}\n        for block in"))
     assert codes(zoo.inspect()) == ["module-attribute"]
 
 

@@ -30,6 +30,7 @@ class Attributes(Statements):
         self.is_usual_call = True  # in which `training` is as it was saved
         self.misses: dict[tuple[int, str], bool] = {}  # whether each is certain to be read
         self.assigned: set[tuple[Value, str]] = set()
+        self.optional: set[tuple[int, str]] = set()  # asked for with `hasattr`, or with a default
         self.loose_reads: set[str] = set()  # attributes of objects that were lost track of
         self.misuses: dict[tuple[int, str], None] = {}  # layers that are of another kind
 
@@ -75,15 +76,17 @@ class Attributes(Statements):
         is_saved = name in self.model.values[owner.index]
         if member and member.is_property and (not is_saved or "property" in member.decorators):
             return self.enter(member, owner, Arguments(), frame)
-        if (owner, name) in self.assigned or (UNKNOWN, name) in self.assigned:
+        if member and isinstance(member.node, ast.FunctionDef) and not is_saved:
+            return Method(owner, member)  # what replaces it as the model runs is a wrapper
+        if (owner, name) in self.assigned or (cls and name in cls.restored):
             return UNKNOWN
-        if cls and name in cls.restored:
+        if (UNKNOWN, name) in self.assigned:  # perhaps on this object
+            self.loose_reads.add(name)
             return UNKNOWN
         if is_saved:
             return self._saved(owner, name)
         if member:
-            is_method = isinstance(member.node, ast.FunctionDef)
-            return Method(owner, member) if is_method else spelled_out(member.node)
+            return spelled_out(member.node)
         if cls and not frame.is_guarded and not name.startswith("__"):
             key = owner.index, name
             self.misses[key] = self.misses.get(key, False) or frame.is_certain

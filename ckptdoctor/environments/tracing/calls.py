@@ -84,7 +84,10 @@ class Tracer(Attributes):
                 self.called.add(index)
                 cls = self.model.class_of(index)
                 if cls and cls.source.member("forward"):
-                    return self.invoke(self.look_up(callee, "forward", frame), given, frame)
+                    forward = self.look_up(callee, "forward", frame)
+                    if type(forward) is not Method:
+                        self.handed_on.add(index)
+                    return self.invoke(forward, given, frame)
                 for layer in dict.fromkeys(self.elements(callee) or ()):
                     self.invoke(layer, Arguments((UNKNOWN,)), frame)
         self.handed_on.update(held.index for held in given.held)
@@ -111,6 +114,7 @@ class Tracer(Attributes):
             case "getattr", (owner, str(name)):
                 return self.attribute(owner, name, frame)
             case "getattr" | "hasattr", (Held() as owner, str(name), *default):
+                self.optional.add((owner.index, name))
                 if self.is_absent(owner, name):
                     return default[0] if default else False
                 guarded = frame.branch()

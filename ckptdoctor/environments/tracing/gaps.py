@@ -92,7 +92,8 @@ def _out_of_sight(cls: ClassFacts, tracer: Tracer, index: int) -> set[str]:
     properties = (
         name for name in names if (found := cls.source.member(name)) and found.is_property
     )
-    return names | set(attribute_use.read_by(cls.source, *properties))
+    names.update(attribute_use.read_by(cls.source, *properties))
+    return {name for name in names if (index, name) not in tracer.optional}
 
 
 def _methods(cls: ClassFacts) -> list[str]:
