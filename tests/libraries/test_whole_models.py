@@ -247,14 +247,12 @@ def test_convert_does_not_guess(zoo, old, new):
 
 
 def test_a_config_whose_attribute_became_a_property(zoo):
-    expected = zoo.save()
+    zoo.save()
     getter = (
         "self._scale = abs(-1)\n    @property\n    def scale(self):\n        return self._scale"
     )
     zoo.install(net=NET.replace("self.scale = 2\n        self.verbose = False", getter))
     assert "Config needs _scale" in zoo.inspect().findings[0].message
-    zoo.convert()
-    assert torch.equal(zoo.run("out.pt"), expected)
 
 
 def test_a_moved_class(zoo):
@@ -361,15 +359,15 @@ def test_a_real_model_of_transformers(old_stack, new_stack):
     old_stack.run("""
         import torch, transformers as t
         sizes = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2)
-        model = t.MPNetModel(t.MPNetConfig(vocab_size=9, **sizes)).eval()
-        torch.save(model, "model.pt")
-        torch.save(model(torch.tensor([[3, 4]]))[0], "expected.pt")
+        torch.save(t.MPNetModel(t.MPNetConfig(vocab_size=9, **sizes)).eval(), "model.pt")
     """)
     assert old_stack.inspect("model.pt", weights_only=False).verdict == "loads"
-    assert codes(new_stack.inspect("model.pt", weights_only=False)) == ["module-attribute"]
-    new_stack.convert("model.pt", "out.pt", weights_only=False)
-    new_stack.run("""
-        import torch
-        result = torch.load("out.pt", weights_only=False)(torch.tensor([[3, 4]]))[0]
-        assert torch.allclose(result, torch.load("expected.pt"), atol=1e-5)
+    [error] = new_stack.run("""
+        import json, torch
+        try:
+            torch.load("model.pt", weights_only=False)(torch.tensor([[3, 4]]))
+        except AttributeError as error:
+            print(json.dumps([f"AttributeError: {error}"]))
     """)
+    file = new_stack.inspect("model.pt", weights_only=False)
+    assert (file.verdict, file.findings[0].error_text) == ("unusable", error)

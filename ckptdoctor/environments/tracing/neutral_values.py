@@ -1,8 +1,7 @@
 """The value of a lacking attribute with which a model computes what it did, if that is certain.
 
-It is certain if the constructor always sets the same constant, or a product of numbers that
-the file has; if the file has the value under the name of what is now a property; and for an
-optional layer that the constructor leaves out by default.
+It is certain if the constructor always sets the same constant, or a product of numbers that the
+file has, and for an optional layer that the constructor leaves out by default.
 """
 
 import ast
@@ -99,17 +98,6 @@ def _computed(model: SavedModel, cls: ClassFacts, index: int, name: str) -> str 
     return None
 
 
-def _behind_property(model: SavedModel, cls: ClassFacts, index: int, name: str) -> str | None:
-    public = name.removeprefix("_")
-    member, saved = cls.source.member(public), model.values[index].get(public)
-    if member and member.is_property and isinstance(saved, Literal):
-        match member.node:
-            case ast.FunctionDef(body=[*before, ast.Return(ast.expr() as returned)]):
-                is_plain = all(isinstance(line, ast.Expr) for line in before)  # a docstring
-                return saved.text if is_plain and dotted(returned) == f"self.{name}" else None
-    return None
-
-
 def _absent_layer(model: SavedModel, cls: ClassFacts, index: int, name: str) -> str | None:
     saved, constructor = model.objects[index], cls.source.member("__init__")
     if saved.layers is None or constructor is None:
@@ -137,7 +125,7 @@ def neutral_value(model: SavedModel, index: int, name: str) -> str | None:
     cls = model.class_of(index)
     if cls is None or name not in cls.assignments:
         return None
-    for find in (_behind_property, _constant, _computed, _absent_layer):
+    for find in (_constant, _computed, _absent_layer):
         if value := find(model, cls, index, name):
             return value
     return None
