@@ -48,7 +48,8 @@ def cases(facts: Facts, call: LoadCall, torch: Profile, own: Resolver) -> Iterat
     is_of_python_2 = any(form.startswith("python 2") for form, _ in forms)
     for end in (-1, 0):
         companion = _companion(torch, own.environment.os, end, 2 if is_of_python_2 else 3)
-        yield Case(facts, companion.environment, call, functools.partial(_resolve, own, companion))
+        resolve = functools.partial(_resolve, own, companion)
+        yield Case(facts, companion.environment, call, resolve, script_text=own.files.script_text)
 
 
 def _best(facts: Facts, call: LoadCall, torch: Profile, own: Resolver) -> Verdict:

@@ -353,6 +353,7 @@ def test_an_operator_that_needs_an_import(zoo, binary, program, verdict):
     Path("load.py").write_text(program or "")
     report = ckptdoctor.inspect("model.pt", python=sys.executable, script=program and "load.py")
     assert report.files[0].verdict == verdict
+    assert report.files[0].survey.loads_on or verdict != "loads"
 
 
 def test_a_real_model_of_transformers(old_stack, new_stack):

@@ -61,7 +61,9 @@ def _with_identity(module: CallNode, attribute: str) -> CallNode:
     identity = CallNode(name("torch.nn.modules.linear.Identity"), (), "new")
     identity.state = Dict(in_turn(state.items()))
     layers = has.get("_modules")
-    has["_modules"] = with_entries(layers, [*(pairs(layers) or ()), (attribute, identity)])
+    if (entries := pairs(layers)) is None:
+        return module
+    has["_modules"] = with_entries(layers, [*entries, (attribute, identity)])
     return replace(module, state=Dict(in_turn(has.items())))
 
 

@@ -74,10 +74,10 @@ def _in_models(model: SavedModel) -> Iterator[Gap]:
             yield Gap(index, name, False)
     yield from (Gap(index, name, True, is_saved=True) for index, name in tracer.misuses)
     for index, saved in enumerate(model.objects):
-        cls = model.class_of(index)
         lacking = [name for name in model.lacking(index) if (index, name) not in tracer.misses]
         is_fused = isinstance(model.values[index].get("forward"), OwnMethod)  # and lost layers
-        if cls and lacking and saved.is_in_model and not is_fused:
+        if lacking and saved.is_in_model and not is_fused:
+            cls = model.classes[saved.cls]
             if is_complete:
                 lacking = sorted(_out_of_sight(cls, tracer, index).intersection(lacking))
             yield from (Gap(index, name, False) for name in lacking)

@@ -5,6 +5,7 @@ file has, and for an optional layer that the constructor leaves out by default.
 """
 
 import ast
+import functools
 
 from ckptdoctor.environments.attribute_use import Assignment
 from ckptdoctor.environments.class_source import Member
@@ -55,6 +56,7 @@ class _DefaultConstruction(Tracer):
         return super().invoke(callee, given, frame)
 
 
+@functools.lru_cache(64)
 def _is_set_from_outside(model: SavedModel, name: str) -> bool:
     for cls in model.classes.values():
         for node in (inner for each in cls.source.nodes for inner in ast.walk(each)):
