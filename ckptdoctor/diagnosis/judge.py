@@ -187,7 +187,8 @@ class Judge:
 
     def _case(self, environment: Environment, facts: Facts, call: LoadCall) -> Case:
         """A library's loader gives way to the call that it makes in this environment."""
-        case = Case(facts, environment, call, self.resolver(environment), self.options.rehearsal)
+        resolve, may_rehearse = self.resolver(environment), self.options.rehearsal
+        case = Case(facts, environment, call, resolve, may_rehearse, resolve.files.script_text)
         loader = loaders().get(call.loader)
         if loader and loader.inner_call:
             return replace(case, call=replace(loader.inner_call(case), made_by=loader.name))

@@ -121,6 +121,15 @@ def test_healthy_folders_load(old, new, old_stack, new_stack):
         assert outcome(new_stack, folder) == ("loads", set()), folder
 
 
+def test_a_vocabulary_without_an_unknown_token_loads(old_stack, tmp_path):
+    old_stack.run("""
+        import tokenizers, transformers
+        made = tokenizers.Tokenizer(tokenizers.models.Unigram([("t", -1.0), ("o", -1.0)], None))
+        transformers.PreTrainedTokenizerFast(tokenizer_object=made).save_pretrained("few")
+    """)
+    assert old_stack.inspect(tmp_path / "few").verdict == "loads"
+
+
 def test_a_named_slow_class_gets_its_files(new, old_stack, tmp_path):
     call = {"loader": "transformers.GPT2Tokenizer"}
     assert "preprocessing-refused" in outcome(old_stack, new[0] / "gpt2", **call)[1]

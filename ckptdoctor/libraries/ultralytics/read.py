@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from enum import Enum
 
-from ckptdoctor.formats.census import module_attributes
+from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.libraries.ultralytics import LOAD
 from ckptdoctor.model.call import MeantFor
 from ckptdoctor.pickles.nodes import CallNode, Dict, Node, Pickle, class_of, fields, pairs

@@ -3,8 +3,8 @@
 from ckptdoctor.conversion.edits import tensors
 from ckptdoctor.conversion.edits.plain import numpy_values, objects, standard_library
 from ckptdoctor.conversion.graph_editor import GraphEditor
-from ckptdoctor.formats.census import module_attributes
 from ckptdoctor.formats.graph import TYPED, inner_call, torch_function
+from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.libraries.common import configs
 from ckptdoctor.libraries.common.plain_forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.model.facts import Global
