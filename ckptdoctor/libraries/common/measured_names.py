@@ -13,6 +13,15 @@ from ckptdoctor.rules.case import Case
 OWN_NAMES = "names"
 
 
+def symbol_for(outcome: str, where: str) -> Symbol:
+    """`outcome` is "found", "no name", or "no module" with that module's name."""
+    if outcome == "found":
+        return Symbol(Status.FOUND, where)
+    if outcome == "no name":
+        return Symbol(Status.NO_NAME, where)
+    return Symbol(Status.NO_MODULE, where, outcome.removeprefix("no module "))
+
+
 def look_up(
     case: Case, library: Library, name: Global, symbol: Symbol, section: str = OWN_NAMES
 ) -> Symbol:
@@ -33,12 +42,8 @@ def look_up(
     if numbers(dict(case.facts.versions).get(library.name, ""))[:2] == version[:2]:
         return Symbol(Status.FOUND, where)
     outcome = intervals.library_table(library).value_at(version, section, " ".join(name))
-    if outcome == "found":
-        return Symbol(Status.FOUND, where)
-    if outcome == "no name":
-        return Symbol(Status.NO_NAME, where)
     if outcome:
-        return Symbol(Status.NO_MODULE, where, outcome.removeprefix("no module "))
+        return symbol_for(outcome, where)
     if is_absent and not is_mapped:
         return symbol
     return Symbol(Status.UNKNOWN, f"it was not measured in {where}")
