@@ -5,13 +5,14 @@ import struct
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from ckptdoctor.formats.graph import integers
 from ckptdoctor.formats.nested import bytes_of
+from ckptdoctor.libraries.scikit_learn.outlines import array_parts, outlines
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles.nodes import CallNode, Node, Pickle, class_of, fields, sequence
 
 STAMP = "_sklearn_version"
 PLACEHOLDER = "deprecated"  # the default of a setting that is on its way out
+LOGISTIC_SCHEME = "logistic regression with its own multi_class"
 MOST_CLASSES = 1 << 16  # whose values in a tree's node are added up
 
 
@@ -22,20 +23,9 @@ class Estimator(NamedTuple):
     has_placeholder: bool
 
 
-def _array(node: Node) -> tuple[tuple[int, ...], Node, Node]:
-    """The shape, dtype and data of a numpy array, in either form in which it is pickled."""
-    match node:
-        case (
-            CallNode(state=(_, shape, dtype, _, data))
-            | CallNode(arguments=(data, dtype, shape, _, *_))
-        ):
-            return integers(shape) or (), dtype, data
-    return (), None, None
-
-
 def _holds_counts(values: Node) -> bool:
     """Whether a classifier's first or last node adds up to something other than 1."""
-    shape, _, data = _array(values)
+    shape, _, data = array_parts(values)
     if len(shape) != 3 or not 1 < shape[2] <= MOST_CLASSES or (content := bytes_of(data)) is None:
         return False
     width = 8 * shape[2]
@@ -45,7 +35,7 @@ def _holds_counts(values: Node) -> bool:
 
 
 def _tree_forms(state: dict[str, Node]) -> Iterator[str]:
-    match _array(state.get("nodes"))[1]:
+    match array_parts(state.get("nodes"))[1]:
         case CallNode(state=(_, _, _, names, *_)):
             has_field = any(name == "missing_go_to_left" for name in sequence(names) or ())
             yield "tree with missing values" if has_field else "tree without missing values"
@@ -53,12 +43,24 @@ def _tree_forms(state: dict[str, Node]) -> Iterator[str]:
         yield "tree of counts"
 
 
+def _logistic_forms(state: dict[str, Node]) -> Iterator[str]:
+    """Those that differ from a sigmoid for two classes and a softmax for more."""
+    shape, scheme = array_parts(state.get("classes_"))[0], state.get("multi_class")
+    if shape == (2,) and scheme == "multinomial":
+        yield LOGISTIC_SCHEME
+    elif shape > (2,) and (scheme == "ovr" or state.get("solver") == "liblinear"):
+        yield LOGISTIC_SCHEME
+
+
 def pickle_traits(pickle: Pickle) -> Iterator[tuple[Hashable, int]]:
+    yield from outlines(pickle)
     for call in pickle.calls:
         cls = class_of(call)
         if cls is None or cls.package != "sklearn":
             continue
         state = fields(call.state)
+        if cls.name in ("LogisticRegression", "LogisticRegressionCV"):
+            yield from ((form, call.offset) for form in _logistic_forms(state))
         if cls.name == "Tree":
             yield from ((form, call.offset) for form in _tree_forms(state))
         else:

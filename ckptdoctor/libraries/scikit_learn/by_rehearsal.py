@@ -1,0 +1,84 @@
+"""Judges estimators by what the installed release did with their twins."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ckptdoctor.libraries.scikit_learn import LIBRARY, codes
+from ckptdoctor.libraries.scikit_learn.outlines import Outline
+from ckptdoctor.model.facts import PickleFacts
+from ckptdoctor.model.findings import Evidence, Finding
+from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.checks.evidence import checked, not_checked, rehearse
+from ckptdoctor.runtime import wording
+
+if TYPE_CHECKING:
+    from ckptdoctor.environments.rehearsal import Rehearsed
+
+PLACEHOLDERS = ("deprecated", "warn")
+# With these values, a setting that a release lacks is off, or left to the library.
+NEUTRAL = (None, False, "auto", *PLACEHOLDERS)
+# Settings that prediction needs in no release, or whose effect another check knows.
+HARMLESS = frozenset({"multi_class"})
+
+
+def ask(case: Case, pickle: PickleFacts) -> "Rehearsed":
+    from ckptdoctor.environments.rehearsal import Rehearsed
+
+    texts = [outline.text for outline, _ in pickle.shapes_of(Outline)]
+    if not all(texts):
+        return Rehearsed(why_not="the estimators are too large, or nested too deeply")
+    return rehearse(case, LIBRARY, "estimators", {"outlines": [json.loads(t) for t in texts]})
+
+
+def _fault(faults: list[dict[str, str]], reader: str) -> Finding:
+    """One finding for the faults of one kind in one class."""
+    first = faults[0]
+    owner, kind, method, error = first["owner"], first["kind"], first["method"], first["error"]
+    attributes = wording.some(dict.fromkeys(fault["attribute"] for fault in faults))
+    effect = f"{reader} {'raises' if error else 'gives other results'} in {method}"
+    parts: dict[str, Any] = {"error_text": error or None, "evidence": Evidence.REHEARSAL}
+    if method == "load":
+        rule = codes.TREE_LAYOUT if (owner, kind) == ("Tree", "form") else codes.COMPILED_STATE
+        what = "arguments" if kind == "arguments" else attributes or "fields"
+        return rule.finding(f"{reader} can't rebuild a {owner} with the file's {what}", **parts)
+    if kind == "lacks":
+        message = f"{owner} has no {attributes}, without which {effect}"
+        return codes.ESTIMATOR_ATTRIBUTE.finding(message, **parts)
+    if kind != "word":
+        message = f"{owner} has its {attributes or 'fields'} in another form, with which {effect}"
+        return codes.ESTIMATOR_ATTRIBUTE.finding(message, **parts)
+    setting = f"{owner} has {first['attribute']}={first['word']!r}"
+    if error or first["word"] in PLACEHOLDERS:
+        return codes.ESTIMATOR_SETTING.finding(f"{setting}, with which {effect}", **parts)
+    return codes.ESTIMATOR_SETTING.doubt(f"{setting}, which {reader} doesn't know", **parts)
+
+
+def _is_neutral(name: str, value: object) -> bool:
+    return name in HARMLESS or any(type(value) is type(each) and value == each for each in NEUTRAL)
+
+
+def findings(case: Case, answer: dict[str, list[Any]], reader: str) -> Iterator[Finding]:
+    groups: dict[tuple[str, str], list[dict[str, str]]] = {}
+    for fault in answer["faults"]:
+        groups.setdefault((fault["owner"], fault["kind"]), []).append(fault)
+    for faults in groups.values():
+        yield _fault(faults, reader)
+    words = {(fault["owner"], fault["attribute"]) for fault in answer["faults"]}
+    unread = [
+        f"{owner}.{name}" + (f" ({value})" if isinstance(value, str) else "")
+        for owner, name, value in answer["unread"]
+        if not _is_neutral(name, value) and (owner, name) not in words
+    ]
+    if unread:
+        message = f"{reader} doesn't read {wording.some(dict.fromkeys(unread))}, which may matter"
+        yield codes.ESTIMATOR_SETTING.doubt(message, evidence=Evidence.REHEARSAL)
+    doubts = answer["doubts"]
+    if answer["unfitted"] and set(answer["rehearsed"]) <= {"Pipeline", "FeatureUnion"}:
+        doubts = [*doubts, f"{wording.some(answer['unfitted'])} is not fitted"]
+    if doubts:
+        why = "; ".join(list(dict.fromkeys(doubts))[:3])
+        yield not_checked(case, f"whether {reader} can use the model", why)
+    elif answer["rehearsed"] and not (groups or unread):
+        names = wording.some(dict.fromkeys(answer["rehearsed"]))
+        yield checked(f"{reader} predicts alike with the file's form of {names}", Evidence.REHEARSAL)
