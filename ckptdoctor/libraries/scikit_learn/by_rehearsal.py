@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ckptdoctor.libraries.scikit_learn import LIBRARY, codes
+from ckptdoctor.libraries.scikit_learn import LIBRARY, codes, settings
 from ckptdoctor.libraries.scikit_learn.outlines import Outline
 from ckptdoctor.model.facts import PickleFacts
 from ckptdoctor.model.findings import Evidence, Finding
@@ -14,12 +14,6 @@ from ckptdoctor.runtime import wording
 
 if TYPE_CHECKING:
     from ckptdoctor.environments.rehearsal import Rehearsed
-
-PLACEHOLDERS = ("deprecated", "warn")
-# With these values, a setting that a release lacks is off, or left to the library.
-NEUTRAL = (None, False, "auto", *PLACEHOLDERS)
-# Settings that prediction needs in no release, or whose effect another check knows.
-HARMLESS = frozenset({"multi_class"})
 
 
 def ask(case: Case, pickle: PickleFacts) -> "Rehearsed":
@@ -49,13 +43,23 @@ def _fault(faults: list[dict[str, str]], reader: str) -> Finding:
         message = f"{owner} has its {attributes or 'fields'} in another form, with which {effect}"
         return codes.ESTIMATOR_ATTRIBUTE.finding(message, **parts)
     setting = f"{owner} has {first['attribute']}={first['word']!r}"
-    if error or first["word"] in PLACEHOLDERS:
+    if error or first["word"] in settings.PLACEHOLDERS:
         return codes.ESTIMATOR_SETTING.finding(f"{setting}, with which {effect}", **parts)
     return codes.ESTIMATOR_SETTING.doubt(f"{setting}, which {reader} doesn't know", **parts)
 
 
-def _is_neutral(name: str, value: object) -> bool:
-    return name in HARMLESS or any(type(value) is type(each) and value == each for each in NEUTRAL)
+def _unread_settings(answer: dict[str, list[Any]], reader: str) -> Iterator[Finding]:
+    reported = {(fault["owner"], fault["attribute"]) for fault in answer["faults"]}
+    doubtful: dict[str, None] = {}
+    for owner, name, value in answer["unread"]:
+        if (name, value) in settings.DECISIVE:
+            message = f"{reader} ignores {name}={value!r} in {owner}, and gives other results"
+            yield codes.ESTIMATOR_SETTING.finding(message, evidence=Evidence.REHEARSAL)
+        elif (owner, name) not in reported and not settings.is_neutral(name, value):
+            doubtful[f"{owner}.{name}"] = None
+    if doubtful:
+        message = f"{reader} doesn't know the file's {wording.some(doubtful)}, which may matter"
+        yield codes.ESTIMATOR_SETTING.doubt(message, evidence=Evidence.REHEARSAL)
 
 
 def findings(case: Case, answer: dict[str, list[Any]], reader: str) -> Iterator[Finding]:
@@ -64,18 +68,9 @@ def findings(case: Case, answer: dict[str, list[Any]], reader: str) -> Iterator[
         groups.setdefault((fault["owner"], fault["kind"]), []).append(fault)
     for faults in groups.values():
         yield _fault(faults, reader)
-    words = {(fault["owner"], fault["attribute"]) for fault in answer["faults"]}
-    unread = [
-        f"{owner}.{name}" + (f" ({value})" if isinstance(value, str) else "")
-        for owner, name, value in answer["unread"]
-        if not _is_neutral(name, value) and (owner, name) not in words
-    ]
-    if unread:
-        message = f"{reader} doesn't read {wording.some(dict.fromkeys(unread))}, which may matter"
-        yield codes.ESTIMATOR_SETTING.doubt(message, evidence=Evidence.REHEARSAL)
+    unread = list(_unread_settings(answer, reader))
+    yield from unread
     doubts = answer["doubts"]
-    if answer["unfitted"] and set(answer["rehearsed"]) <= {"Pipeline", "FeatureUnion"}:
-        doubts = [*doubts, f"{wording.some(answer['unfitted'])} is not fitted"]
     if doubts:
         why = "; ".join(list(dict.fromkeys(doubts))[:3])
         yield not_checked(case, f"whether {reader} can use the model", why)

@@ -28,7 +28,7 @@ from ckptdoctor.pickles.nodes import (
 PACKAGES = ("sklearn", "_loss", "scipy")  # whose objects are outlined
 LARGEST_COUNT = 3  # larger settings and axes are cut to this, so that a rehearsal is quick
 LONGEST_TUPLE, MOST_LEVELS, MOST_VALUES = 32, 40, 2_000_000
-WORD = re.compile(r"[A-Za-z0-9_+-]{0,40}")  # no path, pattern or expression is one
+WORD = re.compile(r"(\w[\w.+-]{0,40})?", re.ASCII)  # no path, pattern or expression is one
 Value = dict[str, Any]
 
 
@@ -88,6 +88,13 @@ def _scalar(node: Node) -> Value | None:
     return None
 
 
+def _is_number(node: Node) -> bool:
+    match node:
+        case CallNode(arguments=(dtype, _)):  # a scalar of numpy's
+            return bool(_type_code(dtype))
+    return type(node) in (int, float)
+
+
 def _made_class(call: CallNode) -> tuple[Global | None, list[Node]]:
     """The class of the object that a call makes, and the other arguments."""
     callee, arguments = callee_of(call), sequence(call.arguments) or []
@@ -118,7 +125,7 @@ class _Outliner:
 
     def compound(self, node: Node) -> Value:
         if type(node) is tuple and len(node) <= LONGEST_TUPLE:
-            return {"kind": "tuple", "items": [self.value(item) for item in node]}
+            return {"kind": "tuple", "items": self.members(node)}
         if type(node) is tuple or type(node) is List:
             return {"kind": "list", "items": self.items(getattr(node, "items", node))}
         if (entries := pairs(node)) is not None:
@@ -131,6 +138,13 @@ class _Outliner:
         if cls and cls.package in PACKAGES:
             return self.instance(node, cls, arguments)
         return {"kind": "other"}
+
+    def members(self, nodes: tuple[Node, ...]) -> list[Value]:
+        values = [self.value(node) for node in nodes]
+        for index, node in enumerate(nodes):
+            if type(node) is int and node > LARGEST_COUNT:  # a range stays one
+                values[index]["value"] = min(node, LARGEST_COUNT + index)
+        return values
 
     def items(self, nodes: Iterable[Node]) -> list[Value]:
         """The distinct ones that are no numbers or texts. A vocabulary is not gone through."""
@@ -146,10 +160,12 @@ class _Outliner:
 
     def array(self, node: CallNode) -> Value:
         shape, dtype, data = array_parts(node)
+        first = next(elements(data.items), None) if type(data) is List else None
         return {
             "kind": "array",
             "shape": [min(length, LARGEST_COUNT) for length in shape[:LONGEST_TUPLE]],
             "record": _record_layout(dtype),
+            "has_boxed_numbers": _is_number(first),
             "items": self.items(data.items) if type(data) is List else [],
         }
 
@@ -181,7 +197,8 @@ def outlines(pickle: Pickle) -> Iterator[tuple[Outline, int]]:
     outliner = _Outliner()
     for call in pickle.calls:
         cls, _ = _made_class(call)
-        if cls and cls.package == "sklearn" and id(call) not in outliner.seen:
+        is_new = id(call) not in outliner.seen and pairs(call) is None  # a Bunch is a dict
+        if cls and cls.package == "sklearn" and is_new:
             try:
                 yield Outline(json.dumps(outliner.value(call))), call.offset
             except _TooLarge:

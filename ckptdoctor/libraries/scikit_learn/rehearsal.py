@@ -8,6 +8,7 @@ becomes an edit of the twin's own pickle. The edited twin is loaded, and asked t
 from __future__ import annotations
 
 import contextlib
+import copy
 import copyreg
 import importlib
 import inspect
@@ -23,6 +24,8 @@ from ckptdoctor.environments.rehearsal.tools import GiveUp, error_text
 Value = Dict[str, Any]
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "score_samples")
 PLACEHOLDERS = ("deprecated", "warn")  # the defaults of settings that are about to change
+# What a placeholder stands for, where that is not the default of the releases before.
+MEANINGS = {("AdaBoostClassifier", "algorithm", "deprecated"): "SAMME"}
 # These name files, start processes or are evaluated, and change no result.
 WITHHELD = ("memory", "input", "n_jobs", "pre_dispatch", "verbose", "random_state")
 ABOUT_INPUT = ("n_features_in_", "feature_names_in_")  # estimators that learn nothing have these
@@ -73,7 +76,18 @@ def is_setting(name: str) -> bool:
 
 
 def is_fitted(attributes: Any) -> bool:
-    return any(name.endswith("_") and name not in ABOUT_INPUT for name in attributes)
+    return any(name.endswith("_") for name in attributes)
+
+
+def has_learned(estimator: Any) -> bool:
+    return is_fitted(set(vars(estimator)) - set(ABOUT_INPUT))
+
+
+def is_blank(outline: Value) -> bool:
+    """Whether it was saved before `fit`. Some releases keep all that is learned in private."""
+    attributes = outline["attributes"]
+    kinds = {attributes[name]["kind"] for name in attributes if not is_setting(name)}
+    return not is_fitted(attributes) and not kinds & {"array", "object"}
 
 
 def is_estimator(outline: Value) -> bool:
@@ -86,6 +100,15 @@ def objects_in(outline: Value) -> Iterator[Value]:
         yield outline
     for item in outline.get("items", ()):
         yield from objects_in(item)
+
+
+def class_count(outline: Value) -> int:
+    """That of the estimator or of one inside it; 0 if there is no classifier."""
+    attributes = outline["attributes"]
+    if "classes_" in attributes:
+        return int((attributes["classes_"].get("shape") or [LARGEST_COUNT])[0])
+    inner = [each for value in attributes.values() for each in objects_in(value)]
+    return max(map(class_count, inner), default=0)
 
 
 def plain_settings(outline: Value) -> dict[str, Any]:
@@ -124,6 +147,13 @@ def recast(value: Any, outline: Value) -> Any:
         for name in set(value.dtype.names) & set(outline["record"]["names"]):
             records[name] = value[name]
         return value if records.dtype == value.dtype else records
+    if outline["kind"] == "array" and isinstance(value, numpy.ndarray):
+        if outline["has_boxed_numbers"] and value.dtype.kind in "iuf":
+            return value.astype(object)
+        if value.ndim == 1 and len(outline["shape"]) == 2 and outline["shape"][0] == 1:
+            return value[None]
+        if value.ndim == 2 and len(outline["shape"]) == 1 and len(value) == 1:
+            return value[0]
     if outline["kind"] == "list" and isinstance(value, list):
         # A named step may be a word, such as "passthrough", where the twin has an estimator.
         steps = [item["items"] for item in outline["items"] if item["kind"] == "tuple"]
@@ -141,6 +171,7 @@ def recast(value: Any, outline: Value) -> Any:
 class Twin(NamedTuple):
     estimator: Any
     rows: Any  # what its methods are given
+    results: dict[str, Any]  # by method
     refused: list[str]  # the file's settings with which it could not be fitted
 
 
@@ -150,9 +181,9 @@ def data_sets(cls: Any, outline: Value) -> Iterator[tuple[Any, Any]]:
     from scipy import sparse
 
     table = numpy.random.RandomState(0).rand(ROWS, 4) + 0.1
-    classes = outline["attributes"].get("classes_", {}).get("shape") or [LARGEST_COUNT]
-    labels = numpy.argsort(numpy.argsort(table[:, 0] + table[:, 1])) * classes[0] // ROWS
-    targets = labels if "classes_" in outline["attributes"] else table.sum(axis=1)
+    classes = class_count(outline)
+    labels = numpy.argsort(numpy.argsort(table[:, 0] + table[:, 1])) * (classes or 2) // ROWS
+    targets = labels if classes else table.sum(axis=1)
     words = numpy.array(["ant", "bee", "cat", "dog", "eel"], object)[(table * 4).astype(int)]
     if cls.__module__.startswith("sklearn.impute"):
         yield numpy.where(table < 0.2, numpy.nan, table), targets
@@ -161,6 +192,7 @@ def data_sets(cls: Any, outline: Value) -> Iterator[tuple[Any, Any]]:
     yield table, targets
     yield sparse.csr_matrix(table), targets
     yield table, numpy.stack([targets, targets[::-1]], axis=1)
+    yield table, targets[:, None]
     yield table, labels
     yield numpy.exp(-abs(table[:, :1] - table[:, 0])), targets  # wide, and a precomputed kernel
     yield words, labels
@@ -176,7 +208,7 @@ def stand_in(name: str, outline: Value) -> Any:
     from sklearn import linear_model, preprocessing
 
     scaler = preprocessing.StandardScaler
-    is_classifier = "classes_" in outline["attributes"]
+    is_classifier = class_count(outline) > 0
     model = linear_model.LogisticRegression if is_classifier else linear_model.LinearRegression
     if name == "transformers":
         steps = [step.get("items", ()) for step in outline["attributes"][name]["items"]]
@@ -209,7 +241,7 @@ def own_settings(cls: Any, outline: Value) -> dict[str, Any]:
 def fitted(cls: Any, settings: dict[str, Any], rows: Any, targets: Any) -> Any:
     """None if the library refuses."""
     try:
-        estimator = cls(**settings)
+        estimator = cls(**copy.deepcopy(settings))
         estimator.fit(*((rows,) if targets is None else (rows, targets)))
     except Exception:
         return None
@@ -220,6 +252,7 @@ def twins(cls: Any, outline: Value) -> Iterator[Twin]:
     own, known = own_settings(cls, outline), inspect.signature(cls).parameters
     wanted = {}
     for name, value in plain_settings(outline).items():
+        value = MEANINGS.get((cls.__name__, name, value), value)
         is_passed = name in known and name not in WITHHELD and value not in PLACEHOLDERS
         if is_passed and repr(value) != repr(own.get(name, known[name].default)):
             wanted[name] = value
@@ -233,8 +266,13 @@ def twins(cls: Any, outline: Value) -> Iterator[Twin]:
                     better = fitted(cls, {**own, **taken, name: wanted[name]}, rows, targets)
                     if better is not None:
                         taken[name], estimator = wanted[name], better
-        if estimator is not None:
-            yield Twin(estimator, rows, [name for name in wanted if name not in taken])
+        methods = [method for method in METHODS if hasattr(estimator, method)]
+        results = {}
+        for method in methods:
+            with contextlib.suppress(Exception):
+                results[method] = result_of(copy.deepcopy(estimator), method, rows)
+        if estimator is not None and (results or not methods):
+            yield Twin(estimator, rows, results, [name for name in wanted if name not in taken])
 
 
 def role_of(name: str, attributes: Any) -> str:
@@ -316,8 +354,8 @@ def result_of(estimator: Any, method: str, rows: Any) -> Any:
     import numpy
 
     numpy.random.seed(0)
-    result = getattr(estimator, method)(pickle.loads(pickle.dumps(rows)))
-    return numpy.asarray(result.toarray() if hasattr(result, "toarray") else result)
+    result = getattr(estimator, method)(copy.deepcopy(rows))
+    return numpy.asarray(result.toarray() if hasattr(result, "toarray") else result).ravel()
 
 
 class Comparison:
@@ -326,7 +364,8 @@ class Comparison:
     def __init__(self, twin: Twin, outline: Value) -> None:
         self.twin, self.outline, self.parts = twin, outline, parts_of(twin.estimator)
         self.edits: dict[tuple[str, str, str], Edit] = {}
-        self.unlike: set[tuple[str, str]] = set()  # attributes that no edit can imitate
+        # Where no edit can imitate the file, these find out whether the attribute matters.
+        self.probes: dict[tuple[str, str], Edit] = {}
         self.doubts: list[str] = []
         self.unread: list[tuple[str, str, Any]] = []  # settings, with their owners and values
         self.inner: list[Value] = []  # estimators that need their own twins
@@ -339,10 +378,11 @@ class Comparison:
         for name in twin.refused:
             if isinstance(settings[name], str):
                 self.unread.append((outline["name"], name, settings[name]))
+            elif settings[name] is None:
+                self.add(Edit("", "word", name, {"value": None}))
             else:
-                self.unlike.add(("", name))
-        self.distance += len(self.unlike) + len(self.doubts)
-        self.expected: dict[str, Any] = {}
+                self.probes["", name] = Edit("", "word", name, {"value": settings[name]})
+        self.distance += len(self.probes) + len(self.doubts)
 
     def note_given(self, value: Value) -> None:
         self.given.update(each["name"] for each in objects_in(value) if is_estimator(each))
@@ -396,8 +436,9 @@ class Comparison:
                     self.add(Edit(role, "word", name, outline))
             elif recast(value, outline) is not value:
                 self.add(Edit(role, "form", name, outline))
+                self.distance += outline["kind"] == "array" and not outline["record"]
             elif not is_setting(name) and not resembles(value, outline):
-                self.unlike.add((role, name))
+                self.probes[role, name] = Edit(role, "lacks", name)
             elif isinstance(stored, bool) and not is_setting(name):
                 self.distance += value is not stored
             self.compare_inner(role, name, outline)
@@ -417,7 +458,7 @@ class Comparison:
             elif is_estimator(outline):
                 self.inner.append(outline)
             elif name and not is_whole_helper(outline):
-                self.unlike.add((role, name))
+                self.probes[role, name] = Edit(role, "lacks", name)
             elif not name:
                 self.doubts.append(f"the {outline['name']} in {self.owner(role)} was not rehearsed")
 
@@ -428,7 +469,7 @@ class Comparison:
         method = "load"
         try:
             estimator = reloaded(self.twin, edits)
-            for method, expected in self.expected.items():
+            for method, expected in self.twin.results.items():
                 try:
                     numpy.testing.assert_array_equal(result_of(estimator, method, self.twin.rows), expected)
                 except AssertionError:
@@ -438,11 +479,7 @@ class Comparison:
         return None
 
     def report(self, answer: dict[str, list[Any]]) -> None:
-        for method in METHODS:
-            with contextlib.suppress(Exception):
-                self.expected[method] = result_of(reloaded(self.twin, []), method, self.twin.rows)
-        has_methods = any(hasattr(self.twin.estimator, method) for method in METHODS)
-        if (has_methods and not self.expected) or self.outcome([]):
+        if self.outcome([]):
             answer["doubts"].append(f"{self.owner('')} gave no steady result on made-up data")
             return
         edits = list(self.edits.values())
@@ -453,8 +490,8 @@ class Comparison:
                 fault = {"owner": self.owner(edit.role), "kind": edit.kind, "attribute": edit.attribute}
                 word = edit.outline["value"] if edit.kind == "word" else ""
                 answer["faults"].append({**fault, "word": word, **(outcome or {})})
-        for role, name in sorted(self.unlike):
-            if self.outcome([Edit(role, "lacks", name)]):
+        for role, name in self.probes:
+            if self.outcome([self.probes[role, name]]):
                 self.doubts.append(f"{self.owner(role)} has {name} in a form that was not rehearsed")
         answer["doubts"] += self.doubts
         answer["unread"] += self.unread
@@ -483,9 +520,8 @@ def closest(outline: Value) -> Comparison | None:
 
 
 def estimators(request: dict[str, Any]) -> dict[str, list[Any]]:
-    answer: dict[str, list[Any]] = {
-        key: [] for key in ("rehearsed", "faults", "doubts", "unread", "unfitted")
-    }
+    answer: dict[str, list[Any]] = {"rehearsed": [], "faults": [], "doubts": [], "unread": []}
+    unfitted, has_fitted = [], False
     waiting, done = list(request["outlines"]), set()
     while waiting:
         outline = waiting.pop(0)
@@ -501,9 +537,12 @@ def estimators(request: dict[str, Any]) -> dict[str, list[Any]]:
         comparison = closest(outline)
         if comparison is None:
             answer["doubts"].append(f"{outline['name']} could not be fitted on made-up data")
-        elif is_fitted(vars(comparison.twin.estimator)) and not is_fitted(outline["attributes"]):
-            answer["unfitted"].append(outline["name"])
+        elif has_learned(comparison.twin.estimator) and is_blank(outline):
+            unfitted.append(outline["name"])
         else:
             comparison.report(answer)
             waiting += comparison.inner
+            has_fitted = has_fitted or not is_blank(outline)
+    if unfitted and not has_fitted:  # beside a fitted one, it is a template
+        answer["doubts"].append(f"{unfitted[0]} is not fitted")
     return answer

@@ -56,6 +56,7 @@ def _forms(case: Case, pickle: PickleFacts, stamp: str, reader: Version) -> Iter
     savers = {shape.saved_by for shape, _ in pickle.shapes_of(Estimator) if shape.saved_by}
     is_foreign = savers != {case.environment.libraries()[SKLEARN]}
     is_asked = case.environment.installation and case.may_rehearse and is_foreign
+    no_answer = None
     if is_asked and not any(_is_missing(case, name) for name, _ in pickle.names):
         answer, name = by_rehearsal.ask(case, pickle), f"{SKLEARN} {spelled(reader)}"
         # Within a series, only a fault that was seen counts.
@@ -65,10 +66,10 @@ def _forms(case: Case, pickle: PickleFacts, stamp: str, reader: Version) -> Iter
                 if not (is_near and finding.effect is Verdict.UNKNOWN):
                     yield finding
             return
-        if not is_near:
-            yield not_checked(case, f"whether {name} can use the model", answer.why_not)
+        no_answer = not_checked(case, f"whether {name} can use the model", answer.why_not)
     yield from _tree_layout(case, reader)
-    yield from by_table.findings(case, pickle, stamp, reader)
+    for finding in by_table.findings(case, pickle, stamp, reader):
+        yield no_answer if no_answer and finding.effect is Verdict.UNKNOWN else finding
 
 
 @check_pickle
