@@ -137,7 +137,8 @@ def leave_to_parent() -> None:
 
 @functools.cache
 def _source_digest(script: str) -> str:
-    paths = (Path(script), *sorted(FOLDER.glob("*.py")))
+    helpers = sorted(Path(script).parent.glob("rehearsal_*.py"))
+    paths = (Path(script), *helpers, *sorted(FOLDER.glob("*.py")))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 

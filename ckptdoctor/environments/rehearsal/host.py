@@ -5,6 +5,8 @@ Like every rehearsal script, it runs in the target's interpreter, and is valid f
 
 from __future__ import annotations
 
+import glob
+import importlib.util
 import json
 import os
 import runpy
@@ -46,6 +48,18 @@ def load_tools() -> Any:
     return module
 
 
+def offer_helpers(script: str) -> None:
+    """A long script imports the `rehearsal_*.py` beside it by their usual names."""
+    folder = os.path.dirname(script)
+    package = "ckptdoctor" + folder.rpartition(os.sep + "ckptdoctor")[2].replace(os.sep, ".")
+    for path in glob.glob(os.path.join(glob.escape(folder), "rehearsal_*.py")):
+        name = f"{package}.{os.path.basename(path)[:-3]}"
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        importlib.util.LazyLoader(spec.loader).exec_module(sys.modules[name])
+
+
 def is_all_installed() -> bool:
     """Code from a checkout can change while its version stays, so its answers are not kept."""
     standard = os.path.dirname(os.__file__)
@@ -62,6 +76,7 @@ def answer(question: dict[str, Any], tools: Any) -> dict[str, Any]:
     script = question["script"]
     try:
         if script not in _scripts:
+            offer_helpers(script)
             _scripts[script] = runpy.run_path(script)
         data = _scripts[script][question["task"]](question["request"])
     except tools.GiveUp as reason:
