@@ -29,11 +29,12 @@ def _fault(faults: list[dict[str, str]], reader: str) -> Finding:
     """One finding for the faults of one kind in one class."""
     first = faults[0]
     owner, kind, method, error = first["owner"], first["kind"], first["method"], first["error"]
-    attributes = wording.some(dict.fromkeys(fault["attribute"] for fault in faults))
+    attributes = wording.some(sorted({fault["attribute"] for fault in faults} - {""}))
     effect = f"{reader} {'raises' if error else 'gives other results'} in {method}"
     parts: dict[str, Any] = {"error_text": error or None, "evidence": Evidence.REHEARSAL}
     if method == "load":
-        rule = codes.TREE_LAYOUT if (owner, kind) == ("Tree", "form") else codes.COMPILED_STATE
+        has_nodes = owner == "Tree" and any(fault["attribute"] == "nodes" for fault in faults)
+        rule = codes.TREE_LAYOUT if has_nodes else codes.COMPILED_STATE
         what = "arguments" if kind == "arguments" else attributes or "fields"
         return rule.finding(f"{reader} can't rebuild a {owner} with the file's {what}", **parts)
     if kind == "lacks":
@@ -64,8 +65,9 @@ def _unread_settings(answer: dict[str, list[Any]], reader: str) -> Iterator[Find
 
 def findings(case: Case, answer: dict[str, list[Any]], reader: str) -> Iterator[Finding]:
     groups: dict[tuple[str, str], list[dict[str, str]]] = {}
-    for fault in answer["faults"]:
-        groups.setdefault((fault["owner"], fault["kind"]), []).append(fault)
+    at_load = [fault for fault in answer["faults"] if fault["method"] == "load"]
+    for fault in at_load or answer["faults"]:
+        groups.setdefault((fault["owner"], "" if at_load else fault["kind"]), []).append(fault)
     for faults in groups.values():
         yield _fault(faults, reader)
     unread = list(_unread_settings(answer, reader))
@@ -76,4 +78,6 @@ def findings(case: Case, answer: dict[str, list[Any]], reader: str) -> Iterator[
         yield not_checked(case, f"whether {reader} can use the model", why)
     elif answer["rehearsed"] and not (groups or unread):
         names = wording.some(dict.fromkeys(answer["rehearsed"]))
-        yield checked(f"{reader} predicts alike with the file's form of {names}", Evidence.REHEARSAL)
+        yield checked(
+            f"{reader} predicts alike with the file's form of {names}", Evidence.REHEARSAL
+        )

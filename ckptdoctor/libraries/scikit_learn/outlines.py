@@ -127,7 +127,7 @@ class _Outliner:
         if type(node) is tuple and len(node) <= LONGEST_TUPLE:
             return {"kind": "tuple", "items": self.members(node)}
         if type(node) is tuple or type(node) is List:
-            return {"kind": "list", "items": self.items(getattr(node, "items", node))}
+            return {"kind": "list", "items": self.items(node.items if type(node) is List else node)}
         if (entries := pairs(node)) is not None:
             return {"kind": "dict", "items": self.items(item for _, item in entries)}
         if type(node) is not CallNode:
@@ -176,7 +176,9 @@ class _Outliner:
         value["arguments"] = None  # those of a call of the class itself
         if callee == cls and call.how == "call":
             value["arguments"] = [self.value(each) for each in arguments[:LONGEST_TUPLE]]
-        elif callee.name.startswith("__pyx_unpickle_") and (checksum := integers((*arguments[:1],))):
+        elif callee.name.startswith("__pyx_unpickle_") and (
+            checksum := integers((*arguments[:1],))
+        ):
             value["checksum"] = checksum[0]
         value["attributes"] = {}
         if type(call.state) is Dict:

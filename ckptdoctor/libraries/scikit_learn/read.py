@@ -43,13 +43,12 @@ def _tree_forms(state: dict[str, Node]) -> Iterator[str]:
         yield "tree of counts"
 
 
-def _logistic_forms(state: dict[str, Node]) -> Iterator[str]:
-    """Those that differ from a sigmoid for two classes and a softmax for more."""
+def _has_own_scheme(state: dict[str, Node]) -> bool:
+    """Whether it differs from a sigmoid for two classes, and a softmax for more."""
     shape, scheme = array_parts(state.get("classes_"))[0], state.get("multi_class")
-    if shape == (2,) and scheme == "multinomial":
-        yield LOGISTIC_SCHEME
-    elif shape > (2,) and (scheme == "ovr" or state.get("solver") == "liblinear"):
-        yield LOGISTIC_SCHEME
+    if shape == (2,):
+        return scheme == "multinomial"
+    return shape > (2,) and (scheme == "ovr" or state.get("solver") == "liblinear")
 
 
 def pickle_traits(pickle: Pickle) -> Iterator[tuple[Hashable, int]]:
@@ -59,8 +58,8 @@ def pickle_traits(pickle: Pickle) -> Iterator[tuple[Hashable, int]]:
         if cls is None or cls.package != "sklearn":
             continue
         state = fields(call.state)
-        if cls.name in ("LogisticRegression", "LogisticRegressionCV"):
-            yield from ((form, call.offset) for form in _logistic_forms(state))
+        if cls.name in ("LogisticRegression", "LogisticRegressionCV") and _has_own_scheme(state):
+            yield LOGISTIC_SCHEME, call.offset
         if cls.name == "Tree":
             yield from ((form, call.offset) for form in _tree_forms(state))
         else:

@@ -7,6 +7,7 @@ from ckptdoctor.environments.symbols import Status, Symbol
 from ckptdoctor.knowledge.versions import Version, numbers, spelled
 from ckptdoctor.libraries.common import measured_names
 from ckptdoctor.libraries.scikit_learn import LIBRARY, by_rehearsal, by_table, codes
+from ckptdoctor.libraries.scikit_learn.outlines import Outline
 from ckptdoctor.libraries.scikit_learn.read import LOGISTIC_SCHEME, Estimator
 from ckptdoctor.model.facts import Global, PickleFacts
 from ckptdoctor.model.findings import Finding, Verdict
@@ -52,12 +53,14 @@ def _is_missing(case: Case, name: Global) -> bool:
 
 
 def _forms(case: Case, pickle: PickleFacts, stamp: str, reader: Version) -> Iterator[Finding]:
-    """An installed release is asked, unless it saved the model or lacks one of its classes."""
+    """An installed release is asked, unless it saved the model. The table is the fallback."""
     savers = {shape.saved_by for shape, _ in pickle.shapes_of(Estimator) if shape.saved_by}
     is_foreign = savers != {case.environment.libraries()[SKLEARN]}
     is_asked = case.environment.installation and case.may_rehearse and is_foreign
     no_answer = None
-    if is_asked and not any(_is_missing(case, name) for name, _ in pickle.names):
+    if is_asked and pickle.shapes_of(Outline):
+        if any(_is_missing(case, name) for name, _ in pickle.names):
+            return  # that has its own finding
         answer, name = by_rehearsal.ask(case, pickle), f"{SKLEARN} {spelled(reader)}"
         # Within a series, only a fault that was seen counts.
         is_near = {numbers(saver)[:2] for saver in savers} == {reader[:2]}
@@ -90,7 +93,9 @@ def estimators(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         return
     yield from found
     if writer and writer[: len(reader)] != reader:
-        message = f"{SKLEARN} {stamp} saved the model, and {SKLEARN} {spelled(reader)} will warn of that"
+        message = (
+            f"{SKLEARN} {stamp} saved the model, and {SKLEARN} {spelled(reader)} will warn of that"
+        )
         yield codes.SKLEARN_VERSION.finding(message)
 
 

@@ -11,8 +11,8 @@ _NOT_FOR_PREDICTION = frozenset({
     "eigen_tol", "feature_name_combiner", "force_alpha", "force_int_remainder_cols",
     "interaction_cst", "l1_ratio", "max_features", "max_iter", "max_n_threads",
     "max_no_improvement", "multi_class", "n_alphas", "n_init", "n_iter", "normalize", "penalty",
-    "quantile_method", "refit", "scoring", "solver", "store_cv_results", "store_cv_values", "tol", "transform_input",
-    "verbose_feature_names_out", "whiten_solver",
+    "quantile_method", "refit", "scoring", "solver", "store_cv_results", "store_cv_values", "tol",
+    "transform_input", "verbose_feature_names_out", "whiten_solver",
 })  # fmt: skip
 # With these values, a release does what those without the setting do.
 _NEUTRAL_WORDS = {
