@@ -31,12 +31,15 @@ def _fault(faults: list[dict[str, str]], reader: str) -> Finding:
     owner, kind, method, error = first["owner"], first["kind"], first["method"], first["error"]
     attributes = wording.some(sorted({fault["attribute"] for fault in faults} - {""}))
     effect = f"{reader} {'raises' if error else 'gives other results'} in {method}"
-    parts: dict[str, Any] = {"error_text": error or None, "evidence": Evidence.REHEARSAL}
+    parts: dict[str, Any] = {"evidence": Evidence.REHEARSAL}
     if method == "load":
-        has_nodes = owner == "Tree" and any(fault["attribute"] == "nodes" for fault in faults)
+        has_nodes = (owner, first["attribute"]) == ("Tree", "nodes")
         rule = codes.TREE_LAYOUT if has_nodes else codes.COMPILED_STATE
         what = "arguments" if kind == "arguments" else attributes or "fields"
-        return rule.finding(f"{reader} can't rebuild a {owner} with the file's {what}", **parts)
+        message = f"{reader} can't rebuild a {owner} with the file's {what}"
+        return rule.finding(message, error_text=error, **parts)
+    if error:
+        parts["notes"] = (f'the load returns, and {method} would say "{error}"',)
     if kind == "lacks":
         message = f"{owner} has no {attributes}, without which {effect}"
         return codes.ESTIMATOR_ATTRIBUTE.finding(message, **parts)
@@ -56,7 +59,7 @@ def _unread_settings(answer: dict[str, list[Any]], reader: str) -> Iterator[Find
         if (name, value) in settings.DECISIVE:
             message = f"{reader} ignores {name}={value!r} in {owner}, and gives other results"
             yield codes.ESTIMATOR_SETTING.finding(message, evidence=Evidence.REHEARSAL)
-        elif (owner, name) not in reported and not settings.is_neutral(name, value):
+        elif (owner, name) not in reported and not settings.is_neutral(owner, name, value):
             doubtful[f"{owner}.{name}"] = None
     if doubtful:
         message = f"{reader} doesn't know the file's {wording.some(doubtful)}, which may matter"

@@ -38,6 +38,7 @@ ESTIMATOR_ATTRIBUTE = Rule(
     (
         r"'\w*(Classifier|Regressor|Regression|Imputer|Scaler|Encoder|SV[CR]|Transformer|Vectorizer"
         r"|Pipeline|PCA|KMeans|SearchCV)' object has no attribute",
+        r"'str' object has no attribute 'transform'",
     ),
 )
 ESTIMATOR_SETTING = Rule(
@@ -50,7 +51,6 @@ ESTIMATOR_SETTING = Rule(
     "probabilities before 1.5. A release also ignores the settings that it doesn't have. Unless "
     "such a one is known to be neutral, the verdict is `unknown`.",
     _CURE,
-    (r"'str' object has no attribute 'transform'",),
 )
 COMPILED_STATE = Rule(
     "compiled-state",

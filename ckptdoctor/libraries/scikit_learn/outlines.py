@@ -27,7 +27,7 @@ from ckptdoctor.pickles.nodes import (
 
 PACKAGES = ("sklearn", "_loss", "scipy")  # whose objects are outlined
 LARGEST_COUNT = 3  # larger settings and axes are cut to this, so that a rehearsal is quick
-LONGEST_TUPLE, MOST_LEVELS, MOST_VALUES = 32, 40, 2_000_000
+LONGEST_TUPLE, MOST_LEVELS, MOST_VALUES = 32, 40, 1_000_000
 WORD = re.compile(r"(\w[\w.+-]{0,40})?", re.ASCII)  # no path, pattern or expression is one
 Value = dict[str, Any]
 

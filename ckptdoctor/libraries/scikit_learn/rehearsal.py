@@ -12,7 +12,7 @@ from typing import Any, Dict, List
 
 from ckptdoctor.environments.rehearsal.tools import GiveUp
 from ckptdoctor.libraries.scikit_learn.rehearsal_comparison import Comparison
-from ckptdoctor.libraries.scikit_learn.rehearsal_edits import Edit, trouble_with
+from ckptdoctor.libraries.scikit_learn.rehearsal_edits import Edit, false_offers, trouble_with
 from ckptdoctor.libraries.scikit_learn.rehearsal_outlines import (
     Value,
     class_of,
@@ -79,7 +79,12 @@ def report(comparison: Comparison, answer: Answer) -> None:
         answer["doubts"].append(f"{comparison.owner('')} gave no steady result on made-up data")
         return
     answer["rehearsed"].append(comparison.owner(""))
-    answer["faults"] += faults_of(comparison)
+    faults = faults_of(comparison)
+    answer["faults"] += faults
+    if not faults:
+        for method in false_offers(comparison.twin, list(comparison.edits.values())):
+            doubt = f"{comparison.owner('')} would claim to have {method}, which raises"
+            answer["doubts"].append(doubt)
     answer["unread"] += comparison.unread
     answer["doubts"] += comparison.doubts
     for (role, name), probe in comparison.probes.items():

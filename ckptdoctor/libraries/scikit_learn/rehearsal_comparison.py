@@ -90,7 +90,7 @@ class Comparison:
             self.compare_compiled(role, state, outline["state"])
         elif isinstance(state, dict):
             self.compare_attributes(role, state, outline["attributes"])
-        elif state:
+        elif state and "checksum" not in outline:
             self.doubts.append(f"{outline['name']} is stored in another form")
 
     def compare_compiled(self, role: str, state: Any, outline: Value) -> None:

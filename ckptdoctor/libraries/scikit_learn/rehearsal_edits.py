@@ -6,11 +6,11 @@ import copyreg
 import io
 import pickle
 import sys
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
 from ckptdoctor.environments.rehearsal.tools import error_text
 from ckptdoctor.libraries.scikit_learn.rehearsal_outlines import Value, is_fitted
-from ckptdoctor.libraries.scikit_learn.rehearsal_twins import Twin, result_of
+from ckptdoctor.libraries.scikit_learn.rehearsal_twins import METHODS, Twin, result_of
 
 
 def role_of(name: str, attributes: Any) -> str:
@@ -142,3 +142,14 @@ def trouble_with(twin: Twin, edits: list[Edit]) -> dict[str, str] | None:
     except Exception as error:
         return {"method": method, "error": error_text(error)}
     return None
+
+
+def false_offers(twin: Twin, edits: list[Edit]) -> Iterator[str]:
+    """Methods that only the edited twin has, and that raise. Callers choose one by `hasattr`."""
+    estimator = reloaded(twin, edits)
+    for method in METHODS:
+        if hasattr(estimator, method) and not hasattr(twin.estimator, method):
+            try:
+                result_of(estimator, method, twin.rows)
+            except Exception:
+                yield method

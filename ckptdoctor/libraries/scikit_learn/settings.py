@@ -25,7 +25,9 @@ _NEUTRAL_WORDS = {
 DECISIVE = (("algorithm", "SAMME.R"),)
 
 
-def is_neutral(name: str, value: object) -> bool:
+def is_neutral(owner: str, name: str, value: object) -> bool:
+    if (owner, name) == ("OneHotEncoder", "sparse_output"):  # it was on before it had this name
+        return value is True
     if value is None or value is False or value == "auto" or value in PLACEHOLDERS:
         return True  # it is off, or left to the library
     return name in _NOT_FOR_PREDICTION or _NEUTRAL_WORDS.get(name) == value
