@@ -126,8 +126,10 @@ class _Outliner:
     def compound(self, node: Node) -> Value:
         if type(node) is tuple and len(node) <= LONGEST_TUPLE:
             return {"kind": "tuple", "items": self.members(node)}
-        if type(node) is tuple or type(node) is List:
-            return {"kind": "list", "items": self.items(node.items if type(node) is List else node)}
+        if type(node) is tuple:
+            return {"kind": "list", "items": self.items(node)}
+        if type(node) is List:
+            return {"kind": "list", "items": self.items(node.items)}
         if (entries := pairs(node)) is not None:
             return {"kind": "dict", "items": self.items(item for _, item in entries)}
         if type(node) is not CallNode:
