@@ -10,6 +10,7 @@ from ckptdoctor.model.facts import Facts, Format, ZipRecord
 from ckptdoctor.model.findings import NOT_CHECKED_CODE, Evidence, Finding, Severity, Verdict
 from ckptdoctor.report.commands import Invocation, help_for
 from ckptdoctor.report.terminal import STYLES, Terminal
+from ckptdoctor.rules.checks.names import NAME_MISSING
 from ckptdoctor.runtime import wording
 
 MARKS = {Verdict.LOADS: "+", Verdict.UNKNOWN: "?", Verdict.UNUSABLE: "!", Verdict.FAILS: "."}
@@ -74,21 +75,25 @@ def _rows(file: FileReport, facts: Facts) -> Iterator[tuple[str, str]]:
         yield "loads on", _range(file.survey)
 
 
-def _reason_of(finding: Finding) -> str | None:
-    """Why a check had no evidence."""
-    return finding.message.partition(": ")[2] if finding.code == NOT_CHECKED_CODE else None
+def _shared_cause(finding: Finding) -> str | None:
+    if finding.code == NOT_CHECKED_CODE:
+        return finding.message.partition(": ")[2]  # why there was no evidence
+    is_moved = finding.code == NAME_MISSING.code and "you have" in dict(finding.details)
+    return "moved" if is_moved else None
 
 
 def show_findings(out: Terminal, file: FileReport, invocation: Invocation) -> None:
-    """No advice is given twice, and checks that are open for one reason share a finding."""
+    """No advice is given twice, and findings with one cause are shown once."""
     given: set[str] = set()
     for finding, lines in zip(file.findings, help_for(file, invocation), strict=True):
-        if reason := _reason_of(finding):
-            first, *others = (each for each in file.findings if _reason_of(each) == reason)
+        if cause := _shared_cause(finding):
+            first, *others = (each for each in file.findings if _shared_cause(each) == cause)
             if finding is not first:
                 continue
             if others:
-                note = f"the same holds for {wording.count(len(others), 'more check')}"
+                note = (
+                    f"--json lists {wording.count(len(others), 'more finding')} with the same cause"
+                )
                 finding = replace(finding, notes=(*finding.notes, note))
         fresh = [line for line in lines if line.removeprefix("or ") not in given]
         given.update(line.removeprefix("or ") for line in lines)

@@ -21,6 +21,13 @@ def where(request):
 def connect(request):
     socket.create_connection(("127.0.0.1", request["port"]))
 
+def spoil(request):
+    class Broken:
+        def find_spec(self, name, *more):
+            if name == "wave":
+                raise ImportError("an older runtime is loaded")
+    __import__("sys").meta_path.insert(0, Broken())
+
 def prompt(request):
     return input()
 
@@ -62,6 +69,13 @@ def test_a_worker_uses_a_stored_answer_and_leaves_other_questions_to_its_parent(
     assert ask("where", n=1) == first
     with pytest.raises(RehearsalInWorker):
         ask("where", n=2)
+
+
+def test_an_import_that_another_script_broke_is_tried_in_a_new_process(ask, tmp_path):
+    ask("spoil")
+    (other := tmp_path / "other.py").write_text("def use(request):\n    import wave\n    return 1")
+    environment = installed.target_of(sys.executable).environment
+    assert rehearsal.ask(environment, str(other), "use", {}).data == 1
 
 
 def test_no_connection_is_opened(ask):

@@ -178,6 +178,16 @@ def test_keys_under_another_program_s_module_are_renamed(new, old_stack):
     assert real_logits(old_stack, ["out"])[0] == pytest.approx(new[1]["plain"], abs=1e-3)
 
 
+def test_a_step_that_the_keys_lack_is_put_back(old, old_stack):
+    def flattened(tensors):
+        return {key.replace("encoder.layer.", "encoder."): tensors[key] for key in tensors}
+
+    assert old_stack.convert(copy_of(old, "bert", flattened), "out").report.verdict == "loads"
+    files = [Path(folder, "model.safetensors") for folder in ("out", old[0] / "bert")]
+    got, wanted = map(safetensors.torch.load_file, files)
+    assert got.keys() == wanted.keys() and all(got[key].equal(wanted[key]) for key in got)
+
+
 def test_the_printed_command_cures_a_prefix_and_a_header_at_once(new, old_stack, cli):
     def compiled(tensors):
         return {f"_orig_mod.{key}": value for key, value in tensors.items()}

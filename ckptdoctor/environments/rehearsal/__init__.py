@@ -11,6 +11,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -60,6 +61,7 @@ class _Child:
         self.process: subprocess.Popen[bytes] | None = None
         self.timer: threading.Timer | None = None
         self.is_late = False
+        self.scripts: set[str] = set()  # those that the present process has run
         atexit.register(self.stop)
 
     def _start(self) -> "subprocess.Popen[bytes]":
@@ -89,7 +91,7 @@ class _Child:
 
     def stop(self) -> None:
         with self.lock:
-            process, self.process = self.process, None
+            process, self.process, self.scripts = self.process, None, set()
             if process:
                 with contextlib.suppress(OSError), process:
                     process.kill()
@@ -102,7 +104,20 @@ class _Child:
         self.process.stdin.flush()
         return self.process.stdout.readline()
 
-    def ask(self, question: str) -> dict[str, Any]:
+    def ask(self, script: str, question: str) -> dict[str, Any]:
+        """One library can break the import of another, as by loading an older C++ runtime first."""
+        with self.lock:
+            is_shared = bool(self.scripts - {script})
+            self.scripts.add(script)
+            answer = self._ask_once(question)
+            if is_shared and re.search(
+                r"ImportError|Failed to import|Could not import", str(answer)
+            ):
+                self.stop()
+                return self.ask(script, question)
+            return answer
+
+    def _ask_once(self, question: str) -> dict[str, Any]:
         with self.lock:
             self.is_late = False
             self._set_timer(SECONDS, self._end_late_answer)
@@ -137,7 +152,8 @@ def leave_to_parent() -> None:
 
 @functools.cache
 def _source_digest(script: str) -> str:
-    paths = (Path(script), *sorted(FOLDER.glob("*.py")))
+    helpers = sorted(Path(script).parent.glob("rehearsal_*.py"))
+    paths = (Path(script), *helpers, *sorted(FOLDER.glob("*.py")))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
@@ -174,7 +190,7 @@ def ask(environment: Environment, script: str, task: str, request: Mapping[str, 
     place = installation.interpreter, setting
     if place not in _children:
         _children[place] = _Child(installation.interpreter)
-    answer = _children[place].ask(question)
+    answer = _children[place].ask(script, question)
     _answers[key] = Rehearsed(answer.get("data"), answer.get("why_not", ""))
     if answer.get("is_lasting"):
         _store(path, answer["data"])

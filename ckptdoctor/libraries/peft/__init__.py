@@ -40,5 +40,6 @@ def _is_adapter(folder: str, names: Collection[str]) -> bool:
 LAYOUT = FolderLayout(
     _is_adapter,
     LIBRARY.lazy("read.read"),
+    gets_own_verdict=lambda name: name != CONFIG,
     all_weight_files=lambda folder: set(WEIGHTS).intersection(tree.names_in(folder)),
 )

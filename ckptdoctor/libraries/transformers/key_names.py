@@ -20,19 +20,43 @@ def _of_weight_norms(stored: Collection[str], missing: Collection[str]) -> Pairs
     return found
 
 
-def _by_first_step(stored: Collection[str], missing: Collection[str]) -> Pairs:
-    """Release 5 saves some models without an outer module, and other programs add one."""
-    lacking, extra = ({key.partition(".")[0] for key in keys} for keys in (missing, stored))
-    if len(lacking) == 1 and {key.partition(".")[2] for key in missing} == set(stored):
-        return [(key.partition(".")[2], key) for key in missing]
-    if len(extra) == 1 and {key.partition(".")[2] for key in stored} >= set(missing):
-        return [(key, key.partition(".")[2]) for key in stored]
-    return []
+def _with_step(stored: Collection[str], missing: Collection[str], place: int) -> Pairs:
+    """Release 5 saves some models without a module that only holds another.
+
+    The library may have renamed the start of the keys, so they are matched from the step before.
+    """
+    start = min(missing).split(".")[: place + 1]
+    prefix, before = ".".join(start) + ".", "".join(f"{step}." for step in start[-2:-1])
+    found = []
+    for key in missing:
+        rest = key.removeprefix(prefix)
+        ending = before + rest
+        matches = [each for each in stored if each == ending or each.endswith(f".{ending}")]
+        if rest == key or len(matches) != 1 or (not before and matches != [rest]):
+            return []
+        found.append((matches[0], f"{matches[0].removesuffix(rest)}{start[-1]}.{rest}"))
+    return found
 
 
-def renames(stored: Collection[str], missing: Collection[str]) -> Pairs:
-    """Empty unless they supply all that is missing."""
+def _without_first_step(stored: Collection[str], missing: Collection[str]) -> Pairs:
+    """Another program may save the model as a part of its own."""
+    pairs = [(key, key.partition(".")[2]) for key in stored]
+    has_one_start = len({key.partition(".")[0] for key in stored}) == 1
+    return pairs if has_one_start and {new for _, new in pairs} >= set(missing) else []
+
+
+def renames(stored: Collection[str], missing: Collection[str], unused: Collection[str]) -> Pairs:
+    """Empty unless they supply all that is missing, from weights that have no other use."""
+    if not missing or len(unused) < len(missing):
+        return []
     norms = _of_weight_norms(stored, missing)
     if len(norms) == len(missing):
         return norms
-    return _by_first_step(stored, missing)
+    steps = min(missing).split(".")
+    for place in range(len(steps) - 1):
+        shorter = {
+            ".".join(key.split(".")[:place] + key.split(".")[place + 1 :]) for key in missing
+        }
+        if shorter <= set(unused) and (pairs := _with_step(stored, missing, place)):
+            return pairs
+    return _without_first_step(stored, missing)

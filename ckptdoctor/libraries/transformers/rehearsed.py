@@ -149,7 +149,7 @@ def _fit(
     if missing and (prefix := weight_fit.wrapper_prefix(headers)):
         yield weight_fit.prefixed(prefix, model)
         return
-    if renames := key_names.renames([header.key for header in headers], missing):
+    if renames := key_names.renames([header.key for header in headers], missing, unused):
         yield WEIGHTS_MISSING.finding(
             f"{model} looks for weights under other keys, and would start them at random",
             details=(("stored as", renames[0][0]), ("expected as", renames[0][1])),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ckptdoctor.knowledge.versions import Release, spelled
 from ckptdoctor.libraries import peft
@@ -24,9 +25,10 @@ from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.model.fixes import AddPickledWeights
 from ckptdoctor.rules import parts
-from ckptdoctor.rules.case import Case
+from ckptdoctor.rules.case import Amendment, Case
 from ckptdoctor.rules.checks.evidence import not_checked
 from ckptdoctor.rules.checks.library_files import no_release, report_flaw
+from ckptdoctor.rules.checks.weights_only import TRUST_ADVICE
 from ckptdoctor.rules.checks.wrong_fields import report_wrong_field
 from ckptdoctor.rules.rule import Rule, Stage, check_record
 from ckptdoctor.runtime import wording
@@ -213,3 +215,11 @@ def resuming(case: Case, record: CheckpointRecord) -> Iterator[Finding]:
             inside += parts.judge(case, part, call)
     yield from _refused_weights(record, trainer, reader, inside)
     yield from _weights(case, record, inside)
+
+
+@Amendment
+def amend(case: Case, finding: Finding) -> Finding:
+    """Trainer has no argument for `weights_only`."""
+    if case.call.loader != LOADER:
+        return finding
+    return replace(finding, advice=tuple(line for line in finding.advice if line != TRUST_ADVICE))
