@@ -228,16 +228,34 @@ def test_the_manual_s_links_lead_somewhere():
             assert not (anchor and path.endswith("rules.md")) or anchor in codes
 
 
-def test_the_readme_s_commands_print_what_it_shows():
+def readme_steps():
     shutil.copytree(SAMPLES, "sample_files")
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", "".join(blocks), re.MULTILINE)
+    assert len(steps) >= 3
+    return steps
+
+
+def check_readme_step(command, shown):
+    """Three dots stand for any text."""
     search = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     if os.name == "nt" and not shutil.which("ckptdoctor", path=search):
         pytest.skip("the runner for Wine installs no ckptdoctor.exe")
-    assert len(steps) >= 2
-    for command, shown in steps:
-        done = subprocess.run(
-            command, shell=True, capture_output=True, text=True, env=os.environ | {"PATH": search}
-        )
-        assert done.stdout.split() == shown.split()
+    done = subprocess.run(
+        command, shell=True, capture_output=True, text=True, env=os.environ | {"PATH": search}
+    )
+    pattern = ".*".join(map(re.escape, " ".join(shown.split()).split("...")))
+    assert re.fullmatch(pattern, " ".join(done.stdout.split())), done.stdout
+
+
+def test_the_readme_s_commands_print_what_it_shows():
+    for command, shown in readme_steps():
+        if "old-env" not in command:
+            check_readme_step(command, shown)
+
+
+def test_the_readme_s_commands_for_a_real_environment_print_what_it_shows(old_stack):
+    os.symlink(Path(old_stack.python).parents[1], "old-env")
+    for command, shown in readme_steps():
+        if "old-env" in command:
+            check_readme_step(command, re.sub(r"(Python 3\.\d+)\.\d+", r"\1...", shown))

@@ -188,3 +188,13 @@ def test_a_models_tokenizer_is_converted_with_it(sample):
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", "attention_mask"],
     }
+
+
+def test_a_tokenizer_beside_another_programs_weights_says_what_was_judged():
+    folder = make({"config.json": {"model_type": "bert", "architectures": ["BertModel"]}})
+    (folder / "onnx").mkdir()
+    report = ckptdoctor.inspect(folder, target=target("4.57.6")).files[0]
+    notes = [finding.message for finding in report.findings if finding.severity.value == "note"]
+    assert notes == [
+        "this is judged as a tokenizer folder: it has no weights that transformers reads"
+    ]

@@ -20,7 +20,7 @@ _OWN_MODULE = re.compile(r"\d+_(Dense|LayerNorm|WeightedLayerPooling|Pooling|Nor
 
 def _is_stack(folder: str, names: Collection[str]) -> bool:
     """Other programs have a `modules.json` too."""
-    if CONFIG in names or "1_Pooling" in names:
+    if CONFIG in names or ("1_Pooling" in names and "config.json" in names):
         return True
     if MODULES not in names:
         return False

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ckptdoctor.formats import small_files
@@ -55,6 +55,7 @@ class PreprocessingRecord(LibraryRecord):
     contents: str = "{}"
     has_tokenizer: bool = False
     has_processor: bool = False
+    is_without_its_model: bool = False  # a config lies beside it, but no weights of transformers
     templates: tuple[tuple[str, str], ...] = ()  # the name and text of each .jinja file
     spare_flaws: tuple[Flaw, ...] = ()  # in files that only some classes or releases open
 
@@ -216,7 +217,9 @@ def _read(path: str, names: Collection[str]) -> tuple[PreprocessingRecord, tuple
 
 
 def read(folder: str) -> Reading:
-    return small_files.reading(folder, *_read(folder, tree.names_in(folder)))
+    names = tree.names_in(folder)
+    record, parts = _read(folder, names)
+    return small_files.reading(folder, replace(record, is_without_its_model=CONFIG in names), parts)
 
 
 def read_parts(folder: str, names: Collection[str]) -> list[Part]:

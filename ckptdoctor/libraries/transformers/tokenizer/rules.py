@@ -5,6 +5,7 @@ cures all that can be cured.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries import tokenizers
@@ -13,10 +14,11 @@ from ckptdoctor.libraries.transformers.tokenizer.edits import restated
 from ckptdoctor.libraries.transformers.tokenizer.loading import AUTO, Loading
 from ckptdoctor.libraries.transformers.tokenizer.read import Files, PreprocessingRecord
 from ckptdoctor.model.call import LoadCall
-from ckptdoctor.model.findings import NOT_CHECKED_CODE, Finding, Verdict
+from ckptdoctor.model.findings import NOT_CHECKED_CODE, Finding, Severity, Verdict
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks import wrong_fields
+from ckptdoctor.rules.checks.evidence import NOT_CHECKED
 from ckptdoctor.rules.checks.library_files import no_release, report_flaw
 from ckptdoctor.rules.rule import check_record
 
@@ -75,3 +77,6 @@ def preprocessing(case: Case, record: PreprocessingRecord) -> Iterator[Finding]:
         if record.has_processor and "Tokenizer" not in (case.call.cls or ""):
             _processors(case, record, reader, found)
     yield from found
+    if record.is_without_its_model:
+        message = f"this is judged as a {record.label}: it has no weights that transformers reads"
+        yield replace(NOT_CHECKED.finding(message), effect=Verdict.LOADS, severity=Severity.NOTE)
