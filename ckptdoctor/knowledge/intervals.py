@@ -131,7 +131,9 @@ def spell_runs(releases: Sequence[str], holds: Callable[[int], object]) -> str:
 def _lines(measured: Mapping[str, Sections], heading: str) -> Iterator[str]:
     releases = sorted(measured, key=numbers)
     yield f"{heading}\t" + " ".join(releases)
-    for section in sorted({name for sections in measured.values() for name in sections}):
+    for section in sorted(
+        {name for sections in measured.values() for name in sections if sections[name]}
+    ):
         yield f"[{section}]"
         columns = [measured[release].get(section, {}) for release in releases]
         for key in sorted({key for column in columns for key in column}):

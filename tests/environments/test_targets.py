@@ -123,7 +123,7 @@ def test_every_minor_release_is_measured():
 
 
 def test_the_collector_measures_on_the_spot_what_is_shipped(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("CKPTDOCTOR_CACHE", str(tmp_path / "ckptdoctor"))
     measured = measuring.on_the_spot(sys.executable, "numpy", numpy.__version__)
     (shipped,) = profile.around("numpy", numpy.__version__)
     assert measured.section("loading", "writer") == shipped.section("loading", "writer") != {}

@@ -42,7 +42,10 @@ def _without_first_step(stored: Collection[str], missing: Collection[str]) -> Pa
     """Another program may save the model as a part of its own."""
     pairs = [(key, key.partition(".")[2]) for key in stored]
     has_one_start = len({key.partition(".")[0] for key in stored}) == 1
-    return pairs if has_one_start and {new for _, new in pairs} >= set(missing) else []
+    supplied = {new for _, new in pairs}
+    # Where no key starts with the base model's prefix, the library lists the missing without it.
+    supplied |= {key.partition(".")[2] for key in supplied}
+    return pairs if has_one_start and supplied >= set(missing) else []
 
 
 def renames(stored: Collection[str], missing: Collection[str], unused: Collection[str]) -> Pairs:
