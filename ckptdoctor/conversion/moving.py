@@ -9,6 +9,7 @@ import errno
 import itertools
 import json
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
@@ -52,6 +53,10 @@ def hidden_beside(path: str) -> str:
 
 
 def backup_names(path: str) -> Iterator[str]:
+    folder, name = os.path.split(path)
+    # A trainer would count `checkpoint-200.bak` as its newest, and delete a real one in its place.
+    if re.fullmatch(r"checkpoint[-_]\d+", name) and os.path.isdir(path):
+        path = os.path.join(folder, f"old-{name}")
     return (f"{path}.{n}.bak" if n > 1 else f"{path}.bak" for n in itertools.count(1))
 
 

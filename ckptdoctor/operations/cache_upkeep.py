@@ -95,7 +95,7 @@ class Fixer:
         with quarantine.keep(top, "it was converted", path):
             yield
 
-    def _convert(self, path: str, entry: Entry) -> Action:
+    def _convert(self, path: str, entry: Entry, is_alone: bool) -> Action:
         """A link is replaced, so that the blob behind it keeps the bytes that it is named after."""
         from ckptdoctor.conversion import outcome, subjects
         from ckptdoctor.conversion.approval import Approval
@@ -108,7 +108,8 @@ class Fixer:
         subject = subjects.group([Entry(path, os.path.basename(path))])[0]
         done, *_ = Job(subject, None, approval, keeper=functools.partial(self._keep, entry)).run()
         if done.status != outcome.CONVERTED:
-            raise Refusal(done.reason or "no conversion cures it")
+            needs_folder = "it is cured only with its folder, in a copy: `convert FOLDER -o NEW`"
+            raise Refusal(done.reason or ("no conversion cures it" if is_alone else needs_folder))
         return Action(CONVERTED, path, "; ".join(change.what for change in done.changes))
 
     def _cure(self, entry: Entry, file: FileReport, errors: list[Finding]) -> Action:
@@ -118,7 +119,8 @@ class Fixer:
         is_guessed = self.examiner.judge_for(entry).options.loader is None
         if is_guessed and any(finding.code in OF_A_GUESSED_LOADER for finding in errors):
             raise Refusal("its own program may read it as it is; --loader names the call")
-        return self._convert(entry.kind.part_to_convert(file.path, errors), entry)
+        part = entry.kind.part_to_convert(file.path, errors)
+        return self._convert(part, entry, is_alone=part == file.path)
 
     def _file(self, entry: Entry, file: FileReport) -> list[Action]:
         actions: list[Action] = []

@@ -248,3 +248,50 @@ def test_a_billion_layers_are_refused_without_a_rehearsal(layers, code):
     safetensors.torch.save_file({"w": torch.ones(1)}, "m/model.safetensors", {"format": "pt"})
     report = ckptdoctor.inspect("m", target="transformers==4.57.6,torch==2.8.0").files[0]
     assert (report.verdict, [finding.code for finding in report.findings]) == ("unknown", [code])
+
+
+@pytest.mark.parametrize(
+    ("more", "verdict"),
+    [
+        ({}, "loads"),
+        ({"original_max_position_embeddings": 16}, "unusable"),
+        ({"mscale": 1.0, "mscale_all_dim": 0.5}, "unusable"),
+        ({"truncate": False}, "unusable"),
+    ],
+)
+def test_a_key_inside_the_scaling_that_release_4_ignores(new, old_stack, more, verdict):
+    parameters = {"rope_type": "yarn", "factor": 4.0, "rope_theta": 50.0} | more
+    done = old_stack.convert(copy_of(new, "plain", rope_parameters=parameters), "out")
+    assert done.report.verdict == verdict
+    assert Path("out").exists() == (verdict == "loads")
+
+
+def test_a_scaling_that_the_writer_took_otherwise(old, new_stack):
+    scaling = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+    report = new_stack.inspect(copy_of(old, "plain", rope_scaling=scaling))
+    assert (report.verdict, codes(report, "warning")) == ("unknown", ["setting-changed"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "verdict"),
+    [({"best_loss": float("nan")}, "loads"), ({"quantization_config": {}}, "unknown")],
+)
+def test_odd_values_in_a_config(old, old_stack, settings, verdict):
+    assert old_stack.inspect(copy_of(old, "plain", **settings)).verdict == verdict
+
+
+def test_release_4_goes_by_the_keys_of_the_index(old, old_stack, new_stack):
+    folder, shard = copy_of(old, "bert"), "model-00001-of-00001.safetensors"
+    (folder / "model.safetensors").rename(folder / shard)
+    *listed, _ = safetensors.torch.load_file(folder / shard)
+    index = {"metadata": {}, "weight_map": dict.fromkeys(listed, shard)}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert old_stack.inspect(folder).verdict == "unknown"
+    assert new_stack.inspect(folder).verdict == "loads"
+
+
+def test_a_trainer_does_not_count_the_backup_as_a_checkpoint(new, old_stack):
+    copy_of(new, "theta").rename("checkpoint-200")
+    ckptdoctor.convert("checkpoint-200", in_place=True, python=old_stack.python)
+    assert list(Path().glob("checkpoint-*")) == [Path("checkpoint-200")]
+    assert Path("old-checkpoint-200.bak", "config.json").is_file()

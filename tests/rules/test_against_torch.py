@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy
 import own_code
 import pytest
 import torch
@@ -178,3 +179,13 @@ def test_torchscript(old_python):
 def outcome_of_value(value):
     torch.save(value, "expected.pt")
     return outcome("expected.pt")["portrait"][2]
+
+
+def test_the_line_that_allows_numpy_2_s_names_works_with_numpy_1(old_stack):
+    torch.save({"state": numpy.arange(3, dtype="uint32")}, "random.pth")
+    advice = [
+        line for finding in old_stack.inspect("random.pth").findings for line in finding.advice
+    ]
+    (line,) = [line for line in advice if "add_safe_globals" in line]
+    code = line[line.index("import ") :] + "\nprint(torch.load('random.pth')['state'].tolist())"
+    assert old_stack.run(code) == [0, 1, 2]

@@ -26,6 +26,7 @@ class Weights(NamedTuple):
     with_empty_metadata: frozenset[str] = frozenset()  # `{}`, which differs from having none
     variant: str | None = None  # such as `fp16`
     is_outside: bool = False  # the name leads out of the folder, so the file was not read
+    unlisted: tuple[str, ...] = ()  # the keys that are in a shard, but not in the index
 
     def parts_in(self, facts: Facts) -> list[Part]:
         by_member = {part.member: part for part in facts.parts}

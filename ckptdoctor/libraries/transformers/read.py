@@ -65,7 +65,13 @@ def _shards_of(index: str) -> list[str]:
 
 
 def _weights(folder: str, name: str, parts: list[Part], named_by: str = "") -> Weights:
-    return read_weights(folder, name, parts, named_by, _shards_of)
+    weights = read_weights(folder, name, parts, named_by, _shards_of)
+    if not weights.is_sharded or weights.flaws or weights.wrong_fields:
+        return weights
+    listed = small_files.json_object(os.path.join(folder, name))["weight_map"]
+    shards = [part for part in parts if part.member in weights.files]
+    stored = [header.key for shard in shards for header in shard.headers or ()]
+    return weights._replace(unlisted=tuple(key for key in stored if key not in listed))
 
 
 def _usual_weights(

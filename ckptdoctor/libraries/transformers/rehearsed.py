@@ -13,6 +13,7 @@ from ckptdoctor.libraries.transformers import (
     key_names,
     meanings,
     rotary,
+    scaling,
     settings,
     weight_files,
 )
@@ -75,9 +76,9 @@ def _respellings(config: dict[str, Any], error: str) -> Iterator[Respell]:
             yield section.respell(wanted[1], float(value))
         elif wanted and type(value) is float and value.is_integer():
             yield section.respell(wanted[1], int(value))
-        scaling = section.given.get("rope_scaling")
-        if "rope_scaling" in error and isinstance(scaling, dict) and "rope_theta" not in scaling:
-            if (old := rotary.old_scaling(scaling, section.given)) != scaling:
+        stored = section.given.get("rope_scaling")
+        if "rope_scaling" in error and isinstance(stored, dict) and "rope_theta" not in stored:
+            if (old := rotary.old_scaling(stored, section.given)) != stored:
                 yield section.respell("rope_scaling", old)
 
 
@@ -105,7 +106,8 @@ def _unwrapped(value: Any) -> Any:
 
 def _wrapped_floats(section: Section, reader: Release) -> Iterator[Finding]:
     for name, value in section.given.items():
-        if reader.numbers < rotary.FIRST_RELEASE and (plain := _unwrapped(value)) != value:
+        plain = _unwrapped(value)
+        if reader.numbers < rotary.FIRST_RELEASE and json.dumps(plain) != json.dumps(value):
             yield CONFIG_REFUSED.finding(
                 f"{reader} takes the number in {section.spell(name)} for a dict",
                 effect=Verdict.UNUSABLE,
@@ -123,6 +125,7 @@ def _settings(answer: dict[str, Any], config: dict[str, Any], reader: Release) -
         section = Section(tuple(seen["path"]), seen["type"], given, seen["ignored"], seen["rotary"])
         yield from settings.ignored(section, writer, reader)
         yield from rotary.findings(section, writer, reader)
+        yield from scaling.findings(section, writer, reader)
         yield from meanings.findings(section, writer, reader)
         yield from _wrapped_floats(section, reader)
 
@@ -211,7 +214,7 @@ def findings(case: Case, record: ModelRecord, reader: Release) -> Iterator[Findi
         yield not_checked(case, f"whether the implementation {name!r} is there", why)
     weights = weight_files.chosen(case, record, reader)
     headers = weights.headers_in(case.facts) if weights else None
-    if config.get(QUANTIZATION):
+    if config.get(QUANTIZATION) is not None:
         yield not_checked(case, QUESTION, "the model is quantized, which takes other packages")
         headers = None
     elif weights and headers is None and not weights.flaws and not weights.wrong_fields:

@@ -23,7 +23,11 @@ MODEL_TYPE = Rule(
     "`config.json` names a model type, and the Auto classes look it up in a table of the "
     "installed release. Downloading the model again gives the same file.",
     "Upgrade transformers, or import the library that registers the type.",
-    (r"Transformers does not recognize this architecture",),
+    (
+        r"Transformers does not recognize this architecture",
+        r"(?s)configuration_auto\.py.*KeyError",
+        r"KeyError: '(llama|mistral|mixtral|qwen|gemma|phi|falcon)\w*'",
+    ),
 )
 
 # Below a certain torch, transformers acts as if there were none. Each row has the last release

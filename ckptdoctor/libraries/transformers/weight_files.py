@@ -17,8 +17,10 @@ from ckptdoctor.model.fixes import AddPickledWeights, AddSafetensors, Repack
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.library_files import report_flaw
+from ckptdoctor.rules.checks.weight_fit import WEIGHTS_MISSING
 from ckptdoctor.rules.checks.wrong_fields import report_wrong_field
 from ckptdoctor.rules.rule import Rule, Stage
+from ckptdoctor.runtime import wording
 
 WEIGHTS_REFUSED = Rule(
     "weights-refused",
@@ -59,7 +61,7 @@ WEIGHTS_VARIANT = Rule(
 SAFETENSORS_FROM = (4, 23)
 WEIGHTS_ONLY_FROM = (4, 37)
 METADATA_OPTIONAL_FROM, METADATA_IGNORED_FROM = (4, 48), (5, 0)
-VARIANTS_FROM = (4, 27)
+VARIANTS_FROM, INDEX_KEYS_IGNORED_FROM = (4, 27), (5, 0)
 NAMED_WEIGHTS_FROM, NAMED_ADAPTER_FROM, NAMED_INSIDE_FROM = (4, 52), (5, 0), (5, 14)
 NAMED_SUFFIXES, NAMED_ADAPTER = (".safetensors", ".safetensors.index.json"), "adapter_model.bin"
 # The values of `format` in the metadata of safetensors, and the first release that takes each.
@@ -208,6 +210,13 @@ def faults(case: Case, record: ModelRecord, reader: Release | None) -> Iterator[
         yield from (report_wrong_field(case, wrong) for wrong in weights.wrong_fields)
         if weights.variant:
             yield _variant(weights, reader)
+        if weights.unlisted and reader and reader.numbers < INDEX_KEYS_IGNORED_FROM:
+            yield WEIGHTS_MISSING.doubt(
+                f"the index leaves out {wording.some(weights.unlisted)}, "
+                f"which {reader} may start at random",
+                member=weights.name,
+                advice=("add them to its weight_map, or use transformers>=5",),
+            )
     if record.named_weights and reader:
         yield from _named_weights(record, record.named_weights, reader)
     if weights and record.model_type and reader:

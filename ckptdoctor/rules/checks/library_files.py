@@ -25,6 +25,7 @@ PART_MISSING = Rule(
     (
         r"\[E053\] Could not read meta",
         r"No such file.*(-of-\d{5}\.|state\.json|dataset_info\.json)",
+        r"no file named \w*config\.json",
     ),
 )
 LINK_BROKEN = Rule(

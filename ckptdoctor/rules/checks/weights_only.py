@@ -105,9 +105,10 @@ def _allowing_lines(case: Case, torch: Profile, names: list[Global]) -> tuple[st
         return ()
     items, modules = [], set()
     for name in names:
-        here = name
-        if name.module.startswith("numpy.core") and case.resolve(Global("numpy", "bool")).is_class:
-            here = next(moved_names.other_names(name), name)  # numpy 2's objects say `numpy._core`
+        here, is_numpy_2 = name, bool(case.resolve(Global("numpy", "bool")).is_class)
+        # The objects of numpy 2 say `numpy._core`, and those of numpy 1 `numpy.core`.
+        if name.module.startswith("numpy.core" if is_numpy_2 else "numpy._core"):
+            here = next(moved_names.other_names(name), name)
         if case.resolve(here).status in (Status.NO_MODULE, Status.NO_NAME):
             return ()
         if here != name and limits["allowed under another name"] != "ok":

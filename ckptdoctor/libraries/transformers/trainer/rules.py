@@ -1,6 +1,7 @@
 """Whether `Trainer.train(resume_from_checkpoint=folder)` goes on where the run stopped."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -98,11 +99,15 @@ def _missing_files(record: CheckpointRecord, trainer: InstalledTrainer | None) -
     if not (record.weights or record.adapter_folders or record.engine):
         missing.insert(0, "weights under a name that Trainer reads")
         effect, fate = Verdict.FAILS, "Trainer refuses it"
+    advice = "resume from an earlier checkpoint"
+    if inside := [name for name in record.names if re.fullmatch(r"checkpoint-[0-9]+", name)]:
+        newest = max(inside, key=lambda name: (len(name), name))
+        advice = f"this is a run's output folder; name a checkpoint in it, such as {newest}"
     if missing:
         yield RESUME_INCOMPLETE.finding(
             f"the checkpoint lacks {', '.join(missing)}, so {fate}",
             effect=effect,
-            advice=("resume from an earlier checkpoint",),
+            advice=(advice,),
             evidence=Evidence.FILE,
         )
         return
