@@ -1,7 +1,5 @@
 """The program: finds the commands, and turns errors into messages and exit codes."""
 
-import atexit
-import gc
 import importlib
 import os
 import sys
@@ -19,7 +17,6 @@ from ckptdoctor.runtime.wording import printable
 
 FIRST = ("inspect", "convert", "repair", "explain")  # in the help; the rest follow by name
 WITH_SHORTCUT = ("inspect", "convert", "repair")  # these must start quickly; see `shortcut.py`
-YOUNG_OBJECTS = 20_000  # between two collections; the imports alone would set off a hundred
 
 
 def _show_version(wanted: bool) -> None:
@@ -108,8 +105,6 @@ def _run(words: list[str]) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(YOUNG_OBJECTS)
-    atexit.register(gc.freeze)  # spares the last collection, which frees nothing that matters
     streams.prepare()
     try:
         try:

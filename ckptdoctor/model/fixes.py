@@ -48,10 +48,9 @@ class Form(Enum):
 
 @dataclass(frozen=True)
 class Fix:
-    """An edit, as data."""
+    """An edit, as data. One without fields needs no `@dataclass`, which slows the start."""
 
 
-@dataclass(frozen=True)
 class Repack(Fix):
     """Write the same content afresh: unwrapped, in order, with a whole directory."""
 
@@ -66,12 +65,10 @@ class LowerProtocol(Fix):
     highest: int
 
 
-@dataclass(frozen=True)
 class PlainOpcodes(Fix):
     """Use only the opcodes that `torch.save` itself writes at protocol 2."""
 
 
-@dataclass(frozen=True)
 class DecodeStrings(Fix):
     """Turn Python 2 strings into text or bytes."""
 
@@ -107,12 +104,10 @@ class Retag(Fix):
     new: str
 
 
-@dataclass(frozen=True)
 class SwapBytes(Fix):
     """Turn big-endian storages into little-endian ones."""
 
 
-@dataclass(frozen=True)
 class UseEquivalents(Fix):
     """Turn settings objects and numpy's numbers into plain values that are read in the same way."""
 
@@ -124,12 +119,10 @@ class StoreNumber(Fix):
     number: float
 
 
-@dataclass(frozen=True)
 class AddSafetensors(Fix):
     """Put a copy of a folder's weights beside them, in safetensors."""
 
 
-@dataclass(frozen=True)
 class AddPickledWeights(Fix):
     """Put a copy of a folder's weights beside them, in torch's format."""
 
@@ -163,6 +156,5 @@ class FixPart(Fix):
     fix: Fix
 
 
-@dataclass(frozen=True)
 class LibraryFix(Fix):
     """An edit of a library's own files. The library defines the subclass, and applies it."""
