@@ -26,6 +26,11 @@ def _deliver(future: Future[Any], task: Any) -> None:
             future.set_exception(error)
 
 
+def _start_delivery(future: Future[Any], task: Any) -> None:
+    """A fetch never ends if the client closes meanwhile, and Dask's thread would block the exit."""
+    threading.Thread(target=_deliver, args=(future, task), daemon=True).start()
+
+
 class Cluster(Executor):
     """Dask's own executor leaves a future pending when the fetching of its result fails."""
 
@@ -43,7 +48,7 @@ class Cluster(Executor):
         task, future = self.client.submit(function, *arguments, pure=False, **named), Future[Any]()
         self.waiting[future] = task  # a task lives as long as something refers to it
         future.add_done_callback(self.waiting.pop)
-        task.add_done_callback(functools.partial(_deliver, future))
+        task.add_done_callback(functools.partial(_start_delivery, future))
         return future
 
     def _watch(self) -> None:

@@ -101,6 +101,30 @@ def test_a_cluster_without_workers_is_not_waited_for(store, monkeypatch, caplog)
 
 
 @needs_dask
+def test_a_result_that_never_arrives_does_not_keep_the_program_alive():
+    program = """
+        import threading
+        from distributed import Future, LocalCluster
+        from ckptdoctor.diagnosis import cluster
+
+        fetching = threading.Event()
+
+        def fetch_for_ever(task):  # as when the client's loop stops in the middle of a fetch
+            fetching.set()
+            threading.Event().wait()
+
+        Future.result = fetch_for_ever
+        options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
+        with LocalCluster(n_workers=1, processes=False, **options) as local:
+            with cluster.connected(local.scheduler_address) as executor:
+                executor.submit(abs, -1)
+                print(fetching.wait(60))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    assert subprocess.check_output(command, timeout=100).split() == [b"True"]
+
+
+@needs_dask
 def test_a_scheduler_that_is_not_there_or_has_no_extra(monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
