@@ -1,4 +1,4 @@
-"""Starts the command line. The garbage collector is set first, as the imports would keep it busy."""
+"""Starts the command line. The garbage collector is set first, as imports keep it busy."""
 
 import atexit
 import gc
