@@ -10,7 +10,7 @@ from ckptdoctor.diagnosis.judge import Judge, particulars_of
 from ckptdoctor.diagnosis.options import Depth
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model import bugs
-from ckptdoctor.model.errors import RehearsalInWorker, Unreadable, UsageError
+from ckptdoctor.model.errors import LeftToParent, Unreadable, UsageError
 from ckptdoctor.model.facts import PickleFacts
 from ckptdoctor.pickles.machine import without_collection
 from ckptdoctor.remote import urls
@@ -41,7 +41,7 @@ def examine_one(path: str, judge: Judge, depth: Depth) -> FileReport:
     try:
         with without_collection():
             return examine(path, judge, depth)
-    except (UsageError, RehearsalInWorker):
+    except (UsageError, LeftToParent):
         raise
     except Exception as error:
         return failed(path, error)
@@ -70,7 +70,7 @@ def examine_all(depth: Depth, paths: Sequence[str]) -> list[Result]:
     for path in paths:
         try:
             report = examine_one(path, _judges[0], depth)
-        except RehearsalInWorker:
+        except LeftToParent:
             reports.append(_observe_one(path, os.getcwd(), depth))
             continue
         if (facts := report.facts) and (particulars := particulars_of(facts)):

@@ -21,5 +21,5 @@ class LimitExceeded(CkptDoctorError):
     """The input is past one of the limits in `limits.py`."""
 
 
-class RehearsalInWorker(Exception):
-    """A worker process leaves the file to its parent, which makes all the rehearsals."""
+class LeftToParent(Exception):
+    """A worker process leaves the file to its parent, which rehearses and asks the index."""

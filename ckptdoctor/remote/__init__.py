@@ -1,1 +1,1 @@
-"""Files on a server or in a bucket, read by range. All but `urls` needs the extra `remote`."""
+"""Files on a server or in a bucket, read by range. URLs of checkpoints need the extra `remote`."""

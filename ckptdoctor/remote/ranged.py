@@ -15,11 +15,13 @@ Request = Callable[[int, int], bytes]  # it takes a start and an end
 
 
 class Ranged(Source):
+    edge, most_ahead = EDGE, MOST_AHEAD
+
     def __init__(self, url: str, size: int, request: Request, head: bytes = b"") -> None:
         """`head` is what has already arrived."""
         super().__init__(size)
         self.url, self.request = url, request
-        self.seeks_cheaply = size <= 2 * EDGE
+        self.seeks_cheaply = size <= 2 * self.edge
         self.parts: list[tuple[int, bytes]] = [(0, head)] if head else []  # newest last
 
     def fetch(self, offset: int, size: int) -> bytes:
@@ -35,11 +37,11 @@ class Ranged(Source):
 
     def _widened(self, start: int, end: int) -> tuple[int, int]:
         """The range to ask for. It doubles while the reads go straight on."""
-        ahead = EDGE if start == 0 else LEAST
+        ahead = self.edge if start == 0 else LEAST
         if before := self._kept(start - 1):
-            ahead = min(2 * len(before[1]), MOST_AHEAD)
-        low, high = min(start, max(0, self.size - EDGE)), max(end, start + ahead)
-        if high > self.size - EDGE:
+            ahead = min(2 * len(before[1]), self.most_ahead)
+        low, high = min(start, max(0, self.size - self.edge)), max(end, start + ahead)
+        if high > self.size - self.edge:
             high = self.size
         for kept, data in self.parts:
             if kept > start:

@@ -9,12 +9,13 @@ import html
 import re
 import time
 from html.parser import HTMLParser
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 from urllib.parse import quote, unquote, urljoin
 
 from ckptdoctor.remote import clients, failures, retries, urls
 from ckptdoctor.remote.failures import Failure
 from ckptdoctor.remote.ranged import EDGE, Ranged
+from ckptdoctor.remote.responses import Response, file_size
 
 PAUSES = (0.1, 0.4)  # seconds, before each further try, unless the server names a time
 LONGEST_INDEX = 1 << 26
@@ -28,13 +29,6 @@ _STATUSES = {
     429: failures.BUSY,
     503: failures.BUSY,
 }
-
-
-class Response(NamedTuple):
-    status: int
-    headers: Any
-    body: bytes
-    is_whole: bool  # False: there is more than was wanted
 
 
 async def _exchange(system: Any, url: str, extra: dict[str, str], most: int) -> Response:
@@ -91,23 +85,6 @@ def _check_is_no_page(answer: Response) -> None:
         )
 
 
-def _size(answer: Response, start: int, end: int) -> int:
-    """The size of the file, from an answer that holds the range or its first part."""
-    if answer.status == 200:
-        if start or not answer.is_whole:
-            raise Failure(failures.IGNORES_RANGES)
-        if "Content-Length" not in answer.headers and "Transfer-Encoding" not in answer.headers:
-            raise Failure(failures.IGNORES_RANGES)  # and its end looks like a dropped connection
-        return len(answer.body)
-    said = answer.headers.get("Content-Range", "")
-    found = re.fullmatch(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})", said.strip())
-    if not found or not start == int(found[1]) <= int(found[2]) < min(end, int(found[3])):
-        raise Failure(f"the server answered bytes {start}-{end - 1} with the range {said!r}")
-    if len(answer.body) != int(found[2]) + 1 - start:
-        raise Failure(failures.DROPPED)
-    return int(found[3])
-
-
 def _range(url: str, start: int, end: int) -> Response:
     return _get(url, {"Range": f"bytes={start}-{end - 1}"}, end - start)
 
@@ -121,7 +98,7 @@ def open_file(url: str) -> Ranged:
         return Ranged(url, 0, lambda start, end: b"")
     _check_status(opening)
     _check_is_no_page(opening)
-    size = _size(opening, 0, EDGE)
+    size = file_size(opening, 0, EDGE)
 
     def request(start: int, end: int) -> bytes:
         answer = _range(url, start, end)
@@ -132,7 +109,7 @@ def open_file(url: str) -> Ranged:
             _check_is_no_page(answer)
         mark = "ETag" if "ETag" in opening.headers else "Last-Modified"
         is_same_version = answer.headers.get(mark) == opening.headers.get(mark)
-        if _size(answer, start, end) != size or not is_same_version:
+        if file_size(answer, start, end) != size or not is_same_version:
             raise Failure(failures.CHANGED)
         return answer.body
 

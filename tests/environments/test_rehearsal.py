@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ckptdoctor.environments import declared, installed, rehearsal
-from ckptdoctor.model.errors import RehearsalInWorker
+from ckptdoctor.model.errors import LeftToParent
 
 SCRIPT = """
 import os, socket, time
@@ -67,7 +67,7 @@ def test_a_worker_uses_a_stored_answer_and_leaves_other_questions_to_its_parent(
     monkeypatch.setattr(rehearsal, "_answers", {})
     monkeypatch.setattr(rehearsal, "_is_worker", True)
     assert ask("where", n=1) == first
-    with pytest.raises(RehearsalInWorker):
+    with pytest.raises(LeftToParent):
         ask("where", n=2)
 
 

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from ckptdoctor.environments import installed
 from ckptdoctor.environments.environment import Environment
-from ckptdoctor.model.errors import RehearsalInWorker
+from ckptdoctor.model.errors import LeftToParent
 from ckptdoctor.runtime.atomic import Pending
 from ckptdoctor.runtime.own_cache import own_cache
 
@@ -145,7 +145,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def leave_to_parent() -> None:
-    """From now on, a question without a stored answer raises RehearsalInWorker."""
+    """From now on, a question without a stored answer raises LeftToParent."""
     global _is_worker
     _is_worker = True
 
@@ -186,7 +186,7 @@ def ask(environment: Environment, script: str, task: str, request: Mapping[str, 
     if known := _answers.get(key) or _stored(path):
         return known
     if _is_worker:
-        raise RehearsalInWorker
+        raise LeftToParent
     place = installation.interpreter, setting
     if place not in _children:
         _children[place] = _Child(installation.interpreter)
