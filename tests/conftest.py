@@ -33,6 +33,17 @@ def _own_cache(tmp_path_factory):
     os.environ.setdefault("CKPTDOCTOR_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_index(tmp_path_factory):
+    """Unless a test names an index, there is only an empty one, in a folder."""
+    for name in list(os.environ):
+        if name.startswith(("UV_", "PIP_")):
+            del os.environ[name]
+    os.environ["PIP_INDEX_URL"] = tmp_path_factory.mktemp("index").as_uri()
+    os.environ["PIP_CONFIG_FILE"] = os.devnull
+    os.environ["UV_NO_CONFIG"] = "1"
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

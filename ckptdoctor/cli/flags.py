@@ -16,10 +16,23 @@ from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.model.findings import Verdict
+from ckptdoctor.remote.index import IndexSettings
 from ckptdoctor.report.commands import Invocation
 from ckptdoctor.runtime.wording import parse_size
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OfflineFlag = Annotated[
+    bool, typer.Option("--offline", help="Don't ask the package index; use only the cache.")
+]
+IndexUrlFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--index-url",
+        metavar="URL",
+        help="The package index for declared libraries. Default: that of pip or uv.",
+        show_default=False,
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -109,6 +122,8 @@ def _run(
     no_rehearsal: Annotated[
         bool, typer.Option("--no-rehearsal", help="Don't ask the target's libraries to build.")
     ] = False,
+    offline: OfflineFlag = False,
+    index_url: IndexUrlFlag = None,
     as_json: JsonFlag = False,
 ) -> Run:
     stored = settings.load()
@@ -123,6 +138,7 @@ def _run(
         script,
         None if memory is None else size_in_bytes(memory),
         rehearsal=not no_rehearsal,
+        index=IndexSettings(index_url, offline),
     )
     return Run(options, Invocation(program(), options), as_json, stored.ignore)
 

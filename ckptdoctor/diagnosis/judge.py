@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import fields, replace
 
-from ckptdoctor.diagnosis import survey
+from ckptdoctor.diagnosis import declared_releases, survey
 from ckptdoctor.diagnosis.default_loaders import default_loader
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import Survey
@@ -195,7 +195,9 @@ class Judge:
         return case
 
     def _in(self, environment: Environment, facts: Facts, call: LoadCall) -> list[Finding]:
-        return registry.apply(self._case(environment, facts, call))
+        return declared_releases.findings_in(
+            environment, lambda each: registry.apply(self._case(each, facts, call))
+        )
 
     def findings(self, facts: Facts, call: LoadCall) -> list[Finding]:
         """The checkpoints of one run differ in their numbers alone, and are judged once."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ckptdoctor.model.call import loader_named, loaders
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.remote.index import IndexSettings
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Options:
     made_by: str | None = None  # what calls the loader for the user, as in `LoadCall`
     rehearsal: bool = True
     prefers_library: bool = False  # a library's checkpoint gets its loader, if the targets have it
+    index: IndexSettings = IndexSettings()  # noqa: RUF009 (it is immutable)
 
     def __post_init__(self) -> None:
         if self.loader is not None and loader_named(self.loader) is None:

@@ -35,10 +35,12 @@ def _is_measured(name: Global) -> bool:
     return name.package in ("torch", "numpy") or any(p.has(name.package, ".") for p in pythons)
 
 
-def _resolve(own: Resolver, companion: Resolver, name: Global) -> Symbol:
+def _resolve(own: Resolver, companion: Resolver, modules: set[Global], name: Global) -> Symbol:
+    """Of other code, only the base of a saved `nn.Module` matters, so no more is fetched."""
     if _is_measured(name):
         return companion(name)
-    return Symbol(Status.FOUND, torch_base=own(name).torch_base)
+    is_read = name in modules or not own.environment.declares(name.package)
+    return Symbol(Status.FOUND, torch_base=own(name).torch_base if is_read else None)
 
 
 def cases(facts: Facts, call: LoadCall, torch: Profile, own: Resolver) -> Iterator[Case]:
@@ -46,9 +48,10 @@ def cases(facts: Facts, call: LoadCall, torch: Profile, own: Resolver) -> Iterat
         call = replace(call, weights_only=None)
     forms = facts.pickle.forms if facts.pickle else ()
     is_of_python_2 = any(form.startswith("python 2") for form, _ in forms)
+    modules = {shape.cls for shape, _ in facts.pickle.modules} if facts.pickle else set()
     for end in (-1, 0):
         companion = _companion(torch, own.environment.os, end, 2 if is_of_python_2 else 3)
-        resolve = functools.partial(_resolve, own, companion)
+        resolve = functools.partial(_resolve, own, companion, modules)
         yield Case(facts, companion.environment, call, resolve, script_text=own.files.script_text)
 
 

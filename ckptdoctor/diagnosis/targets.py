@@ -35,5 +35,7 @@ class Targets:
         if not self.options.targets:
             return self.answer
         from ckptdoctor.environments import declared
+        from ckptdoctor.environments.declared_sources import lazy_index
 
-        return (*self.answer, *map(declared.target_of, self.options.targets))
+        index = lazy_index(self.options.index)
+        return (*self.answer, *(declared.target_of(spec, index) for spec in self.options.targets))

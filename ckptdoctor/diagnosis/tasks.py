@@ -13,7 +13,7 @@ from ckptdoctor.model import bugs
 from ckptdoctor.model.errors import LeftToParent, Unreadable, UsageError
 from ckptdoctor.model.facts import PickleFacts
 from ckptdoctor.pickles.machine import without_collection
-from ckptdoctor.remote import urls
+from ckptdoctor.remote import index, urls
 from ckptdoctor.rules.checks.damage import INTERNAL_ERROR
 
 Result = FileReport | Observation
@@ -61,6 +61,7 @@ def adopt(judge: Judge) -> None:
 
     _judges[:] = [judge]
     rehearsal.leave_to_parent()
+    index.leave_to_parent()
 
 
 def examine_all(depth: Depth, paths: Sequence[str]) -> list[Result]:

@@ -8,15 +8,17 @@ part is varied on its own. So is every other set of packages that the markers ca
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from ckptdoctor.environments import specs
+from ckptdoctor.environments.declared_sources import DeclaredSources, GetIndex, lazy_index
 from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, UnreadPin, Variant
 from ckptdoctor.environments.pins import Contradiction, Declaration, Pin, Setting
 from ckptdoctor.environments.setups import Selection, Setup, setups_of
 from ckptdoctor.knowledge import support
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.errors import UsageError
+from ckptdoctor.remote.index import IndexSettings
 from ckptdoctor.runtime import wording
 
 DEVICES = ("cpu", "cuda", "mps", "xpu", "xla", "hpu", "npu", "mtia")
@@ -78,27 +80,45 @@ def _is_only_torch(torch: Profile, setup: Setup) -> bool:
     return setup.selection.releases["torch"] == [torch]
 
 
-def _environment(
-    torch: Profile, setup: Setup, settings: Mapping[str, str], unnamed: Sequence[UnreadPin]
-) -> Environment:
-    device, gpus = settings.get("device"), int(settings.get("gpus", "1"))
-    return Environment(
-        setup.python,
-        torch,
-        _numpys(setup, support.numpys(torch, setup.python))[0],
-        setup.system,
-        lambda kind: gpus if kind == device else 0,
-        lambda: setup.selection.libraries,
-        unread_pins=(*setup.selection.unread, *unnamed),
-    )
+@dataclass
+class _Declared:
+    """What all the environments of one target share."""
+
+    settings: Mapping[str, str]
+    unnamed: Sequence[UnreadPin]
+    index: GetIndex
+    # The most typical setup with a selection chooses its wheels, so that only one of each is read.
+    sources: dict[Selection, DeclaredSources] = field(default_factory=dict)
+
+    def _sources_for(self, setup: Setup) -> DeclaredSources:
+        selection = setup.selection
+        if selection not in self.sources:
+            unread = [pin.name for pin in selection.unread]
+            self.sources[selection] = DeclaredSources(
+                self.index, selection.versions, unread, setup.python.minor, setup.system
+            )
+        return self.sources[selection]
+
+    def environment(self, torch: Profile, setup: Setup) -> Environment:
+        device, gpus = self.settings.get("device"), int(self.settings.get("gpus", "1"))
+        return Environment(
+            setup.python,
+            torch,
+            _numpys(setup, support.numpys(torch, setup.python))[0],
+            setup.system,
+            lambda kind: gpus if kind == device else 0,
+            lambda: setup.selection.libraries,
+            unread_pins=(*setup.selection.unread, *self.unnamed),
+            declared=self._sources_for(setup),
+        )
 
 
 def _variations(
-    torch: Profile, setups: Sequence[Setup], settings: Mapping[str, str], unnamed: list[UnreadPin]
+    torch: Profile, setups: Sequence[Setup], declared: _Declared
 ) -> Iterator[tuple[str, Environment]]:
     """Yields the environments with this torch that differ from its first setup, and in what."""
     first = setups[0]
-    typical = _environment(torch, first, settings, unnamed)
+    typical = declared.environment(torch, first)
     others = []
     seen_parts: set[str] = set()
     seen_selections = {first.selection}
@@ -111,12 +131,12 @@ def _variations(
             seen_selections.add(setup.selection)
     for part, setup in others:
         if setup.system == first.system:
-            yield part, _environment(torch, setup, settings, unnamed)
+            yield part, declared.environment(torch, setup)
     seen_numpys = {typical.numpy}
     for selection in dict.fromkeys(setup.selection for setup in setups):
         alike = [setup for setup in setups if setup.selection is selection]
         supported = itertools.chain.from_iterable(support.numpys(torch, s.python) for s in alike)
-        base = _environment(torch, alike[0], settings, unnamed)
+        base = declared.environment(torch, alike[0])
         seen_numpys.add(base.numpy)
         for numpy in _numpys(alike[0], list(supported)):
             if numpy not in seen_numpys:
@@ -124,8 +144,8 @@ def _variations(
                 yield str(numpy), replace(base, numpy=numpy)
     for part, setup in others:
         if setup.system != first.system:
-            yield part, _environment(torch, setup, settings, unnamed)
-    if "device" not in settings:
+            yield part, declared.environment(torch, setup)
+    if "device" not in declared.settings:
         yield "device", replace(typical, devices=lambda kind: 1 << 16)
 
 
@@ -147,9 +167,7 @@ def _deciding_part(selection: Selection, leading: Setup, setups: Sequence[Setup]
     return nearest.differences(leading)[0]
 
 
-def _variants(
-    setups: Sequence[Setup], settings: Mapping[str, str], unnamed: list[UnreadPin]
-) -> Iterator[Variant]:
+def _variants(setups: Sequence[Setup], declared: _Declared) -> Iterator[Variant]:
     is_between = any(map(_has_neighbours, setups))
     by_torch = _setups_by_torch(setups)
     leading = next(iter(by_torch.values()))[0]
@@ -157,8 +175,8 @@ def _variants(
         reason: str | None = str(torch)
         if _is_only_torch(torch, some[0]):
             reason = _deciding_part(some[0].selection, leading, setups)
-        yield Variant(_environment(torch, some[0], settings, unnamed), reason, is_between)
-        for part, environment in _variations(torch, some, settings, unnamed):
+        yield Variant(declared.environment(torch, some[0]), reason, is_between)
+        for part, environment in _variations(torch, some, declared):
             yield Variant(environment, part, is_between)
 
 
@@ -172,11 +190,13 @@ def _label(spec: str, variants: Sequence[Variant]) -> str:
     return str(typical) if is_exact and not os.path.isfile(spec) else spec
 
 
-def target_of(spec: str) -> Target:
+def target_of(spec: str, index: GetIndex | None = None) -> Target:
+    """Without an `index`, only what is in the cache is known of the declared libraries."""
     entries = specs.entries(spec)
     settings = _settings(entries)
     systems = [settings["os"]] if "os" in settings else SYSTEMS
     setups = setups_of([entry for entry in entries if isinstance(entry, Pin)], systems)
     unnamed = [entry for entry in entries if isinstance(entry, UnreadPin)]
-    variants = tuple(_variants(setups, settings, unnamed))
+    declared = _Declared(settings, unnamed, index or lazy_index(IndexSettings(offline=True)))
+    variants = tuple(_variants(setups, declared))
     return Target(_label(spec, variants), variants)

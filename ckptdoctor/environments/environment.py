@@ -2,9 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from ckptdoctor.environments.finder import ModulePath, package_in
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.knowledge.versions import Release, Version, numbers
+from ckptdoctor.remote.index import IndexFailure
+
+if TYPE_CHECKING:
+    from ckptdoctor.environments.declared_sources import DeclaredSources
 
 SYSTEMS = ("linux", "macos", "windows")
 MARKER_VALUES = {
@@ -23,6 +29,14 @@ class Installation:
     editable: tuple[tuple[str, str], ...] = ()  # top-level modules that a finder maps to a place
     has_import_hooks: bool = False  # finders that may supply any other module
     variables: frozenset[str] = frozenset()  # the TORCH_FORCE_* variables that are on
+
+    def folders_for(self, top: str) -> list[ModulePath]:
+        """Those in which a top-level module is looked for."""
+        for module, place in self.editable:
+            if module == top:
+                package = place.removesuffix("__init__.py").rstrip("/\\")
+                return [ModulePath(package[: max(package.rfind("/"), package.rfind("\\"))])]
+        return [ModulePath.from_search_path(entry) for entry in self.path]
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,7 @@ class Environment:
     installation: Installation | None = None  # None: it is declared
     memory: Callable[[], int | None] = field(default=lambda: None, repr=False)  # in bytes
     unread_pins: tuple[UnreadPin, ...] = field(default=(), repr=False)
+    declared: "DeclaredSources | None" = field(default=None, repr=False)
 
     def version_of(self, library: str) -> Version | None:
         """None if it is not there, and empty if it is declared without a pin."""
@@ -56,6 +71,39 @@ class Environment:
     def release_of(self, library: str) -> Release | None:
         """None unless it is there, in one known release."""
         return Release(library, self.libraries()[library]) if self.version_of(library) else None
+
+    def declares(self, top: str) -> bool:
+        """Whether a declared distribution should provide this module. Nothing is fetched."""
+        return self.declared is not None and bool(self.declared.providers(top))
+
+    def package(self, name: str) -> ModulePath | None:
+        """The folder of a top-level package, installed or declared. `why_no_package` explains None.
+
+        For a declared one this asks the index, so try a measured table first. Reading one of its
+        files may raise IndexFailure, which ends a check, and makes the verdict unknown.
+        """
+        if self.installation:
+            return package_in(name, self.installation.folders_for(name))
+        if self.declared is None or not self.declares(name):
+            return None
+        try:
+            return package_in(name, [self.declared.root(name)])
+        except IndexFailure as failure:
+            self.note_failure(failure)
+            return None
+
+    def why_no_package(self, name: str) -> str:
+        try:
+            if self.declared:
+                self.declared.root(name)
+        except IndexFailure as failure:
+            return str(failure)
+        return f"the source of {name} is not at hand"
+
+    def note_failure(self, failure: IndexFailure) -> None:
+        """Whoever catches one says so here, and the case can then not be said to load."""
+        if self.declared:
+            self.declared.note_failure(str(failure))
 
     def has_unread_pin(self, package: str) -> bool:
         return any(pin.is_named and pin.name == package for pin in self.unread_pins)

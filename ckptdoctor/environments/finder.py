@@ -2,11 +2,16 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from ckptdoctor.remote.index.release_files import ReleaseFiles
 
 LARGEST_SOURCE = 20_000_000
 COMPILED = (".so", ".pyd", ".pyc", ".dylib")
+LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
 @functools.cache
@@ -21,24 +26,39 @@ def _zipped(archive: str) -> frozenset[str]:
 
 
 class ModulePath(NamedTuple):
-    """A file or folder, which may lie inside a zip."""
+    """A file or folder, which may lie inside a zip, or in a release on the package index."""
 
     path: str
     archive: str | None = None
+    release: "ReleaseFiles | None" = None
 
     @classmethod
     def from_search_path(cls, entry: str) -> "ModulePath":
         return cls("", entry) if os.path.isfile(entry) else cls(entry)
 
     def __str__(self) -> str:
+        if self.release:
+            return f"{self.release} ({self.path})" if self.path else str(self.release)
         return os.path.join(self.archive, self.path) if self.archive else self.path
 
-    def child(self, name: str) -> "ModulePath":
-        if self.archive:
-            return ModulePath(f"{self.path}/{name}".lstrip("/"), self.archive)
-        return ModulePath(os.path.join(self.path, name))
+    @property
+    def is_in_library(self) -> bool:
+        """Whether it is part of a release, as opposed to being the user's own code."""
+        steps = re.split(r"[\\/]", str(self))
+        return self.release is not None or any(step in LIBRARY_FOLDERS for step in steps)
+
+    def child(self, *names: str) -> "ModulePath":
+        if self.archive or self.release:
+            return self._replace(path="/".join((self.path, *names)).lstrip("/"))
+        return ModulePath(os.path.join(self.path, *names))
+
+    @property
+    def parent(self) -> "ModulePath":
+        return self._replace(path=os.path.dirname(self.path))
 
     def names(self) -> frozenset[str]:
+        if self.release:
+            return self.release.names_in(self.path)
         if self.archive:
             prefix = f"{self.path}/".lstrip("/")
             inside = (name for name in _zipped(self.archive) if name.startswith(prefix))
@@ -49,6 +69,9 @@ class ModulePath(NamedTuple):
             return frozenset()
 
     def read(self, most: int = LARGEST_SOURCE) -> bytes | None:
+        """None if it is missing or too large. Raises IndexFailure if it can't be fetched."""
+        if self.release:
+            return self.release.read(self.path, most)
         if self.archive:
             import zipfile
 
@@ -116,3 +139,9 @@ class Finder:
         if portions and self.allows_namespaces:
             return Module(name, folders=tuple(portions))
         return None
+
+
+def package_in(name: str, folders: Sequence[ModulePath]) -> ModulePath | None:
+    """The folder of a top-level package that has an `__init__`."""
+    module = Finder(allows_namespaces=False).find(name, folders)
+    return module.folders[0] if module and module.folders else None

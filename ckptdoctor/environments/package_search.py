@@ -1,4 +1,4 @@
-"""Searches installed packages: for the modules that define a name, and for operators."""
+"""Searches a library's package: for the modules that define a name, and for operators."""
 
 import ast
 import functools
@@ -6,58 +6,92 @@ import os
 import re
 from collections.abc import Iterator
 
-from ckptdoctor.environments.environment import Installation
+from ckptdoctor.environments.environment import Environment
 from ckptdoctor.environments.finder import ModulePath
-from ckptdoctor.environments.source_lookup import LARGEST_BINARY
+from ckptdoctor.environments.source_lookup import LARGEST_BINARY, Resolve
+from ckptdoctor.model.facts import Global
 from ckptdoctor.model.syntax import parse
 
-LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 NOT_SEARCHED = ("__pycache__", "test", "tests", "testing")
+LARGEST_SEARCH = 4 << 20  # the bytes that are fetched to read every module of one release
 _DEFINITION = re.compile(rb"\n(?:class|def) (\w+)")
 
 
-def is_in_library(path: str) -> bool:
-    """Whether a file was installed, as opposed to being the user's own code."""
-    return any(step in LIBRARY_FOLDERS for step in re.split(r"[\\/]", path))
+def stem(module: str) -> str:
+    return module.rpartition(".")[2].strip("_")
 
 
-def package_folder(installation: Installation, package: str) -> str | None:
-    for entry in installation.path:
-        if package in ModulePath(entry).names() and os.path.isdir(os.path.join(entry, package)):
-            return os.path.join(entry, package)
-    return None
-
-
-def _sources(folder: ModulePath, module: str) -> Iterator[tuple[str, bytes]]:
+def _source_files(folder: ModulePath, module: str) -> Iterator[tuple[str, ModulePath]]:
     for name in sorted(folder.names()):
         child = folder.child(name)
         if name.endswith(".py"):
-            inner = module if name == "__init__.py" else f"{module}.{name.removesuffix('.py')}"
-            yield inner, child.read() or b""
-        elif name.isidentifier() and name not in NOT_SEARCHED and not os.path.islink(child.path):
-            yield from _sources(child, f"{module}.{name}")
+            yield module if name == "__init__.py" else f"{module}.{name[:-3]}", child
+        elif name.isidentifier() and name not in NOT_SEARCHED:
+            if folder.release or not os.path.islink(child.path):
+                yield from _source_files(child, f"{module}.{name}")
 
 
 @functools.cache
-def definitions(installation: Installation, package: str) -> dict[str, list[str]]:
-    """For each class and function at the top of a module, the modules that have one of its name."""
-    found: dict[str, list[str]] = {}
-    folder = package_folder(installation, package)
-    if folder and is_in_library(folder):
-        for module, source in _sources(ModulePath(folder), package):
-            for name in dict.fromkeys(_DEFINITION.findall(b"\n" + source)):
-                found.setdefault(name.decode(), []).append(module)
-    return found
+def modules_in(folder: ModulePath, package: str) -> dict[str, ModulePath]:
+    """The source file of each module in a package's folder."""
+    return dict(_source_files(folder, package))
 
 
 @functools.cache
-def has_operator(installation: Installation, package: str, operator: str) -> bool:
-    """Whether a compiled part of the package has the operator's name."""
-    folder = package_folder(installation, package)
-    for inner in (folder, os.path.join(folder, "lib")) if folder else ():
-        for name in ModulePath(inner).names():
+def _defined_in(file: ModulePath) -> frozenset[str]:
+    return frozenset(name.decode() for name in _DEFINITION.findall(b"\n" + (file.read() or b"")))
+
+
+def _is_searchable(folder: ModulePath, files: dict[str, ModulePath]) -> bool:
+    """Fetches these files of a release, unless they are too many."""
+    paths = [file.path for file in files.values()]
+    if folder.release:
+        if folder.release.packed_size(paths) > LARGEST_SEARCH:
+            return False
+        folder.release.prefetch(paths)
+    return True
+
+
+def _reexported(name: Global, resolve: Resolve) -> list[str]:
+    """The module from which one of the packages above the name's own module takes it."""
+    module = name.module
+    while module := module.rpartition(".")[0]:
+        definition = resolve(Global(module, name.name)).definition
+        if definition and definition.node and definition.name.name == name.name:
+            return [definition.name.module] if definition.name.package == name.package else []
+    return []
+
+
+def definitions(environment: Environment, name: Global, resolve: Resolve) -> list[str]:
+    """The modules of the name's package that have a class or function of that name at their top.
+
+    Of a declared release little is fetched: if the name is in just one module that is called like
+    its own, or if a package above re-exports it, no others are listed. Raises IndexFailure.
+    """
+    folder, first = environment.package(name.package), name.name.partition(".")[0]
+    if folder is None or not folder.is_in_library:
+        return []
+
+    def among(files: dict[str, ModulePath]) -> list[str]:
+        if not _is_searchable(folder, files):
+            return []
+        return [module for module, file in files.items() if first in _defined_in(file)]
+
+    files = modules_in(folder, name.package)
+    if folder.release:
+        alike = among({each: files[each] for each in files if stem(each) == stem(name.module)})
+        if likely := alike if len(alike) == 1 else _reexported(Global(name.module, first), resolve):
+            return likely
+    return among(files)
+
+
+@functools.cache
+def has_operator(folder: ModulePath, operator: str) -> bool:
+    """Whether a compiled part of the package in this folder has the operator's name."""
+    for inner in (folder, folder.child("lib")):
+        for name in inner.names():
             if name.endswith((".so", ".pyd", ".dll", ".dylib")):
-                if operator.encode() in (ModulePath(inner).child(name).read(LARGEST_BINARY) or b""):
+                if operator.encode() in (inner.child(name).read(LARGEST_BINARY) or b""):
                     return True
     return False
 

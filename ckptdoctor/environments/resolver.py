@@ -1,37 +1,26 @@
 """Resolves a pickle's names in an environment, in the order in which Python would.
 
 First a local folder that shadows a package; then the profiles of torch, numpy and the standard
-library; then the environment's own files.
+library; then the environment's own files, which for a declared library are those of its wheel.
 """
 
 import functools
 import sys
 from dataclasses import dataclass
 
+from ckptdoctor.environments import import_names
 from ckptdoctor.environments.environment import Environment
 from ckptdoctor.environments.finder import Finder, Module, ModulePath
 from ckptdoctor.environments.symbols import Arity, Status, Symbol, unknown
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.facts import Global
+from ckptdoctor.remote.index import IndexFailure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ckptdoctor.environments.source_lookup import SourceLookup
 
 MOST_HOPS = 40  # re-exports that are followed
-# Distributions whose import name is not their own name.
-DISTRIBUTIONS = {
-    "sklearn": ("scikit-learn",),
-    "skimage": ("scikit-image",),
-    "yaml": ("pyyaml",),
-    "PIL": ("pillow",),
-    "cv2": ("opencv-python", "opencv-python-headless"),
-    "hydra": ("hydra-core",),
-    "dateutil": ("python-dateutil",),
-    "attr": ("attrs",),
-    "lightning_fabric": ("lightning-fabric", "pytorch-lightning"),
-    "mmcv": ("mmcv", "mmcv-full"),
-}
 # Already imported when a script starts, so that no local file hides them.
 _UNSHADOWED = {*sys.builtin_module_names, "os", "codecs", "abc", "io", "__builtin__"}
 _ONLY_ON = {"posix": ("linux", "macos"), "nt": ("windows",), "winreg": ("windows",)}
@@ -110,6 +99,19 @@ class Resolver:
         self.hops = 0
 
     def __call__(self, name: Global) -> Symbol:
+        try:
+            symbol = self._remembered(name)
+        except IndexFailure as failure:
+            if self.hops:  # nothing is known of the name that led here either
+                raise
+            self.environment.note_failure(failure)
+            return unknown(str(failure))
+        if declared := self.environment.declared:
+            declared.note_use(name.package)
+            declared.note_use(symbol.definition.name.package if symbol.definition else "")
+        return symbol
+
+    def _remembered(self, name: Global) -> Symbol:
         if name not in self.known:
             if self.hops >= MOST_HOPS:
                 return unknown(f"{name} is re-exported more than {MOST_HOPS} times")
@@ -117,6 +119,9 @@ class Resolver:
             self.hops += 1
             try:
                 self.known[name] = self._resolve(name)
+            except BaseException:
+                del self.known[name]
+                raise
             finally:
                 self.hops -= 1
         return self.known[name]
@@ -155,33 +160,41 @@ class Resolver:
         installation = self.environment.installation
         if installation is None:
             return None
-        for module, place in installation.editable:
-            if module == top:
-                package = place.removesuffix("__init__.py").rstrip("/\\")
-                parent = package[: max(package.rfind("/"), package.rfind("\\"))]
-                return self.finder.find(top, [ModulePath(parent)])
-        installed = map(ModulePath.from_search_path, installation.path)
-        return self.finder.find(top, [*self.files.local, *installed])
+        is_editable = any(module == top for module, _ in installation.editable)
+        local = [] if is_editable else self.files.local
+        return self.finder.find(top, [*local, *installation.folders_for(top)])
 
     def _installed(self, name: Global, local: Module | None) -> Symbol:
-        top, environment = name.package, self.environment
-        installation = environment.installation
+        top, installation = name.package, self.environment.installation
         if installation is None:
-            if local and (symbol := self._in_files(local, name)).status is not Status.NO_MODULE:
-                return symbol
-            from packaging.utils import canonicalize_name
-
-            distributions = DISTRIBUTIONS.get(top, (canonicalize_name(top),))
-            if declared := next((d for d in distributions if d in environment.libraries()), None):
-                return Symbol(Status.FOUND, f"the declared {declared}")
-            if _is_standard_elsewhere(top):
-                return Symbol(Status.NO_MODULE, str(environment.python), top, is_measured=True)
-            return unknown(f"the target doesn't declare {distributions[0]}")
+            return self._declared(name, local)
         if module := self._top_module(top):
             return self._in_files(module, name)
         if installation.has_import_hooks:
             return unknown(f"no file provides {top}, but an import hook may")
         return self._absent(name, top, installation.interpreter)
+
+    def _declared(self, name: Global, local: Module | None) -> Symbol:
+        top, environment = name.package, self.environment
+        if local and (symbol := self._in_files(local, name)).status is not Status.NO_MODULE:
+            if symbol.status is Status.FOUND or not environment.declares(top):
+                return symbol
+        if environment.declared and environment.declares(top):
+            return self._in_release(environment.declared.root(top), name)
+        if _is_standard_elsewhere(top):
+            return Symbol(Status.NO_MODULE, str(environment.python), top, is_measured=True)
+        return unknown(f"the target doesn't declare {import_names.candidates(top)[0]}")
+
+    def _in_release(self, root: ModulePath, name: Global) -> Symbol:
+        module = self.finder.find(name.package, [root])
+        if module is None:
+            return unknown(f"{root} has no source for {name.package}")
+        symbol = self._in_files(module, name)
+        if symbol.status is Status.NO_MODULE and module.is_namespace:
+            return unknown(f"another distribution than {root} may add {symbol.missing_module}")
+        if symbol.status is Status.NO_MODULE and root.release and root.release.needs_build:
+            return unknown(f"{root} has only an sdist, whose build may make {name.module}")
+        return symbol
 
     def _absent(self, name: Global, module: str, where: str) -> Symbol:
         text = self.files.script_text

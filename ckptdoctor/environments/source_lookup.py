@@ -88,7 +88,7 @@ class SourceLookup:
         if rest or isinstance(node, Imported):
             return unknown(f"{where} computes {first}")
         symbol = self._describe(node, module, scope, where, resolve)
-        return replace(symbol, definition=Definition(Global(module.name, name), node))
+        return replace(symbol, definition=Definition(Global(module.name, name), node), file=file)
 
     @staticmethod
     def _unbound(scope: Bindings, where: str, name: str, resolve: Resolve) -> Symbol:

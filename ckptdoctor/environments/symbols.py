@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
+from ckptdoctor.environments.finder import ModulePath
 from ckptdoctor.model.facts import Global
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class Symbol:
     new_arity: Arity | None = None
     torch_base: str | None = None  # the torch.nn class whose `forward` it uses
     definition: Definition | None = field(default=None, compare=False)
+    file: ModulePath | None = field(default=None, compare=False)  # that of the definition
 
 
 def unknown(reason: str) -> Symbol:

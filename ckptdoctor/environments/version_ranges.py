@@ -104,5 +104,14 @@ def pinned(clauses: Range) -> str | None:
     return version if len(numbers(version)) > 1 else None
 
 
+def exact_version(versions: VersionSet) -> str | None:
+    """Returns the version that `==` fixes all the ranges to, if there is one."""
+    found = set()
+    for clauses in versions:
+        equal = [c.version for c in clauses if c.operator in ("==", "===") and "*" not in c.version]
+        found.add(max(equal, key=len, default=None))
+    return found.pop() if len(found) == 1 else None
+
+
 def spell(versions: VersionSet) -> str:
     return " or ".join(",".join(map(str, clauses)) for clauses in versions)

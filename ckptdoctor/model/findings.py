@@ -41,6 +41,7 @@ class Evidence(str, Enum):
     FILE = "file"  # alone
     TABLE = "table"  # of measured releases
     SOURCE = "source"  # of the installed release
+    WHEEL = "wheel"  # the source of a declared release, from the package index
     REHEARSAL = "rehearsal"
 
     def __str__(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from ckptdoctor.diagnosis.options import Options
+from ckptdoctor.remote.index import IndexSettings
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -23,6 +24,8 @@ class Judging(TypedDict, total=False):
     script: PathLike | None
     memory: int | None
     rehearsal: bool
+    offline: bool
+    index_url: str | None
 
 
 def several(given: Paths | None) -> tuple[str, ...]:
@@ -46,4 +49,5 @@ def options_of(given: Judging) -> Options:
         script=None if script is None else os.fspath(script),
         memory=given.get("memory"),
         rehearsal=given.get("rehearsal", True),
+        index=IndexSettings(given.get("index_url"), given.get("offline", False)),
     )

@@ -12,6 +12,7 @@ from ckptdoctor.model.call import library_loader
 from ckptdoctor.model.findings import Finding, Severity
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.model.naming import is_named_by_hash
+from ckptdoctor.remote import urls
 from ckptdoctor.runtime.quoting import command_line
 
 
@@ -34,6 +35,7 @@ class Invocation:
             "--path": options.code_paths,
             "--script": [options.script],
             "--memory": [options.memory],
+            "--index-url": [options.index.url and urls.address(options.index.url)],  # no login
         }
         for flag, values in valued.items():
             for value in values:
@@ -42,6 +44,8 @@ class Invocation:
             yield "--weights-only" if options.weights_only else "--no-weights-only"
         if not options.rehearsal:
             yield "--no-rehearsal"
+        if options.index.offline:
+            yield "--offline"
 
 
 def beside(path: str, word: str) -> str:

@@ -18,6 +18,7 @@ EVIDENCE = {
     Evidence.FILE: "from the files",
     Evidence.TABLE: "from measured releases",
     Evidence.SOURCE: "from the installed source",
+    Evidence.WHEEL: "from the source on the package index",
     Evidence.REHEARSAL: "rehearsed",
     None: "from the files",
 }

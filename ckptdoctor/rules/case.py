@@ -28,7 +28,7 @@ def error_of(outcome: str | None) -> str | None:
     return (error.partition(". ")[0] if len(error) > LONGEST_ERROR else error) or None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     facts: Facts
     environment: Environment
@@ -96,6 +96,11 @@ class Case:
             if symbol := lookup.find(self, name):
                 return symbol
         return self.resolve(name)
+
+    def lacks_package(self, top: str) -> bool:
+        """Only an interpreter surely does: a declared target may get it as a requirement."""
+        is_installed = self.environment.installation is not None
+        return is_installed and self.resolve(Global(top, "_")).missing_module == top
 
     @property
     def containers(self) -> frozenset[Container]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ckptdoctor.environments import package_search
+from ckptdoctor.environments.package_search import stem
 from ckptdoctor.environments.resolver import torch_source
 from ckptdoctor.environments.symbols import Status, Symbol
 from ckptdoctor.environments.tracing.gaps import Gap, find_gaps, unused_weights
@@ -13,6 +14,7 @@ from ckptdoctor.environments.tracing.saved_model import SavedModel
 from ckptdoctor.model import plugins
 from ckptdoctor.model.facts import Global, PickleFacts
 from ckptdoctor.model.fixes import SetAttribute
+from ckptdoctor.remote.index import IndexFailure
 from ckptdoctor.rules.case import Case
 
 
@@ -34,19 +36,15 @@ class Fit:
         return is_filled and not self.lost_methods and not self.unused
 
 
-def _stem(module: str) -> str:
-    return module.rpartition(".")[2].strip("_")
-
-
 def _new_place(case: Case, pickle: PickleFacts, name: Global) -> Global | None:
     """Of several with the name: the one in a module of the same name, or in one of the file's."""
-    installation = case.environment.installation
-    if installation is None:
+    try:
+        modules = package_search.definitions(case.environment, name, case.resolve)
+    except IndexFailure as failure:
+        case.environment.note_failure(failure)
         return None
-    first = name.name.partition(".")[0]
-    modules = package_search.definitions(installation, name.package).get(first, [])
     imported = {each.module for each, _ in pickle.names}
-    alike = [module for module in modules if _stem(module) == _stem(name.module)]
+    alike = [module for module in modules if stem(module) == stem(name.module)]
     for choices in (modules, alike, [module for module in modules if module in imported]):
         if len(choices) == 1:
             new = Global(choices[0], name.name)

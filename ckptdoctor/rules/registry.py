@@ -1,11 +1,12 @@
 """All rules, and their application to one case."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ckptdoctor.model import plugins
 from ckptdoctor.model.findings import NOT_CHECKED_CODE, Finding, Verdict
 from ckptdoctor.model.plugins import Library
+from ckptdoctor.remote.index import IndexFailure
 from ckptdoctor.rules.case import Amendment, Case
 from ckptdoctor.rules.rule import RULES, Check, Rule
 
@@ -58,8 +59,16 @@ def _amended(case: Case, findings: list[Finding]) -> list[Finding]:
     return findings
 
 
+def _run(check: Check, case: Case) -> Iterator[Finding]:
+    """A fetch that fails ends only the check that made it."""
+    try:
+        yield from check.run(case)
+    except IndexFailure as failure:
+        case.environment.note_failure(failure)
+
+
 def apply(case: Case) -> list[Finding]:
-    findings = [finding for check in checks_for(case.libraries) for finding in check.run(case)]
+    findings = [finding for check in checks_for(case.libraries) for finding in _run(check, case)]
     return in_order(dict.fromkeys(_amended(case, findings)))
 
 

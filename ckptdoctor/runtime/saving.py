@@ -68,7 +68,7 @@ class Save:
             _thread.saving = outer
 
     def convert(self, draft: StagedSave, name: str, target: str) -> None:
-        flags: List[str] = [*doctor.own_code(), *self.reader, "--loader", "torch.load"]
+        flags: List[str] = [*doctor.own_code(), *self.reader, "--loader", "torch.load", "--offline"]
         flags += ["--target", os.path.abspath(target) if os.path.isfile(target) else target]
         output, path = os.path.join(draft.folder, "converted"), str(draft.temporary)
         try:

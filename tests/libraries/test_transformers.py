@@ -8,6 +8,7 @@ from kit import without_rehearsals
 from recorded.folders import samples
 
 import ckptdoctor
+from ckptdoctor.environments.finder import ModulePath
 from ckptdoctor.libraries.transformers import registered_names
 
 PLATFORM = "python==3.11,numpy==1.26,os=linux,device=cpu"
@@ -75,10 +76,13 @@ def test_a_model_with_its_own_code_is_not_judged(sample):
 def test_model_types_are_read_from_source(tmp_path):
     (auto := tmp_path / "transformers" / "models" / "auto").mkdir(parents=True)
     (tmp_path / "transformers" / "__init__.py").write_text("raise SystemExit")
-    assert registered_names.model_types((str(tmp_path), "before")) is None
+    assert registered_names.model_types(ModulePath(str(tmp_path / "elsewhere"))) is None
     (auto / "configuration_auto.py").write_text(
         'CONFIG_MAPPING_NAMES = OrderedDict([("one", "OneConfig")])\n'
         'CONFIG_MAPPING_NAMES.update({"two": "TwoConfig"})\n'
         'OTHER = {"three": 3}\n'
     )
-    assert registered_names.model_types((str(tmp_path),)) == {"one", "two"}
+    assert registered_names.model_types(ModulePath(str(tmp_path / "transformers"))) == {
+        "one",
+        "two",
+    }

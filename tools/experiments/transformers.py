@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from ckptdoctor.libraries.common.source_files import package_folder
+from ckptdoctor.environments.finder import ModulePath, package_in
 from ckptdoctor.libraries.transformers.registered_names import model_types
 
 LONGEST_DEFAULT = 40
@@ -50,11 +50,12 @@ def optional_settings(folder):
 
 
 def read_source(path):
-    types = model_types(path)
+    folder = package_in("transformers", [ModulePath(entry) for entry in path])
+    types = folder and model_types(folder)
     if not types:
         return None
     sections = {"model types": dict.fromkeys(types, "found")}
-    models = Path(package_folder(path, "transformers"), "models")
+    models = Path(folder.path, "models")
     for file in sorted(models.rglob("configuration_*.py")):
         optional = optional_settings(file.parent)
         for node in ast.parse(file.read_text("utf-8")).body:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from ckptdoctor.environments import attribute_use
 from ckptdoctor.environments.attribute_use import Assignment
 from ckptdoctor.environments.class_source import ClassSource, Resolve, read_class
-from ckptdoctor.environments.package_search import is_in_library
 from ckptdoctor.model.facts import Global, SavedObject
 
 CONSTRUCTORS = ("__init__", "__post_init__")
@@ -78,7 +77,8 @@ class SavedModel:
     def is_installed(self, name: Global) -> bool:
         """Whether the class, or one that it derives from, is a library's and not the user's."""
         lineage = self.classes[name].source.lineage if name in self.classes else ()
-        return any(is_in_library(self.resolve(each).where) for each, node in lineage if node)
+        files = (self.resolve(each).file for each, node in lineage if node)
+        return any(file and file.is_in_library for file in files)
 
     def class_of(self, index: int) -> ClassFacts | None:
         return self.classes.get(self.objects[index].cls)

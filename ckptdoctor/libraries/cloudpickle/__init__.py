@@ -15,4 +15,4 @@ LOAD = Loader("cloudpickle.load", reads_pickles=True)
 def names(case: Case, name: Global) -> Symbol | None:
     if name.package != "cloudpickle":
         return None
-    return measured_names.look_up(case, LIBRARY, name, case.resolve(name))
+    return measured_names.look_up(case, LIBRARY, name)

@@ -1,6 +1,7 @@
 """Looks a name up in a library's measured table, where the environment's files don't settle it.
 
-A declared release has no files, a compiled module has no source, and some loaders map names.
+A compiled module has no source, and some loaders map names. For a declared release the table comes
+first, because its files would have to be fetched.
 """
 
 from ckptdoctor.environments.symbols import Status, Symbol
@@ -22,28 +23,40 @@ def symbol_for(outcome: str, where: str) -> Symbol:
     return Symbol(Status.NO_MODULE, where, outcome.removeprefix("no module "))
 
 
+def _in_table(case: Case, library: Library, name: Global, section: str) -> Symbol | None:
+    version = case.environment.version_of(library.name)
+    if not version:
+        return None
+    where = f"{library.name} {spelled(version)}"
+    if numbers(dict(case.facts.versions).get(library.name, ""))[:2] == version[:2]:
+        return Symbol(Status.FOUND, where)
+    outcome = intervals.library_table(library).value_at(version, section, " ".join(name))
+    return symbol_for(outcome, where) if outcome else None
+
+
 def look_up(
-    case: Case, library: Library, name: Global, symbol: Symbol, section: str = OWN_NAMES
+    case: Case,
+    library: Library,
+    name: Global,
+    symbol: Symbol | None = None,
+    section: str = OWN_NAMES,
 ) -> Symbol:
-    """`symbol` is what the files say. Another `section` has the names as a loader maps them."""
-    if symbol.missing_module == name.package:
-        return symbol
-    is_mapped = section != OWN_NAMES
+    """`symbol` is what the files say, if they were asked already.
+
+    Another `section` has the names as a loader maps them.
+    """
+    is_declared = case.environment.installation is None
+    if is_declared and (measured := _in_table(case, library, name, section)):
+        return measured
+    symbol = symbol or case.resolve(name)
     is_absent = symbol.status in (Status.NO_MODULE, Status.NO_NAME)
-    is_settled = case.environment.installation and symbol.status is not Status.UNKNOWN
-    if is_settled and not (is_mapped and is_absent):
+    may_be_mapped = is_absent and section != OWN_NAMES and symbol.missing_module != name.package
+    if not may_be_mapped and (is_declared or symbol.status is not Status.UNKNOWN):
         return symbol
     version = case.environment.version_of(library.name)
     if version is None:
         return symbol
     if not version:
         return Symbol(Status.UNKNOWN, f"the target doesn't pin {library.name}")
-    where = f"{library.name} {spelled(version)}"
-    if numbers(dict(case.facts.versions).get(library.name, ""))[:2] == version[:2]:
-        return Symbol(Status.FOUND, where)
-    outcome = intervals.library_table(library).value_at(version, section, " ".join(name))
-    if outcome:
-        return symbol_for(outcome, where)
-    if is_absent and not is_mapped:
-        return symbol
-    return Symbol(Status.UNKNOWN, f"it was not measured in {where}")
+    unmeasured = Symbol(Status.UNKNOWN, f"it was not measured in {library.name} {spelled(version)}")
+    return _in_table(case, library, name, section) or unmeasured

@@ -1,22 +1,29 @@
-"""Reads the source of an installed library as text. Nothing is imported."""
+"""Reads the source of a library as text, installed or declared. Nothing is imported."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Callable
+from typing import TypeVar
 
-from ckptdoctor.model.errors import Unreadable
-from ckptdoctor.model.source import File
+from ckptdoctor.environments.environment import Environment
+from ckptdoctor.environments.finder import ModulePath
+from ckptdoctor.remote.index import IndexFailure
 
 LARGEST_SOURCE = 5_000_000
+Learned = TypeVar("Learned")
 
 
-def source_text(path: str) -> str:
+def source_text(file: ModulePath | str) -> str:
+    """Empty if there is no such file. Raises IndexFailure if it can't be fetched."""
+    file = ModulePath(file) if isinstance(file, str) else file
+    return (file.read(LARGEST_SOURCE) or b"").decode(errors="replace")
+
+
+def from_source(
+    environment: Environment, package: str, read: Callable[[ModulePath], Learned]
+) -> Learned | None:
+    """What `read` makes of a package's folder. None if there is none, or if a fetch fails."""
+    folder = environment.package(package)
     try:
-        with File.open(path) as file:
-            return file.read(0, LARGEST_SOURCE).decode(errors="replace")
-    except Unreadable:
-        return ""
-
-
-def package_folder(path: Iterable[str], name: str) -> str | None:
-    folders = (os.path.join(entry, name) for entry in path)
-    return next((f for f in folders if os.path.isfile(os.path.join(f, "__init__.py"))), None)
+        return None if folder is None else read(folder)
+    except IndexFailure as failure:
+        environment.note_failure(failure)
+        return None

@@ -157,4 +157,4 @@ def names(case: Case, name: Global) -> Symbol | None:
         return Symbol(Status.NO_MODULE, "any loader but dill.load", name.module)
     if name.package != "dill":
         return None
-    return measured_names.look_up(case, LIBRARY, name, case.resolve(name))
+    return measured_names.look_up(case, LIBRARY, name)

@@ -9,7 +9,6 @@ from ckptdoctor.libraries.onnxruntime import LIBRARY, LOAD, tensors
 from ckptdoctor.libraries.onnxruntime.edits import LowerIrVersion
 from ckptdoctor.libraries.onnxruntime.read import OnnxRecord
 from ckptdoctor.libraries.onnxruntime.schema import SCHEMA
-from ckptdoctor.model.facts import Global
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.evidence import NOT_CHECKED, checked, not_checked, rehearse
@@ -152,8 +151,7 @@ def _data_outside(case: Case, way: str, location: str) -> Iterator[Finding]:
 def session(case: Case, record: OnnxRecord) -> Iterator[Finding]:
     if not record.model or case.call.loader != LOAD.name:
         return
-    is_missing = case.resolve(Global(LIBRARY.name, "_")).missing_module == LIBRARY.name
-    if case.environment.installation and is_missing:  # that is the finding `loader-missing`
+    if case.lacks_package(LIBRARY.name):  # that is the finding `loader-missing`
         return
     for way, location in record.ways_out:
         yield from _data_outside(case, way, location)

@@ -138,4 +138,4 @@ def names(case: Case, name: Global) -> Symbol | None:
     if name.package != "pandas":
         return None
     section = "names for read_pickle" if case.call.loader == PANDAS_LOAD else "names"
-    return measured_names.look_up(case, pandas.LIBRARY, name, case.resolve(name), section)
+    return measured_names.look_up(case, pandas.LIBRARY, name, section=section)

@@ -105,6 +105,8 @@ def names(case: Case, name: Global) -> Symbol | None:
         # Importing this module of scikit-learn's also enters it under its bare name.
         symbol = Symbol(Status.UNKNOWN, "it lies in a compiled module of scikit-learn")
         measured = Global("sklearn._loss._loss", name.name)
+    elif name.package == "sklearn" and case.environment.installation is None:
+        return measured_names.look_up(case, LIBRARY, name)
     elif name.package == "sklearn":
         symbol, measured = case.resolve(name), name
     else:

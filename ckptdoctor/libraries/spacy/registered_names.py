@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 
-from ckptdoctor.libraries.common.source_files import package_folder, source_text
+from ckptdoctor.environments.finder import ModulePath, package_in
+from ckptdoctor.libraries.common.source_files import source_text
 from ckptdoctor.model import tree
 
 MOST_OWN_FILES, OWN_DEPTH = 2_000, 3
@@ -38,7 +39,8 @@ def registered_in(files: Iterable[str]) -> set[str]:
 @functools.cache
 def spacy_functions(path: tuple[str, ...]) -> frozenset[str] | None:
     """Those of spaCy, thinc and the plug-ins that they load; None if spaCy's can't be found."""
-    if (spacy := package_folder(path, "spacy")) is None:
+    search_path = [ModulePath(entry) for entry in path]
+    if (spacy := package_in("spacy", search_path)) is None:
         return None
     packages, found = {"spacy", "thinc"}, set()
     for distribution in metadata.distributions(path=list(path)):
@@ -49,11 +51,11 @@ def spacy_functions(path: tuple[str, ...]) -> frozenset[str] | None:
                 found |= {f"{group[1]}:{name}" for name in names}
                 if group[1] == "factories":  # every pipeline imports these
                     packages.add(re.split("[.:]", point.value)[0])
-    for folder in filter(None, (package_folder(path, name) for name in packages)):
-        found |= registered_in(_sources(folder))
+    for folder in filter(None, (package_in(name, search_path) for name in packages)):
+        found |= registered_in(_sources(folder.path))
     for package in packages:  # a plug-in may be a single module
         found |= registered_in(os.path.join(entry, f"{package}.py") for entry in path)
-    languages = next(tree.walk(os.path.join(spacy, "lang"), follow_links=True)).folders
+    languages = next(tree.walk(spacy.child("lang").path, follow_links=True)).folders
     found |= {f"languages:{entry.name}" for entry in languages if not entry.name.startswith("_")}
     return frozenset(found) if "factories:ner" in found else None
 

@@ -7,7 +7,6 @@ wheels from 1.0 to 2.9.2.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ckptdoctor.environments.symbols import Status
 from ckptdoctor.knowledge.versions import Release, numbers
 from ckptdoctor.libraries.common import torch_calls
 from ckptdoctor.libraries.stable_baselines3 import DATA, LIBRARY, LOAD, POLICY, entries
@@ -83,7 +82,7 @@ def _check_release(case: Case, record: AgentRecord, release: Release) -> Iterato
         message = f"{release} takes Gym's spaces, and the agent has Gymnasium's"
         yield OTHER_RELEASE.finding(message, advice=(f"use {LIBRARY.name} 2.0 or newer",))
     elif release.numbers >= FIRST_WITH_GYMNASIUM and "gym" in spaces:
-        if case.resolve(Global("shimmy", "_")).status is Status.NO_MODULE:
+        if case.lacks_package("shimmy"):
             message = f"the agent has Gym's spaces, which {release} reads only with shimmy"
             yield OTHER_RELEASE.finding(message, advice=("install shimmy",))
     is_dqn = any(
@@ -152,7 +151,7 @@ def agent(case: Case, record: AgentRecord) -> Iterator[Finding]:
         yield INCOMPLETE.finding(f"the zip has no {lacking}", advice=(INCOMPLETE.cure,))
     release = case.environment.release_of(LIBRARY.name)
     findings = _judge_parts(case, record, release)
-    if case.resolve(Global("stable_baselines3", "_")).missing_module:
+    if case.lacks_package("stable_baselines3"):
         yield from (f for f in findings if registry.rule_of(f.code).stage is Stage.FILE)
         return  # the rest follows from the missing library, which has a finding of its own
     if release:

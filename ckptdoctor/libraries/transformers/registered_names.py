@@ -1,11 +1,11 @@
-"""The model types that an environment has, read from the source on its search path."""
+"""The model types that a release has, read from its source."""
 
 import ast
 import functools
-import os
 from collections.abc import Iterator
 
-from ckptdoctor.libraries.common.source_files import package_folder, source_text
+from ckptdoctor.environments.finder import ModulePath
+from ckptdoctor.libraries.common.source_files import source_text
 
 
 def _keys(statement: ast.stmt) -> Iterator[object]:
@@ -16,12 +16,12 @@ def _keys(statement: ast.stmt) -> Iterator[object]:
 
 
 @functools.cache
-def model_types(path: tuple[str, ...]) -> frozenset[str] | None:
+def model_types(folder: ModulePath) -> frozenset[str] | None:
     """The keys of transformers' CONFIG_MAPPING_NAMES; None if they can't be found."""
-    folder, found = package_folder(path, "transformers"), set()
-    for name in ("auto_mappings.py", "configuration_auto.py") if folder else ():
+    found = set()
+    for name in ("auto_mappings.py", "configuration_auto.py"):
         try:
-            module = ast.parse(source_text(os.path.join(folder or "", "models", "auto", name)))
+            module = ast.parse(source_text(folder.child("models", "auto", name)))
         except (SyntaxError, ValueError):
             return None
         for statement in module.body:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ckptdoctor.knowledge import intervals
 from ckptdoctor.knowledge.versions import Release, numbers, spelled
+from ckptdoctor.libraries.common.source_files import from_source
 from ckptdoctor.libraries.transformers import LIBRARY, registered_names, rehearsed, weight_files
 from ckptdoctor.libraries.transformers.read import ModelRecord
 from ckptdoctor.model.call import LoadCall
@@ -40,11 +41,11 @@ LEAST_TORCH = (
 
 def _model_type(case: Case, record: ModelRecord, reader: Release) -> Iterator[Finding]:
     name, installation = record.model_type or "", case.environment.installation
-    if installation:
-        types = registered_names.model_types(installation.path)
+    table = intervals.library_table(LIBRARY)
+    is_known = None if installation else table.has_at(reader.numbers, "model types", name)
+    if is_known is None:
+        types = from_source(case.environment, "transformers", registered_names.model_types)
         is_known = None if types is None else name in types
-    else:
-        is_known = intervals.library_table(LIBRARY).has_at(reader.numbers, "model types", name)
     if is_known is None:
         yield MODEL_TYPE.finding(
             f"whether {reader} has the model type {name} is not known",

@@ -1,4 +1,4 @@
-"""How the installed ultralytics calls `torch.load`, read from its source.
+"""How a release of ultralytics calls `torch.load`, read from its source.
 
 It has a release every few days, and is often changed by its users, so no table is kept.
 """
@@ -9,9 +9,10 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ckptdoctor.environments.symbols import Status
+from ckptdoctor.environments.finder import ModulePath
 from ckptdoctor.libraries.common.source_files import source_text
 from ckptdoctor.model.facts import Global
+from ckptdoctor.remote.index import IndexFailure
 from ckptdoctor.rules.case import Case
 
 FUNCTION = Global("ultralytics.nn.tasks", "torch_safe_load")
@@ -36,7 +37,7 @@ def _aliases(call: ast.Call, position: int, keyword: str) -> Iterator[tuple[str,
 
 
 @functools.cache
-def _read(tasks: str, modified: float) -> Unpickling | None:
+def _read(tasks: ModulePath, modified: float) -> Unpickling | None:
     """`modified` only keeps the cache from outliving the file's content."""
     try:
         body = ast.parse(source_text(tasks)).body
@@ -51,7 +52,7 @@ def _read(tasks: str, modified: float) -> Unpickling | None:
         if type(node) is ast.Call and ast.unparse(node.func) == "temporary_modules":
             modules.update(_aliases(node, 0, "modules"))
             names.update(_aliases(node, 1, "attributes"))
-    patches = os.path.join(os.path.dirname(os.path.dirname(tasks)), "utils", "patches.py")
+    patches = tasks.parent.parent.child("utils", "patches.py")
     is_patched = TRUSTING_PATCH in source_text(patches)
     return Unpickling(
         is_patched or "weights_only=False" in ast.unparse(functions[-1]), modules, names
@@ -60,7 +61,13 @@ def _read(tasks: str, modified: float) -> Unpickling | None:
 
 def unpickling(case: Case) -> Unpickling | None:
     """None if the target has no source of ultralytics, or one without the function."""
-    symbol = case.resolve(FUNCTION)
-    if symbol.status is not Status.FOUND or not os.path.isfile(symbol.where):
+    file = case.resolve(FUNCTION).file
+    if file is None:
         return None
-    return _read(os.path.abspath(symbol.where), os.path.getmtime(symbol.where))
+    if file.release is None and os.path.isfile(file.path):
+        return _read(ModulePath(os.path.abspath(file.path)), os.path.getmtime(file.path))
+    try:
+        return _read(file, 0)
+    except IndexFailure as failure:
+        case.environment.note_failure(failure)
+        return None

@@ -78,7 +78,9 @@ def _pip_settings() -> dict[str, str]:
         except (configparser.Error, ValueError):
             # The parser's message is left out, because it quotes the line.
             raise CkptDoctorError(f"pip's settings in {path} can't be parsed") from None
-    pairs = [pair for name in ("global", "install") if name in parser for pair in parser.items(name)]
+    pairs = [
+        pair for name in ("global", "install") if name in parser for pair in parser.items(name)
+    ]
     pairs += [(k[4:], value) for k, value in os.environ.items() if k.startswith("PIP_") and value]
     return {key.lower().replace("_", "-"): value for key, value in pairs}
 
@@ -150,7 +152,7 @@ def _as_url(place: str) -> str:
 
 
 def configuration(url: str | None) -> Configuration:
-    """`url` replaces every index. Otherwise uv's count if it has any, unless PIP_INDEX_URL is set."""
+    """`url` replaces every index. If uv has any, they count, unless PIP_INDEX_URL is set."""
     pip = _pip_settings()
     pip_default = pip.get("index-url") or PYPI
     of_pip = [pip_default, *pip.get("extra-index-url", "").split()]

@@ -25,7 +25,9 @@ class PackageIndex:
     def __init__(self, settings: IndexSettings) -> None:
         self.settings = settings
         self._listings: dict[str, list[Listing]] = {}
-        self._releases: dict[tuple[str, float], tuple[list[ListedRelease], IndexFailure | None]] = {}
+        self._releases: dict[
+            tuple[str, float], tuple[list[ListedRelease], IndexFailure | None]
+        ] = {}
         self._opened: dict[ListedFile, ReleaseFiles | IndexFailure] = {}
 
     @functools.cached_property
@@ -62,7 +64,7 @@ class PackageIndex:
             if is_settled or (seconds == math.inf and not listing.is_at_hand):
                 continue
             try:
-                files += [file._replace(index=position) for file in listing.files(seconds)]
+                files += [file._replace(position=position) for file in listing.files(seconds)]
             except IndexFailure as failure:
                 failures.append(failure)
         self._releases[name, seconds] = grouped(files, name), failures[0] if failures else None
@@ -77,7 +79,7 @@ class PackageIndex:
         with reading(name):
             found, failure = self._list(name, NEWEST_SECONDS)
             listings = self._listings_of(name)
-            positions = {file.index for release in found for file in release.files}
+            positions = {file.position for release in found for file in release.files}
             if failure and all(listings[position].index.is_local for position in positions):
                 raise failure
             if not found:
@@ -102,7 +104,7 @@ class PackageIndex:
         file = release.file_for(python, system)
         if file not in self._opened:
             try:
-                listing = self._listings_of(name)[file.index]
+                listing = self._listings_of(name)[file.position]
                 self._opened[file] = ReleaseFiles(listing, str(release.version), file)
             except IndexFailure as failure:
                 self._opened[file] = failure

@@ -16,6 +16,7 @@ from ckptdoctor.remote.index.wheels import LARGEST_MEMBER, Member
 
 LARGEST_GAP = 1 << 14  # between members that are fetched in one request
 LARGEST_REQUEST = 8 << 20
+_BUILT_FROM = (".pyx", ".c", ".cc", ".cpp", ".cu", ".rs", ".f", ".f90", ".proto", ".py.in")
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA|PKG-INFO")
 
 
@@ -100,6 +101,11 @@ class ReleaseFiles:
                 path, _, name = path.rpartition("/")
                 folders.setdefault(path, set()).add(name)
         return folders
+
+    @functools.cached_property
+    def needs_build(self) -> bool:
+        """Whether it is an sdist with source from which modules are compiled or generated."""
+        return not self.file.is_wheel and any(path.endswith(_BUILT_FROM) for path in self.names)
 
     def names_in(self, folder: str) -> frozenset[str]:
         """The files and folders directly in a folder; "" is the top."""

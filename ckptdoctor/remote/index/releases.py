@@ -31,7 +31,7 @@ class ListedFile(NamedTuple):
     uploaded: str | None  # in ISO 8601
     is_yanked: bool
     sha256: str | None
-    index: int = 0  # the position of its index in the configuration
+    position: int = 0  # of its index in the configuration
 
     @property
     def is_wheel(self) -> bool:

@@ -18,8 +18,8 @@ CHECKED = Rule(
     Verdict.LOADS,
     "a check had evidence, and found no fault",
     "A report lists these apart from its findings. Each names its evidence: the file alone, a "
-    "measured table, the installed source, or a rehearsal, in which the target's own library "
-    "builds the settings and an empty model.",
+    "measured table, the installed source, the source in a declared release's wheel, or a "
+    "rehearsal, in which the target's own library builds the settings and an empty model.",
     "Nothing has to be done.",
     is_note=True,
 )
@@ -30,8 +30,9 @@ NOT_CHECKED = Rule(
     "a check that decides the verdict had no evidence",
     "Only the library itself can say whether it takes some settings and weights. It is asked in a "
     "rehearsal, which needs a real interpreter with Python 3.7 or newer, and ends at its limits "
-    "of time and memory.",
-    "Name the interpreter with `--python`, and leave out `--no-rehearsal`.",
+    "of time and memory. The code of a declared library is read from the package index, which "
+    "has to answer unless that code is in the cache.",
+    "Name the interpreter with `--python`, and leave out `--no-rehearsal` and `--offline`.",
 )
 
 

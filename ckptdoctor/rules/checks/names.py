@@ -31,8 +31,8 @@ NAME_UNKNOWN = Rule(
     Stage.NAMES,
     Verdict.UNKNOWN,
     "a name could not be looked up",
-    "The target doesn't declare its library, it lies in the loading script, or its module is "
-    "compiled or makes names as it runs.",
+    "The target doesn't declare its library, the package index could not be read, it lies in the "
+    "loading script, or its module is compiled or makes names as it runs.",
     "Declare the library in `--target`, or pass `--python`, `--path` or `--script`.",
 )
 SIGNATURE_CHANGED = Rule(
@@ -122,6 +122,16 @@ def _missing(case: Case, pickle: PickleFacts, symbol: Symbol, found: Found) -> F
     )
 
 
+def _how_to_settle(case: Case, name: Global) -> str:
+    if name.module == "__main__":
+        return "name that program with --script"
+    if case.environment.installation:
+        return f"try to import it in {case.environment.python}"
+    if case.environment.declares(name.package):
+        return "name an interpreter that has the library with --python"
+    return NAME_UNKNOWN.cure
+
+
 @check_pickle
 def names(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     groups: dict[object, tuple[Symbol, Found]] = {}
@@ -138,13 +148,10 @@ def names(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         if symbol.status is not Status.UNKNOWN:
             yield _missing(case, pickle, symbol, found)
             continue
-        settle = NAME_UNKNOWN.cure if case.environment.installation is None else None
         yield NAME_UNKNOWN.finding(
             f"can't tell whether {wording.some(n for n, _ in found)} exists: {symbol.where}",
             offset=use.offset,
-            advice=("name that program with --script",)
-            if name.module == "__main__"
-            else (settle or f"try to import it in {case.environment.python}",),
+            advice=(_how_to_settle(case, name),),
         )
     if outside:
         yield OUTSIDE_CODE.finding(f"code from {wording.some(outside)} is taken to work")

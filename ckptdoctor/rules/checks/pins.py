@@ -22,6 +22,17 @@ PIN_UNREAD = Rule(
     "output as the target.",
     is_note=True,
 )
+PIN_RANGE = Rule(
+    "pin-range",
+    Stage.USE,
+    Verdict.LOADS,
+    "a target allows several releases of a library",
+    "The source of the newest and of the oldest was read from the package index, and both give the "
+    "same verdict. Those between them were not read. Where the two disagree, the verdict is "
+    "`unknown`.",
+    "Pin the library with `==`.",
+    is_note=True,
+)
 
 
 @check

@@ -120,17 +120,17 @@ def _check_extension(case: Case, package: str, names: list[str]) -> Finding:
     error = f"RuntimeError: Unknown builtin op: {names[0]}"
     advice = (f"put `import {package}` before the load",)
     imports = package_search.imported_packages(case.script_text)
-    status = case.resolve(Global(package, "__name__")).status
     if installation is None:
-        if status is Status.FOUND and package in (imports or ()):
+        if case.environment.declares(package) and package in (imports or ()):
             return checked(f"the program imports {package}", Evidence.SOURCE)
         return SCRIPT_UNKNOWN.finding(f"{needs}, which {package} provides", advice=advice)
-    if status is Status.NO_MODULE:
+    if case.resolve(Global(package, "__name__")).status is Status.NO_MODULE:
         advice = (f"install {package}, and import it before the load",)
         message = f"{needs}, and {package} is not installed"
         return SCRIPT_EXTENSION.finding(message, error_text=error, advice=advice)
     if imports is not None and package in imports:
-        if all(package_search.has_operator(installation, package, name) for name in names):
+        folder = case.environment.package(package)
+        if folder and all(package_search.has_operator(folder, name) for name in names):
             return checked(
                 f"the program imports {package}, which has its operators", Evidence.SOURCE
             )

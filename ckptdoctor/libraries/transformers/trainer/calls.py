@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.libraries import peft, tokenizers
+from ckptdoctor.libraries.common.source_files import from_source
 from ckptdoctor.libraries.transformers.trainer import OPTIMIZER, RANDOM_STATE, SCALER, SCHEDULER
 from ckptdoctor.libraries.transformers.trainer.installed import (
     InstalledTrainer,
@@ -21,8 +22,7 @@ SAFE_TORCH = (2, 6)  # from which Trainer allows numpy's arrays, and which newer
 
 
 def installed_trainer(case: Case) -> InstalledTrainer | None:
-    installation = case.environment.installation
-    return trainer_in(installation.path) if installation else None
+    return from_source(case.environment, "transformers", trainer_in)
 
 
 def has_safe_torch(case: Case) -> bool:

@@ -1,12 +1,12 @@
-"""How the installed Trainer resumes, read from its source. Nothing is imported."""
+"""How a release's Trainer resumes, read from its source. Nothing is imported."""
 
 import ast
 import functools
-import os
 import re
 from typing import NamedTuple
 
-from ckptdoctor.libraries.common.source_files import package_folder, source_text
+from ckptdoctor.environments.finder import ModulePath
+from ckptdoctor.libraries.common.source_files import source_text
 
 _DEFAULT_OPTIMIZER = re.compile(r'^\s*(default_optim = |default=)"adamw_hf"', re.MULTILINE)
 
@@ -33,10 +33,10 @@ class InstalledTrainer(NamedTuple):
     random_state: Loading
 
 
-def _definitions(folder: str, name: str) -> dict[str, ast.ClassDef | ast.FunctionDef]:
+def _definitions(folder: ModulePath, name: str) -> dict[str, ast.ClassDef | ast.FunctionDef]:
     """A module's classes, and the methods of its Trainer."""
     try:
-        module = ast.parse(source_text(os.path.join(folder, name)))
+        module = ast.parse(source_text(folder.child(name)))
     except (SyntaxError, ValueError):
         return {}
     found: dict[str, ast.ClassDef | ast.FunctionDef] = {}
@@ -55,11 +55,8 @@ def _loading(code: str) -> Loading:
 
 
 @functools.cache
-def trainer_in(path: tuple[str, ...]) -> InstalledTrainer | None:
+def trainer_in(folder: ModulePath) -> InstalledTrainer | None:
     """None unless its source has the methods that releases from 4.26 to 5.27 have."""
-    folder = package_folder(path, "transformers")
-    if folder is None:
-        return None
     state = _definitions(folder, "trainer_callback.py").get("TrainerState")
     code = {}
     for name, node in _definitions(folder, "trainer.py").items():
@@ -70,8 +67,8 @@ def trainer_in(path: tuple[str, ...]) -> InstalledTrainer | None:
         return None
     weights, optimizer, random_state, train = (code[name] for name in needed)
     fields = [ast.unparse(node.target) for node in state.body if isinstance(node, ast.AnnAssign)]
-    whole = source_text(os.path.join(folder, "trainer.py"))
-    arguments = source_text(os.path.join(folder, "training_args.py"))
+    whole = source_text(folder.child("trainer.py"))
+    arguments = source_text(folder.child("training_args.py"))
     return InstalledTrainer(
         frozenset(fields),
         needs_state="load_from_json" in train,

@@ -199,7 +199,10 @@ def resuming(case: Case, record: CheckpointRecord) -> Iterator[Finding]:
         yield no_release(case, "transformers")
         return
     if trainer is None:
-        yield not_checked(case, QUESTION, f"the source of the Trainer of {reader} was not read")
+        why = f"the source of the Trainer of {reader} was not read"
+        if case.environment.package("transformers") is None:
+            why = case.environment.why_no_package("transformers")
+        yield not_checked(case, QUESTION, why)
         return
     if record.state is not None:
         stored = json.loads(record.state)
