@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from ckptdoctor.cli.main import application
 from ckptdoctor.model.errors import CkptDoctorError
 
-pytest_plugins = ["recorded.fixtures", "stacks"]
+pytest_plugins = ["recorded.fixtures", "stacks", "local_index"]
 
 
 @pytest.fixture(scope="session")

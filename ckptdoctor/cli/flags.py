@@ -138,7 +138,7 @@ def _run(
         script,
         None if memory is None else size_in_bytes(memory),
         rehearsal=not no_rehearsal,
-        index=IndexSettings(index_url, offline),
+        index=IndexSettings(index_url or stored.index_url, offline or stored.offline),
     )
     return Run(options, Invocation(program(), options), as_json, stored.ignore)
 

@@ -1,15 +1,19 @@
 """`[tool.ckptdoctor]` in the nearest `pyproject.toml`."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.model.text_files import read_text, read_toml
+
+SINGLE_VALUES = {"index-url": (str, "text"), "offline": (bool, "true or false")}
 
 
 class Settings(NamedTuple):
     targets: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    index_url: str | None = None
+    offline: bool = False
 
 
 def _nearest() -> str | None:
@@ -21,16 +25,20 @@ def _nearest() -> str | None:
     return path
 
 
-def _table(text: str, path: str) -> dict[str, list[str]]:
+def _table(text: str, path: str) -> dict[str, Any]:
     tools = read_toml(text, path).get("tool")
     table = tools.get("ckptdoctor", {}) if isinstance(tools, dict) else {}
     expected = f"{path}: [tool.ckptdoctor] takes targets and ignore, as lists of text"
     if not isinstance(table, dict):
         raise UsageError(expected)
     for key, value in table.items():
-        if key not in Settings._fields:
-            raise UsageError(f"{expected}; it has no setting {key!a}")
-        if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        if key in SINGLE_VALUES:
+            kind, words = SINGLE_VALUES[key]
+            if not isinstance(value, kind):
+                raise UsageError(f"{path}: [tool.ckptdoctor] takes {key} as {words}")
+        elif key not in ("targets", "ignore"):
+            raise UsageError(f"{expected}, and index-url and offline; it has no setting {key!a}")
+        elif not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             raise UsageError(f"{expected}; {key} is not such a list")
     return table
 
@@ -57,4 +65,5 @@ def load() -> Settings:
     for target in table.get("targets", ()):
         beside = os.path.join(os.path.dirname(path), target)
         targets.append(beside if os.path.isfile(beside) else target)
-    return Settings(tuple(targets), tuple(table.get("ignore", ())))
+    ignore = tuple(table.get("ignore", ()))
+    return Settings(tuple(targets), ignore, table.get("index-url"), table.get("offline", False))

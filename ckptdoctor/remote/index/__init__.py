@@ -63,6 +63,6 @@ def leave_to_parent() -> None:
 
 def check_may_request(settings: IndexSettings) -> None:
     if settings.offline:
-        raise IndexFailure(Cause.OFFLINE, "it is not in the cache, and --offline is given")
+        raise IndexFailure(Cause.OFFLINE, "it is not in the cache, and this check is offline")
     if _is_worker:
         raise LeftToParent
