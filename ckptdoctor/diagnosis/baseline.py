@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from ckptdoctor.diagnosis.judge import Judge
-from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
 
@@ -59,10 +58,11 @@ def _is_interpreter(given: str) -> bool:
 
 
 class Baseline:
-    def __init__(self, given: str, options: Options, ignored: Collection[str] = ()) -> None:
-        """`given` is an interpreter or a target. The call is that of `options`."""
+    def __init__(self, given: str, new: Judge, ignored: Collection[str] = ()) -> None:
+        """`given` is an interpreter or a target. The call is that of the `new` judge."""
         python, targets = (given, ()) if _is_interpreter(given) else (None, (given,))
-        self.judge, self.ignored = Judge(replace(options, python=python, targets=targets)), ignored
+        options = replace(new.options, python=python, targets=targets)
+        self.judge, self.ignored = Judge(options, index=new.index), ignored
         torches = [variant.environment.torch for variant in self.judge.targets[0].variants]
         # A program that ran on such a release can't have passed the argument.
         self.lacks_weights_only = any(

@@ -25,6 +25,7 @@ from ckptdoctor.model.call import (
 from ckptdoctor.model.facts import Facts, Format, PickleFacts
 from ckptdoctor.model.findings import Finding, Severity, Verdict, verdict_of
 from ckptdoctor.remote import urls
+from ckptdoctor.remote.index import GetIndex, lazy_index
 from ckptdoctor.rules import parts, registry
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import TORCH_LOADERS
@@ -94,11 +95,17 @@ def _has(environment: Environment, loader: Loader) -> bool:
 class Judge:
     fixed_call: LoadCall | None = None
 
-    def __init__(self, options: Options, asked: Targets | None = None) -> None:
-        """`asked` holds the targets of these options, if they were asked for beforehand."""
+    def __init__(
+        self, options: Options, asked: Targets | None = None, index: GetIndex | None = None
+    ) -> None:
+        """`asked` holds the targets of these options, if they were asked for beforehand.
+
+        The judges of one run share an `index`, so that they wait only once for a silent server.
+        """
         asked = asked or Targets(options)
         registry.checks_for(())  # imported while the interpreter answers
-        self.options, self.targets = options, asked.get()
+        self.index = index or lazy_index(options.index)
+        self.options, self.targets = options, asked.get(self.index)
         self.is_default = options.python is None and not options.targets
         folders = options.code_paths or (os.curdir,)
         if options.script:

@@ -5,6 +5,7 @@ import threading
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.environments import installed
 from ckptdoctor.environments.environment import Target
+from ckptdoctor.remote.index import GetIndex
 
 
 def _installed(options: Options) -> tuple[Target, ...]:
@@ -28,14 +29,12 @@ class Targets:
         except Exception as error:
             self.answer = error
 
-    def get(self) -> tuple[Target, ...]:
+    def get(self, index: GetIndex) -> tuple[Target, ...]:
         self.asking.join()
         if isinstance(self.answer, Exception):
             raise self.answer
         if not self.options.targets:
             return self.answer
         from ckptdoctor.environments import declared
-        from ckptdoctor.environments.declared_sources import lazy_index
 
-        index = lazy_index(self.options.index)
         return (*self.answer, *(declared.target_of(spec, index) for spec in self.options.targets))

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ckptdoctor.environments import specs
-from ckptdoctor.environments.declared_sources import DeclaredSources, GetIndex, lazy_index
+from ckptdoctor.environments.declared_sources import DeclaredSources
 from ckptdoctor.environments.environment import SYSTEMS, Environment, Target, UnreadPin, Variant
 from ckptdoctor.environments.pins import Contradiction, Declaration, Pin, Setting
 from ckptdoctor.environments.setups import Selection, Setup, setups_of
 from ckptdoctor.knowledge import support
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model.errors import UsageError
-from ckptdoctor.remote.index import IndexSettings
+from ckptdoctor.remote.index import GetIndex, IndexSettings, lazy_index
 from ckptdoctor.runtime import wording
 
 DEVICES = ("cpu", "cuda", "mps", "xpu", "xla", "hpu", "npu", "mtia")

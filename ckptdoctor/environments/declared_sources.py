@@ -2,31 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from ckptdoctor.environments import import_names, version_ranges
 from ckptdoctor.environments.finder import ModulePath
 from ckptdoctor.environments.version_ranges import VersionSet
-from ckptdoctor.remote.index import Cause, IndexFailure, IndexSettings
-
-if TYPE_CHECKING:
-    from ckptdoctor.remote.index.package_index import PackageIndex
-
-GetIndex = Callable[[], "PackageIndex"]
-
-
-def lazy_index(settings: IndexSettings) -> GetIndex:
-    """Most runs need no index, and so don't import its modules."""
-
-    @functools.cache
-    def index() -> "PackageIndex":
-        from ckptdoctor.remote.index.package_index import PackageIndex
-
-        return PackageIndex(settings)
-
-    return index
+from ckptdoctor.remote.index import Cause, GetIndex, IndexFailure
 
 
 @dataclass(eq=False)

@@ -118,7 +118,9 @@ class Examiner:
         if entry.kind not in self.judges:
             options = self.judge.options
             changes = entry.kind.call_options(options.loader, options.weights_only)
-            self.judges[entry.kind] = Judge(replace(options, **changes)) if changes else self.judge
+            self.judges[entry.kind] = self.judge
+            if changes:
+                self.judges[entry.kind] = Judge(replace(options, **changes), index=self.judge.index)
         return self.judges[entry.kind]
 
     def _repository(self, path: str, kind: EntryKind) -> FileReport:

@@ -62,7 +62,7 @@ class Inspection:
         ignored: Collection[str] = (),
     ) -> None:
         self.judge, self.depth = judge, depth
-        self.baseline = None if baseline is None else Baseline(baseline, judge.options, ignored)
+        self.baseline = None if baseline is None else Baseline(baseline, judge, ignored)
         self.baseline_labels = self.baseline.judge.labels if self.baseline else ()
         found = discovery.find(paths)
         self.entries, self.not_judged = found.judged, found.not_judged

@@ -1,13 +1,14 @@
 """How the objects in a pickle fit the classes that the reader has, by the source of those."""
 
 import functools
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ckptdoctor.environments import package_search
 from ckptdoctor.environments.package_search import stem
 from ckptdoctor.environments.resolver import torch_source
-from ckptdoctor.environments.symbols import Status, Symbol
+from ckptdoctor.environments.symbols import Definition, Status, Symbol
 from ckptdoctor.environments.tracing.gaps import Gap, find_gaps, unused_weights
 from ckptdoctor.environments.tracing.neutral_values import neutral_value
 from ckptdoctor.environments.tracing.saved_model import SavedModel
@@ -16,6 +17,8 @@ from ckptdoctor.model.facts import Global, PickleFacts
 from ckptdoctor.model.fixes import SetAttribute
 from ckptdoctor.remote.index import IndexFailure
 from ckptdoctor.rules.case import Case
+
+Answers = dict[Global, Definition | None]
 
 
 @dataclass(frozen=True)
@@ -91,12 +94,12 @@ def _fixes(model: SavedModel, gaps: list[Gap]) -> dict[Gap, SetAttribute]:
     return fixes
 
 
-@functools.lru_cache(1)  # the checks of names and of attributes ask in turn
-def examine(case: Case, pickle: PickleFacts) -> Fit:
-    moves = dict(_moves(case, pickle))
-
+def _fit(case: Case, pickle: PickleFacts, moves: dict[Global, Global], asked: Answers) -> Fit:
     def resolve(name: Global) -> Symbol:
-        return case.resolve(moves.get(name, name))
+        place = moves.get(name, name)
+        symbol = case.resolve(place)
+        asked[place] = symbol.definition
+        return symbol
 
     model = SavedModel(pickle.objects, resolve, torch_source(case.environment))
     gaps = []
@@ -106,3 +109,22 @@ def examine(case: Case, pickle: PickleFacts) -> Fit:
             gaps.append(gap)
     unused = list(dict.fromkeys(unused_weights(model, is_of_another_release=bool(moves or gaps))))
     return Fit(model, moves, gaps, list(_lost_methods(model, pickle)), unused, _fixes(model, gaps))
+
+
+# A declared target has many variants, which nearly all have the same classes.
+_recent: deque[tuple[PickleFacts, Answers, Fit]] = deque(maxlen=4)
+
+
+@functools.lru_cache(1)  # the checks of names and of attributes ask in turn
+def examine(case: Case, pickle: PickleFacts) -> Fit:
+    moves = dict(_moves(case, pickle))
+    if case.environment.installation:
+        return _fit(case, pickle, moves, {})
+    for examined, asked, fit in list(_recent):
+        if examined is pickle and fit.moves == moves:
+            if all(case.resolve(name).definition == asked[name] for name in list(asked)):
+                return fit
+    asked = {}
+    fit = _fit(case, pickle, moves, asked)
+    _recent.append((pickle, asked, fit))
+    return fit

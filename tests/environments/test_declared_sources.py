@@ -14,9 +14,8 @@ from local_index import tarred
 
 import ckptdoctor
 from ckptdoctor.environments import declared, import_names, package_search
-from ckptdoctor.environments.declared_sources import lazy_index
 from ckptdoctor.model.errors import UsageError
-from ckptdoctor.remote.index import IndexSettings
+from ckptdoctor.remote.index import IndexSettings, lazy_index
 
 BASE = "import torch\nclass Base(torch.nn.Module):\n    def forward(self, x): return x * self.scale"
 BLOCK = """
@@ -44,7 +43,7 @@ def model(monkeypatch):
         patch.setitem(sys.modules, "tinynet", types.ModuleType("tinynet"))
         patch.setitem(sys.modules, layers.__name__, layers)
         block = layers.Block()
-        block.scale = 2
+        block.scale, block.weight = 2, torch.nn.Parameter(torch.ones(2))
         torch.save(block, "model.pt")
 
 
@@ -65,6 +64,12 @@ def test_names_and_attributes_are_checked_in_the_wheel(index, model):
     index.log.clear()
     assert [judged(offline=offline).verdict for offline in (False, True)] == ["loads", "loads"]
     assert not index.log
+
+
+def test_an_attribute_that_no_module_has_is_not_taken_to_be_inherited(index, model):
+    for version, read in [("1.0", "self.children"), ("2.0", "self.gain")]:
+        index.add("tinynet", version, SOURCE | {"tinynet/base.py": f"{BASE} + {read}"})
+    assert [judged(f"tinynet=={number}.0").verdict for number in "12"] == ["loads", "unknown"]
 
 
 @pytest.mark.parametrize("place", ["layers", "blocks"])
@@ -92,7 +97,7 @@ def test_what_can_not_be_read_is_unknown_with_the_reason(index, model):
         "holds no module tinynet": judged("tinynet==3.0"),
         "may add tinynet.layers": judged("tinynet==4.0"),
         "only an sdist": judged("tinynet==5.0"),
-        "no such release": judged("tinynet==6.0"),
+        "no such release": judged("tinynet==6.0.0"),
         "no release that fits": judged("tinynet>6"),
         "gives no version": inspect("model.pt", "git.txt", weights_only=False),
     }

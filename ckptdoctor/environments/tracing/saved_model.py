@@ -9,6 +9,14 @@ from ckptdoctor.environments.class_source import ClassSource, Resolve, read_clas
 from ckptdoctor.model.facts import Global, SavedObject
 
 CONSTRUCTORS = ("__init__", "__post_init__")
+# For a torch without source. Source: `dir(torch.nn.Module())` in torch 1.4, 1.12, 2.6 and 2.13.
+MODULE_PREFIXES = ("_", "register_", "named_")
+MODULE_MEMBERS = """
+    T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda
+    double dump_patches eval extra_repr float forward get_buffer get_extra_state get_parameter
+    get_submodule half ipu load_state_dict modules mtia parameters requires_grad_ set_extra_state
+    set_submodule share_memory state_dict to to_empty train training type xpu zero_grad
+"""
 
 
 class ClassFacts:
@@ -72,6 +80,8 @@ class SavedModel:
 
     def _torch_has(self, base: Global, name: str) -> bool:
         source = read_class(Global.parse(str(base)), self._resolve_in_torch)
+        if source is None and str(base).endswith(("nn.Module", "nn.modules.module.Module")):
+            return name.startswith(MODULE_PREFIXES) or name in MODULE_MEMBERS.split()
         return source is None or bool(source.unread_bases or source.member(name))
 
     def is_installed(self, name: Global) -> bool:

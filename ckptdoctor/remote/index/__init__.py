@@ -4,14 +4,20 @@
 """
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import TYPE_CHECKING
 
 from ckptdoctor.model.errors import LeftToParent, Unreadable, UsageError
 from ckptdoctor.remote import urls
 from ckptdoctor.remote.failures import Failure
 
+if TYPE_CHECKING:
+    from ckptdoctor.remote.index.package_index import PackageIndex
+
+GetIndex = Callable[[], "PackageIndex"]
 _is_worker = False
 
 
@@ -26,6 +32,18 @@ class IndexSettings:
         if not urls.is_url(self.url) or urls.scheme(self.url) not in (*urls.WEB, "file"):
             # It is not quoted, because a password can't be told from the rest of such a text.
             raise UsageError("the index URL must start with https://, http:// or file://")
+
+
+def lazy_index(settings: IndexSettings) -> GetIndex:
+    """Most runs need no index, and so don't import its modules."""
+
+    @functools.cache
+    def index() -> "PackageIndex":
+        from ckptdoctor.remote.index.package_index import PackageIndex
+
+        return PackageIndex(settings)
+
+    return index
 
 
 class Cause(Enum):

@@ -31,7 +31,8 @@ def has_safe_torch(case: Case) -> bool:
 
 def _allowed_numpy(case: Case) -> frozenset[str]:
     """Source: `safe_globals`. torch knows a function by the module that this numpy has it in."""
-    core = "_core" if (case.environment.version_of("numpy") or ()) >= (2,) else "core"
+    numpy = case.environment.numpy
+    core = "_core" if numpy and numpy.minor >= (2,) else "core"
     names = (f"{core}.multiarray._reconstruct", "ndarray", "dtype", "dtypes.UInt32DType")
     return frozenset(f"numpy.{name}" for name in names)
 
