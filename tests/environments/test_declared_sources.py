@@ -17,7 +17,11 @@ from ckptdoctor.environments import declared, import_names, package_search
 from ckptdoctor.model.errors import UsageError
 from ckptdoctor.remote.index import IndexSettings, lazy_index
 
-BASE = "import torch\nclass Base(torch.nn.Module):\n    def forward(self, x): return x * self.scale"
+BASE = """
+import torch
+class Base(torch.nn.Module):
+    def forward(self, x):
+        return x * self.weight * self.scale"""
 BLOCK = """
 from tinynet.base import Base
 class Block(Base):
