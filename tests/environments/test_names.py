@@ -79,10 +79,11 @@ def test_a_local_file_shadows_a_library():
     assert codes(judge("argparse", "Namespace")) == ["name-missing"]
 
 
-def test_an_installed_library_and_a_declared_one():
+def test_an_installed_library_and_a_declared_one(index):
     assert judge("packaging.version", "Version").verdict == "loads"
     assert codes(judge("packaging.version", "LegacyVersion")) == ["name-missing"]
     assert judge("yaml.nodes", "Node", target=NEW).verdict == "unknown"
+    index.add("pyyaml", "6.0", {"yaml/__init__.py": "", "yaml/nodes.py": "class Node: pass"})
     assert codes(judge("yaml.nodes", "Node", target=NEW + ",PyYAML"), "note") == ["outside-code"]
 
 

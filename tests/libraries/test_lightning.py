@@ -126,7 +126,8 @@ def test_weights_alone_load_and_can_t_resume():
     assert not judged().findings
 
 
-def test_the_function_that_builds_the_model():
+def test_the_function_that_builds_the_model(index):
+    index.add("lightning", "2.6.6", {"lightning/pytorch/cli.py": "def instantiate_module(): ..."})
     save(hyper_parameters={"_instantiator": "lightning.pytorch.cli.instantiate_module"})
     assert codes(judged("2.6.6")) == ["lightning-instantiator"]
     assert judged("2.6.6", "lightning").verdict == "loads"

@@ -160,6 +160,15 @@ def test_a_broken_wheel_is_a_failure_and_no_missing_file(index):
         assert str(error).startswith(f"net {version} can't be read: its wheel is broken")
 
 
+def test_a_wheel_that_was_replaced_is_read_anew(index):
+    index.add("net", "1.0", FILES)
+    assert fresh().open("net", "1.0").read("net/a.py") == b"A = 1"
+    index.listed.clear()
+    index.add("net", "1.0", FILES | {"net/a.py": "A = 1234"})
+    assert failure(fresh().open("net", "1.0").read, "net/b.py").cause is Cause.BROKEN
+    assert fresh().open("net", "1.0").read("net/a.py") == b"A = 1234"
+
+
 def test_a_large_member_is_not_fetched(index):
     index.add("net", "1.0", {"net/bomb.py": bytes(20_000_001), **FILES})
     release = fresh().open("net", "1.0")

@@ -94,6 +94,10 @@ def _alias_of(name: Global, own: installed.Unpickling) -> Global | None:
 @NameLookup
 def names(case: Case, name: Global) -> Symbol | None:
     own = installed.unpickling(case) if case.call.made_by == LOAD.name else None
+    if own is None and case.call.made_by == LOAD.name and case.environment.declares(LIBRARY.name):
+        symbol = case.resolve(name)
+        if symbol.status in (Status.NO_MODULE, Status.NO_NAME) and not symbol.is_measured:
+            return Symbol(Status.UNKNOWN, "the aliases that ultralytics sets up were not read")
     alias = own and _alias_of(name, own)
     return replace(case.resolve(alias), is_measured=False) if alias else None
 

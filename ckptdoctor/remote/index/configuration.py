@@ -86,9 +86,10 @@ def _pip_settings() -> dict[str, str]:
 
 
 def _uv_table(path: Path) -> dict[str, Any] | None:
-    if not os.path.isfile(path):
+    text = read_text(str(path)) if os.path.isfile(path) else ""
+    if not text or (path.name == "pyproject.toml" and "tool.uv" not in text):
         return None
-    table: Any = read_toml(read_text(str(path)), str(path))
+    table: Any = read_toml(text, str(path))
     for key in ("tool", "uv") if path.name == "pyproject.toml" else ():
         table = table.get(key) if isinstance(table, dict) else None
     return table if isinstance(table, dict) else None

@@ -32,7 +32,8 @@ class ReleaseFiles:
         self.distribution, self.version, self.file = listing.distribution, version, file
         self._listing = listing
         key = listing.index.address, file.name, file.sha256 or ""
-        self._store = Store(self.distribution, None if listing.index.is_local else key)
+        is_local = listing.index.is_local and urls.scheme(listing.links()[file.name].url) == "file"
+        self._store = Store(self.distribution, None if is_local else key)
         self._archive: Source | None = None
         self._failure: IndexFailure | None = None
         self._contents: dict[str, bytes] = {}
@@ -54,6 +55,8 @@ class ReleaseFiles:
                 yield
         except IndexFailure as failure:
             self._failure = failure
+            if failure.cause is Cause.BROKEN:  # the file may have been replaced under its name
+                self._store.discard("members")
             raise
 
     def _open(self) -> Source:
@@ -115,8 +118,11 @@ class ReleaseFiles:
         """The bytes that reading these would fetch, with an empty cache."""
         return sum(m.end - m.start for m in map(self._members.get, paths) if m)
 
+    def _entry(self, path: str) -> str:
+        return f"file {self._members[path].crc} {path}"
+
     def _is_at_hand(self, path: str) -> bool:
-        if path not in self._contents and (data := self._store.get(f"file {path}")) is not None:
+        if path not in self._contents and (data := self._store.get(self._entry(path))) is not None:
             self._contents[path] = data
         return path in self._contents
 
@@ -150,7 +156,7 @@ class ReleaseFiles:
                     member = self._members[path]
                     own = stored[member.start - start : member.end - start]
                     self._contents[path] = wheels.unpack(path, member, own)
-                    self._store.put(f"file {path}", self._contents[path])
+                    self._store.put(self._entry(path), self._contents[path])
 
     def read(self, path: str, most: int = LARGEST_MEMBER) -> bytes | None:
         """None if there is no such file, if it is too large, or if it is no text in an sdist."""
