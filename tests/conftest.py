@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from ckptdoctor.cli.main import application
 from ckptdoctor.model.errors import CkptDoctorError
 
-pytest_plugins = ["recorded.fixtures", "stacks"]
+pytest_plugins = ["recorded.fixtures", "stacks", "local_index"]
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +31,17 @@ def old_python():
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ.setdefault("CKPTDOCTOR_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_index(tmp_path_factory):
+    """Unless a test names an index, there is only an empty one, in a folder."""
+    for name in list(os.environ):
+        if name.startswith(("UV_", "PIP_")):
+            del os.environ[name]
+    os.environ["PIP_INDEX_URL"] = tmp_path_factory.mktemp("index").as_uri()
+    os.environ["PIP_CONFIG_FILE"] = os.devnull
+    os.environ["UV_NO_CONFIG"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import threading
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.environments import installed
 from ckptdoctor.environments.environment import Target
+from ckptdoctor.remote.index import GetIndex
 
 
 def _installed(options: Options) -> tuple[Target, ...]:
@@ -28,7 +29,7 @@ class Targets:
         except Exception as error:
             self.answer = error
 
-    def get(self) -> tuple[Target, ...]:
+    def get(self, index: GetIndex) -> tuple[Target, ...]:
         self.asking.join()
         if isinstance(self.answer, Exception):
             raise self.answer
@@ -36,4 +37,4 @@ class Targets:
             return self.answer
         from ckptdoctor.environments import declared
 
-        return (*self.answer, *map(declared.target_of, self.options.targets))
+        return (*self.answer, *(declared.target_of(spec, index) for spec in self.options.targets))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.libraries import peft, tokenizers
+from ckptdoctor.libraries.common.source_files import from_source
 from ckptdoctor.libraries.transformers.trainer import OPTIMIZER, RANDOM_STATE, SCALER, SCHEDULER
 from ckptdoctor.libraries.transformers.trainer.installed import (
     InstalledTrainer,
@@ -21,8 +22,7 @@ SAFE_TORCH = (2, 6)  # from which Trainer allows numpy's arrays, and which newer
 
 
 def installed_trainer(case: Case) -> InstalledTrainer | None:
-    installation = case.environment.installation
-    return trainer_in(installation.path) if installation else None
+    return from_source(case.environment, "transformers", trainer_in)
 
 
 def has_safe_torch(case: Case) -> bool:
@@ -31,7 +31,8 @@ def has_safe_torch(case: Case) -> bool:
 
 def _allowed_numpy(case: Case) -> frozenset[str]:
     """Source: `safe_globals`. torch knows a function by the module that this numpy has it in."""
-    core = "_core" if (case.environment.version_of("numpy") or ()) >= (2,) else "core"
+    numpy = case.environment.numpy
+    core = "_core" if numpy and numpy.minor >= (2,) else "core"
     names = (f"{core}.multiarray._reconstruct", "ndarray", "dtype", "dtypes.UInt32DType")
     return frozenset(f"numpy.{name}" for name in names)
 
