@@ -1,5 +1,6 @@
 """Weights that the files hold under other keys than the model looks for."""
 
+import re
 from collections.abc import Collection
 
 Pairs = list[tuple[str, str]]  # a stored key, and the one that is looked for
@@ -7,6 +8,11 @@ Pairs = list[tuple[str, str]]  # a stored key, and the one that is looked for
 WEIGHT_NORM = (
     (".weight_g", ".parametrizations.weight.original0"),
     (".weight_v", ".parametrizations.weight.original1"),
+)
+# Releases differ in whether they store these. They are computed, or used only in training.
+NO_WEIGHT = re.compile(
+    r"(.*\.)?(position_ids|token_type_ids|inv_freq|masked_bias|causal_mask|num_batches_tracked"
+    r"|(attn|attention)\.bias|masked_spec_embed|relative_position_index|_extra_state)"
 )
 
 

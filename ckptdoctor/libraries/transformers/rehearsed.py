@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries.transformers import (
@@ -17,6 +17,7 @@ from ckptdoctor.libraries.transformers import (
     weight_files,
 )
 from ckptdoctor.libraries.transformers.edits import Respell
+from ckptdoctor.libraries.transformers.key_names import NO_WEIGHT
 from ckptdoctor.libraries.transformers.read import GENERATION_CONFIG, ModelRecord
 from ckptdoctor.libraries.transformers.request import QUANTIZATION, Cleaned
 from ckptdoctor.libraries.transformers.settings import Section
@@ -32,6 +33,9 @@ from ckptdoctor.rules.checks.evidence import checked, not_checked, rehearse
 from ckptdoctor.rules.checks.weight_fit import WEIGHTS_MISSING, WEIGHTS_UNUSED, Fit
 from ckptdoctor.rules.rule import Rule, Stage
 from ckptdoctor.runtime import wording
+
+if TYPE_CHECKING:
+    from ckptdoctor.environments.rehearsal import Rehearsed
 
 CONFIG_REFUSED = Rule(
     "config-refused",
@@ -50,11 +54,6 @@ CONFIG_REFUSED = Rule(
     ),
 )
 QUESTION = "whether the settings and the weights suit the model"
-# Releases differ in whether they store these. They are computed, or used only in training.
-NO_WEIGHT = re.compile(
-    r"(.*\.)?(position_ids|token_type_ids|inv_freq|masked_bias|causal_mask|num_batches_tracked"
-    r"|(attn|attention)\.bias|masked_spec_embed|relative_position_index|_extra_state)"
-)
 WRAPPED_FLOAT = "__float__"  # release 5 stores an infinite number in an object with this key
 
 
@@ -195,6 +194,12 @@ def _architecture(config: dict[str, Any]) -> str:
     return ""
 
 
+def _read(case: Case, request: dict[str, Any]) -> "Rehearsed":
+    from ckptdoctor.libraries.transformers import from_source
+
+    return from_source.load_model(case.environment, request)
+
+
 def findings(case: Case, record: ModelRecord, reader: Release) -> Iterator[Finding]:
     config = json.loads(record.config or "{}")
     is_wrong = any(w.member == CONFIG and w.refused is Refused.BY_ALL for w in record.wrong_fields)
@@ -228,20 +233,26 @@ def findings(case: Case, record: ModelRecord, reader: Release) -> Iterator[Findi
         "architecture": _architecture(config),
         "weights": headers,
     }
-    rehearsed = rehearse(case, LIBRARY, "load_model", request)
+    is_rehearsed = case.environment.installation and case.may_rehearse
+    rehearsed = (
+        rehearse(case, LIBRARY, "load_model", request) if is_rehearsed else _read(case, request)
+    )
     if (answer := rehearsed.data) is None:
         yield not_checked(case, QUESTION, rehearsed.why_not)
         return
-    faults = list(_settings(answer, config, reader))
-    yield from faults
-    if refusal := answer.get("refusal"):
-        if cleaned.places and refusal["step"] == "model":
-            yield not_checked(case, QUESTION, f"{cleaned.places[0]} names a path or a repository")
-        else:
-            yield _refused(refusal, config, reader)
-        return
-    if not faults:
-        yield checked(f"{reader} reads the settings that matter", Evidence.REHEARSAL)
-    yield from _class(case, answer, _architecture(config), reader)
-    if "fit" in answer:
-        yield from _fit(case, answer, headers or [], config)
+    found = list(_settings(answer, config, reader))
+    if (refusal := answer.get("refusal")) and cleaned.places and refusal["step"] == "model":
+        found.append(
+            not_checked(case, QUESTION, f"{cleaned.places[0]} names a path or a repository")
+        )
+    elif refusal:
+        found.append(_refused(refusal, config, reader))
+    else:
+        found = found or [checked(f"{reader} reads the settings that matter", Evidence.REHEARSAL)]
+        found += _class(case, answer, _architecture(config), reader)
+        found += _fit(case, answer, headers or [], config) if "fit" in answer else ()
+    if why := answer.get("undecided"):
+        found.append(not_checked(case, "whether the weights suit the model", why))
+    for finding in found:
+        is_from_source = finding.evidence is Evidence.REHEARSAL and not is_rehearsed
+        yield replace(finding, evidence=Evidence.SOURCE) if is_from_source else finding

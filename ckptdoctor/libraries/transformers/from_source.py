@@ -1,0 +1,173 @@
+"""Gives the answer of a rehearsal from the source of the release, where none can be made."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ckptdoctor.environments.constructors import standard
+from ckptdoctor.environments.constructors.values import (
+    Class,
+    Instance,
+    Raised,
+    Undecided,
+    is_instance,
+)
+from ckptdoctor.environments.environment import Environment
+from ckptdoctor.environments.rehearsal import Rehearsed
+from ckptdoctor.knowledge.versions import numbers
+from ckptdoctor.libraries.transformers import source_fields, source_weights
+from ckptdoctor.libraries.transformers.rehearsal import READ_IN_A_CONFIG, READ_IN_A_MODEL
+from ckptdoctor.libraries.transformers.release_source import CONFIG_CLASSES, ReleaseSource
+
+MODELING = re.compile(r"modeling_(?!tf_|flax_)\w+\.py")
+
+
+def _package_of(cls: Class) -> str:
+    return cls.scope.module.name.rpartition(".")[0]
+
+
+def _modeling_modules(source: ReleaseSource, package: str) -> list[str]:
+    found = source.find_module(package)
+    names = source.finder.names(found.folders[0]) if found and found.folders else ()
+    return [f"{package}.{name[:-3]}" for name in sorted(names) if MODELING.fullmatch(name)]
+
+
+def _names_in(text: str, pattern: re.Pattern[str]) -> set[str]:
+    return {first or second for first, second in pattern.findall(text)}
+
+
+def _settings_read(source: ReleaseSource, config: Instance) -> set[str]:
+    """The names that the config's class takes, and those that its models look up."""
+    names = set(source.attribute(config.cls, "attribute_map", {}))
+    for cls in config.cls.lineage:
+        names.update(cls.scope.pending, cls.scope.names)
+        names |= _names_in(cls.scope.module.text, READ_IN_A_CONFIG)
+        if cls.node and "__init__" in cls.scope.names:
+            arguments = cls.scope.names["__init__"].node.args
+            names.update(each.arg for each in (*arguments.args, *arguments.kwonlyargs))
+    for module in _modeling_modules(source, _package_of(config.cls)):
+        names |= _names_in(source.module(module).text, READ_IN_A_MODEL)
+    return names | set(source_fields.annotations(config.cls))
+
+
+def _sections(
+    source: ReleaseSource, config: Instance, given: dict[str, Any], path: list[str]
+) -> Iterator[dict[str, Any]]:
+    """For the config and each one inside it: what it ignores, and its rotary settings."""
+    read, rotary = _settings_read(source, config), {}
+    for name in read:
+        if re.search("rope|rotary", name) and name.isidentifier():
+            value = source.attribute(config, name, NotImplemented)
+            if isinstance(value, int | float | str | list | dict | None):
+                rotary[name] = json.loads(json.dumps(value, default=repr))
+    kind, ignored = source.attribute(config.cls, "model_type"), [n for n in given if n not in read]
+    yield {"path": path, "type": kind, "ignored": ignored, "rotary": rotary}
+    for name, value in given.items():
+        if isinstance(value, dict) and is_instance(config.attributes.get(name), *CONFIG_CLASSES):
+            yield from _sections(source, config.attributes[name], value, [*path, name])
+
+
+def _model_in(source: ReleaseSource, package: str, name: str) -> Class | None:
+    for module in _modeling_modules(source, package):
+        found = source.attribute(source.module(module), name, None)
+        if type(found) is Class and found.derives_from("PreTrainedModel"):
+            return found
+    return None
+
+
+def _model_class(source: ReleaseSource, name: str) -> Class | None:
+    """A model's name starts with that of its package, as `XLMRobertaModel` with `xlm_roberta`."""
+    models = source.find_module("transformers.models")
+    packages = source.finder.names(models.folders[0]) if models and models.folders else ()
+    start, own = name.lower().replace("_", ""), str(source.config.get("model_type"))
+    for package in sorted(packages, key=lambda each: (-len(each), each)):
+        if start.startswith(package.replace("_", "")) or package == own.replace("-", "_"):
+            if found := _model_in(source, f"transformers.models.{package}", name):
+                return found
+    return None
+
+
+def _config_class(source: ReleaseSource, cls: Class) -> Any:
+    """From 4.54 on, a model names it in the annotation of `config`."""
+    for each in cls.lineage:
+        if named := source.attribute(each, "config_class", None):
+            if "config_class" in each.scope.names:
+                return named
+        if annotation := source_fields.own_annotations(each).get("config"):
+            return source.value_of(annotation, each.scope)
+    return None
+
+
+def _read_config(source: ReleaseSource, cls: Class | None) -> Instance:
+    auto = ("models.auto.configuration_auto", "AutoConfig")
+    reader = _config_class(source, cls) if cls else source.named(*auto)
+    config: Instance = source.call_method(reader, "from_pretrained", "")
+    return config
+
+
+def _choose_class(source: ReleaseSource, request: dict[str, Any], config: Instance) -> Class | None:
+    if not request["class"] and request["architecture"]:
+        cls = _model_in(source, _package_of(config.cls), request["architecture"])
+        cls = cls or _model_class(source, request["architecture"])
+        if cls and _config_class(source, cls) in (None, *config.cls.lineage):
+            return cls
+    auto = source.named("models.auto.modeling_auto", request["class"] or "AutoModel")
+    return source.class_by_auto(auto, config) if auto else None
+
+
+def _generates(cls: Class) -> bool:
+    for each in cls.lineage:
+        if ".models." in each.scope.module.name:
+            if "prepare_inputs_for_generation" in (*each.scope.pending, *each.scope.names):
+                return True
+            if any(base.name == "GenerationMixin" for base in each.bases):
+                return True
+    return False
+
+
+def _add_model(
+    source: ReleaseSource, request: dict[str, Any], answer: dict[str, Any], steps: list[str]
+) -> None:
+    """Fills the answer as far as it gets. The last of `steps` is the one that it got to."""
+    name, cls = request["class"], None
+    if "per_layer_config" in json.dumps(request["config"]):
+        raise Undecided("its layers have settings of their own")
+    if name and not name.startswith("Auto") and not (cls := _model_class(source, name)):
+        raise Undecided(f"{name} was not found")
+    config = _read_config(source, cls)
+    answer["sections"] = list(_sections(source, config, request["config"], []))
+    steps.append("model")
+    cls = cls or _choose_class(source, request, config)
+    answer["class"] = cls and cls.name
+    if cls and request["weights"] is not None:
+        answer["fit"] = source_weights.fit(source, source.call(cls, config), request["weights"])
+        if _generates(cls) and request["generation"] is not None:
+            steps.append("generation")
+            generation = source.named("generation.configuration_utils", "GenerationConfig")
+            source.call(generation, **standard.copied(request["generation"], {}))
+
+
+def load_model(environment: Environment, request: dict[str, Any]) -> Rehearsed:
+    """The answer has `undecided`, with the reason, if only its first parts could be given."""
+    if (folder := environment.package("transformers")) is None:
+        return Rehearsed(why_not=environment.why_no_package("transformers"))
+    torch = numbers(environment.torch.version) if environment.torch else ()
+    answer: dict[str, Any] = {}
+    steps, reason = ["config"], ""
+    try:
+        _add_model(ReleaseSource(folder, torch, request["config"]), request, answer, steps)
+    except Raised as error:
+        if error.kind == "AttributeError":  # a stand-in may lack it
+            reason = f"it may raise {error}"
+        else:
+            answer["refusal"] = {"step": steps[-1], "error": str(error)}
+    except RecursionError:
+        reason = "its calls go too deep"
+    except Undecided as error:
+        reason = str(error)
+    if reason:
+        answer["undecided"] = f"the source of transformers doesn't settle it, as {reason}"
+        if "class" not in answer:
+            return Rehearsed(why_not=answer["undecided"])
+    return Rehearsed(answer)
