@@ -9,6 +9,7 @@ from ckptdoctor.environments.constructors.scopes import Scopes
 from ckptdoctor.environments.constructors.values import (
     ABSENT,
     UNKNOWN,
+    Class,
     Function,
     Instance,
     Outside,
@@ -49,11 +50,11 @@ class Expressions(Scopes):
         return list(value)
 
     def item(self, container: Value, key: Value) -> Value:
-        if type(container) is Instance:
+        if type(container) is Instance or (type(container) is Tensor and container.shape):
             return self.call_method(container, "__getitem__", key)
         if isinstance(container, Unknown):
             return UNKNOWN
-        if type(container) is Outside:  # a type, such as `Generic[T]`
+        if type(container) in (Outside, Class) or callable(container):  # a type, such as `Generic[T]`
             return container
         return plain.carry_out(lambda: container[key])
 

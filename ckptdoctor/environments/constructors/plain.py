@@ -5,8 +5,11 @@ import operator
 import re
 from collections.abc import Callable
 
+from packaging.version import Version
+
 from ckptdoctor.environments.constructors.values import (
     UNKNOWN,
+    Class,
     Outside,
     Raised,
     Tensor,
@@ -46,6 +49,7 @@ _METHODS = {
     dict: "get pop setdefault update keys values items copy",
     set: "add update discard remove union intersection difference issubset copy",
     float: "is_integer",
+    Version: "base_version release major minor",
     re.Pattern: "search match fullmatch sub groupindex pattern",
     re.Match: "group groups groupdict start end lastgroup",
 }
@@ -81,9 +85,9 @@ def operate(kind: type, *operands: Value) -> Value:
         tensors = [each for each in operands if not isinstance(each, int | float)]
         shapes = {each.shape if type(each) is Tensor else None for each in tensors}
         return Tensor(shapes.pop()) if len(shapes) == 1 and None not in shapes else UNKNOWN
-    is_comparison = kind in (ast.Eq, ast.NotEq)
-    if not is_comparison and any(type(each) is Outside for each in operands):
-        return UNKNOWN
+    if kind not in (ast.Eq, ast.NotEq):
+        if any(type(each) in (Outside, Class) or callable(each) for each in operands):
+            return UNKNOWN  # such as a union of types
     if kind is ast.Mod and isinstance(operands[0], str):
         return UNKNOWN
     if kind not in OPERATORS or _is_too_large(kind, operands[0], operands[-1]):

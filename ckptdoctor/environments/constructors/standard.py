@@ -6,6 +6,8 @@ import math
 import re
 from collections.abc import Callable
 
+from packaging.version import Version
+
 from ckptdoctor.environments.constructors import plain
 from ckptdoctor.environments.constructors.objects import Objects
 from ckptdoctor.environments.constructors.values import (
@@ -88,7 +90,7 @@ def _is_of_kind(value: Value, kind: Value) -> bool:
         return type(value) is Tensor and value.role == "parameter"
     if type(kind) is Class:
         return type(value) is Instance and kind in value.cls.lineage
-    if value is UNKNOWN:
+    if value is UNKNOWN and kind not in (list, tuple, dict):
         raise Undecided("it asks for the type of a value that is computed")
     if type(kind) is Outside and kind.name.rpartition(".")[2] in KINDS:
         return isinstance(value, KINDS[kind.name.rpartition(".")[2]])
@@ -162,6 +164,7 @@ def _of_sequences(source: Objects) -> dict[str, Value]:
         "next": lambda values, *default: values.pop(0) if values else default[0],
         "any": lambda values: any(items(values)),
         "all": lambda values: all(items(values)),
+        "itertools.count": lambda: [UNKNOWN] * 10_000,
         "itertools.cycle": lambda values: itertools.cycle(items(values)),
         "itertools.chain": lambda *parts: [each for part in parts for each in items(part)],
     }
@@ -184,6 +187,7 @@ def stand_ins(source: Objects) -> dict[str, Value]:
         "collections.defaultdict": _default_dict(source),
         "functools.wraps": lambda function: first_argument,
         "typing.TYPE_CHECKING": True,  # a lazy module has its imports there
+        "packaging.version.parse": Version,
         "typing.cast": lambda kind, value: value,
     }
 

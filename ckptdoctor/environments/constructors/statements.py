@@ -1,6 +1,7 @@
 """Follows statements. The one path that the known values choose is taken."""
 
 import ast
+import sys
 from abc import abstractmethod
 from dataclasses import dataclass
 
@@ -155,8 +156,18 @@ class Statements(Expressions):
                 return left if isinstance(left.by, ast.Return) else None
         return self.follow(node.orelse, scope)
 
+    def _refuse_optional_imports(self, body: list[ast.stmt], scope: Scope) -> None:
+        """A package that the library only tries to import is taken to be absent."""
+        present = (self.package, "torch", "numpy", *sys.stdlib_module_names)
+        for statement in body:
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                for what in scopes.imports(statement, scope.module).values():
+                    if what.module.partition(".")[0] not in present:
+                        raise Raised("ImportError", f"No module named {what.module!r}")
+
     def _try(self, node: ast.Try, scope: Scope) -> Exit | None:
         try:
+            self._refuse_optional_imports(node.body, scope)
             left = self.follow(node.body, scope)
         except Raised as error:
             for handler in node.handlers:

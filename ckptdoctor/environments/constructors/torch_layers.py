@@ -24,7 +24,7 @@ WEIGHTLESS = (
     "Identity Flatten Unfold Upsample PixelShuffle PixelUnshuffle Softmax LogSoftmax Sigmoid Tanh "
     "ReLU ReLU6 LeakyReLU ELU GELU GLU SiLU Mish Softplus Hardswish Hardsigmoid Hardtanh "
     "MaxPool1d MaxPool2d AvgPool1d AvgPool2d AdaptiveAvgPool1d AdaptiveAvgPool2d ZeroPad2d "
-    "ConstantPad1d ConstantPad2d ReflectionPad1d CrossEntropyLoss MSELoss L1Loss Dropout2d"
+    "ConstantPad1d ConstantPad2d ReflectionPad1d CrossEntropyLoss MSELoss L1Loss SmoothL1Loss"
 )
 
 
@@ -76,11 +76,12 @@ MODULE = stand_in_class(
     named_modules=lambda self, **options: list(modules(self)),
     modules=lambda self: [module for _, module in modules(self)],
     children=lambda self: list(children(self).values()),
+    named_children=lambda self: list(children(self).items()),
     named_parameters=_named("parameter"),
     named_buffers=_named("buffer"),
     parameters=lambda self: [tensor for _, tensor in _named("parameter")(self)],
     _register_load_state_dict_pre_hook=lambda self, *more, **named: _set(self, HOOKED, True),
-    **dict.fromkeys(("apply", "to", "float", "eval", "requires_grad_"), first_argument),
+    **dict.fromkeys(("apply", "to", "float", "train", "eval", "requires_grad_"), first_argument),
 )
 
 
@@ -112,7 +113,7 @@ def as_shape(sizes: Value) -> tuple[int, ...]:
 
 
 def _linear(
-    self: Instance, in_features: int, out_features: int, bias: bool = True, **others: Value
+    self: Instance, in_features: int, out_features: int, bias: bool = True, *_: Value, **__: Value
 ) -> None:
     self.attributes.update(in_features=in_features, out_features=out_features)
     _weights(self, weight=(out_features, in_features), bias=(out_features,) if bias else None)
@@ -158,6 +159,7 @@ def _batch_norm(
     momentum: Value = None,
     affine: bool = True,
     track_running_stats: bool = True,
+    **others: Value,
 ) -> None:
     _layer_norm(self, num_features, eps, affine)
     if track_running_stats:

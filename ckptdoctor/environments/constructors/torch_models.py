@@ -14,13 +14,16 @@ from ckptdoctor.environments.constructors.values import (
     Unknown,
     Value,
     is_instance,
+    stand_in_class,
 )
 from ckptdoctor.environments.finder import ModulePath
-from ckptdoctor.knowledge.versions import Version
+from ckptdoctor.knowledge.versions import numbers
 
+Shape = tuple[int, ...]
 PARAMETRIZED_NORM = "torch.nn.utils.parametrizations.weight_norm"
 PARAMETRIZED_NORM_FROM = (2, 1)
 FILLED = ("zeros", "ones", "empty", "rand", "randn", "Tensor", "FloatTensor")
+DEVICE = stand_in_class("device", type="meta")
 KEEPING_SHAPE = frozenset(
     "log exp expm1 sqrt clamp tril triu float long bool to type clone contiguous detach cpu "
     "zeros_like ones_like empty_like requires_grad_ normal_ uniform_ fill_ zero_".split()
@@ -55,12 +58,48 @@ def _arange(*ends: Value, **options: Value) -> Value:
     return Tensor((max(0, math.ceil((stop - start) / step)),))
 
 
+def _expanded(shape: Shape, *sizes: Value) -> Value:
+    sizes = sizes[0] if type(sizes[0]) in (list, tuple) else sizes
+    padded = (-1,) * (len(sizes) - len(shape)) + shape
+    return _shaped([old if new == -1 else new for old, new in zip(padded, sizes, strict=True)])
+
+
+def _unsqueezed(shape: Shape, dim: int) -> Tensor:
+    place = dim % (len(shape) + 1)
+    return Tensor((*shape[:place], 1, *shape[place:]))
+
+
+def _indexed(shape: Shape, key: Value) -> Value:
+    """Only new axes and slices are followed."""
+    rest, sizes = list(shape), []
+    for step in key if type(key) is tuple else (key,):
+        if step is not None and type(step) is not slice:
+            return UNKNOWN
+        sizes.append(1 if step is None else len(range(rest.pop(0))[step]))
+    return Tensor((*sizes, *rest))
+
+
+def _joined(tensors: Value, dim: int = 0, **options: Value) -> Value:
+    shapes = [each.shape if type(each) is Tensor else None for each in tensors]
+    if options or not all(shape and len(shape) == 1 for shape in shapes):
+        return UNKNOWN
+    return Tensor((sum(shape[0] for shape in shapes if shape),))
+
+
 def _parameter(data: Value = None, requires_grad: bool = True) -> Tensor:
     return Tensor(data.shape if type(data) is Tensor else None, "parameter")
 
 
+RESHAPING: dict[str, Value] = {
+    "expand": _expanded,
+    "split": lambda shape, sizes: [_shaped((size, *shape[1:])) for size in sizes],
+    "unsqueeze": _unsqueezed,
+    "__getitem__": _indexed,
+}
+
+
 class TorchModels(Objects):
-    def __init__(self, name: str, folder: ModulePath, torch: Version) -> None:
+    def __init__(self, name: str, folder: ModulePath, torch: str) -> None:
         super().__init__(name, folder)
         self.outside = standard.stand_ins(self)
         for layer, cls in torch_layers.layers().items():
@@ -71,6 +110,8 @@ class TorchModels(Objects):
         }
         self.outside |= {
             "torch.tensor": _from_data,
+            "torch.__version__": torch,
+            "torch.cat": _joined,
             "torch.arange": _arange,
             "torch.full": lambda size, *more, **options: _shaped(size),
             "torch.linspace": lambda start, end, steps, **options: _shaped([steps]),
@@ -80,7 +121,7 @@ class TorchModels(Objects):
             "torch.nn.utils.weight_norm": functools.partial(torch_layers.weight_norm, False),
             PARAMETRIZED_NORM: functools.partial(torch_layers.weight_norm, True),
         }
-        if torch < PARAMETRIZED_NORM_FROM:
+        if numbers(torch) < PARAMETRIZED_NORM_FROM:
             self.outside[PARAMETRIZED_NORM] = ABSENT
 
     def holds_weights(self, value: Value) -> bool:
@@ -94,10 +135,12 @@ class TorchModels(Objects):
             return UNKNOWN
         if name in KEEPING_SHAPE:
             return functools.partial(_like, tensor)
-        if name in ("view", "reshape", "expand"):
+        if name in ("view", "reshape"):
             return _filled
+        if name in RESHAPING:
+            return functools.partial(RESHAPING[name], shape)
         if name == "size":
             return lambda axis=None: shape if axis is None else shape[axis]
         if name == "tolist" and len(shape) == 1:
             return lambda: self.items_of(tensor)
-        return {"shape": shape, "data": Tensor(shape)}.get(name, UNKNOWN)
+        return {"shape": shape, "data": Tensor(shape), "device": DEVICE}.get(name, UNKNOWN)

@@ -15,22 +15,14 @@ from ckptdoctor.environments.constructors.values import (
 )
 from ckptdoctor.environments.environment import Environment
 from ckptdoctor.environments.rehearsal import Rehearsed
-from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.libraries.transformers import source_fields, source_weights
 from ckptdoctor.libraries.transformers.rehearsal import READ_IN_A_CONFIG, READ_IN_A_MODEL
 from ckptdoctor.libraries.transformers.release_source import CONFIG_CLASSES, ReleaseSource
 
-MODELING = re.compile(r"modeling_(?!tf_|flax_)\w+\.py")
 
 
 def _package_of(cls: Class) -> str:
     return cls.scope.module.name.rpartition(".")[0]
-
-
-def _modeling_modules(source: ReleaseSource, package: str) -> list[str]:
-    found = source.find_module(package)
-    names = source.finder.names(found.folders[0]) if found and found.folders else ()
-    return [f"{package}.{name[:-3]}" for name in sorted(names) if MODELING.fullmatch(name)]
 
 
 def _names_in(text: str, pattern: re.Pattern[str]) -> set[str]:
@@ -46,7 +38,7 @@ def _settings_read(source: ReleaseSource, config: Instance) -> set[str]:
         if cls.node and "__init__" in cls.scope.names:
             arguments = cls.scope.names["__init__"].node.args
             names.update(each.arg for each in (*arguments.args, *arguments.kwonlyargs))
-    for module in _modeling_modules(source, _package_of(config.cls)):
+    for module in source.modules_in(_package_of(config.cls), "modeling"):
         names |= _names_in(source.module(module).text, READ_IN_A_MODEL)
     return names | set(source_fields.annotations(config.cls))
 
@@ -68,49 +60,22 @@ def _sections(
             yield from _sections(source, config.attributes[name], value, [*path, name])
 
 
-def _model_in(source: ReleaseSource, package: str, name: str) -> Class | None:
-    for module in _modeling_modules(source, package):
-        found = source.attribute(source.module(module), name, None)
-        if type(found) is Class and found.derives_from("PreTrainedModel"):
-            return found
-    return None
-
-
-def _model_class(source: ReleaseSource, name: str) -> Class | None:
-    """A model's name starts with that of its package, as `XLMRobertaModel` with `xlm_roberta`."""
-    models = source.find_module("transformers.models")
-    packages = source.finder.names(models.folders[0]) if models and models.folders else ()
-    start, own = name.lower().replace("_", ""), str(source.config.get("model_type"))
-    for package in sorted(packages, key=lambda each: (-len(each), each)):
-        if start.startswith(package.replace("_", "")) or package == own.replace("-", "_"):
-            if found := _model_in(source, f"transformers.models.{package}", name):
-                return found
-    return None
-
-
-def _config_class(source: ReleaseSource, cls: Class) -> Any:
-    """From 4.54 on, a model names it in the annotation of `config`."""
-    for each in cls.lineage:
-        if named := source.attribute(each, "config_class", None):
-            if "config_class" in each.scope.names:
-                return named
-        if annotation := source_fields.own_annotations(each).get("config"):
-            return source.value_of(annotation, each.scope)
-    return None
+def _model_class(source: ReleaseSource, name: str, *packages: str) -> Class | None:
+    found = source.exported(name, *packages)
+    return found if type(found) is Class and found.derives_from("PreTrainedModel") else None
 
 
 def _read_config(source: ReleaseSource, cls: Class | None) -> Instance:
     auto = ("models.auto.configuration_auto", "AutoConfig")
-    reader = _config_class(source, cls) if cls else source.named(*auto)
+    reader = source.config_class(cls) if cls else source.named(*auto)
     config: Instance = source.call_method(reader, "from_pretrained", "")
     return config
 
 
 def _choose_class(source: ReleaseSource, request: dict[str, Any], config: Instance) -> Class | None:
     if not request["class"] and request["architecture"]:
-        cls = _model_in(source, _package_of(config.cls), request["architecture"])
-        cls = cls or _model_class(source, request["architecture"])
-        if cls and _config_class(source, cls) in (None, *config.cls.lineage):
+        cls = _model_class(source, request["architecture"], _package_of(config.cls))
+        if cls and source.config_class(cls) in (None, *config.cls.lineage):
             return cls
     auto = source.named("models.auto.modeling_auto", request["class"] or "AutoModel")
     return source.class_by_auto(auto, config) if auto else None
@@ -152,7 +117,7 @@ def load_model(environment: Environment, request: dict[str, Any]) -> Rehearsed:
     """The answer has `undecided`, with the reason, if only its first parts could be given."""
     if (folder := environment.package("transformers")) is None:
         return Rehearsed(why_not=environment.why_no_package("transformers"))
-    torch = numbers(environment.torch.version) if environment.torch else ()
+    torch = environment.torch.version if environment.torch else "0"
     answer: dict[str, Any] = {}
     steps, reason = ["config"], ""
     try:

@@ -10,6 +10,7 @@ from ckptdoctor.environments.constructors.values import (
     Class,
     Function,
     Instance,
+    SourceModule,
     Undecided,
     Value,
     do_nothing,
@@ -18,18 +19,20 @@ from ckptdoctor.environments.constructors.values import (
     stand_in_class,
 )
 from ckptdoctor.environments.finder import ModulePath
-from ckptdoctor.knowledge.versions import Version
+from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.libraries.transformers import source_fields
 from ckptdoctor.libraries.transformers.source_fields import Field
 
+MODELS = "transformers.models"
 CONFIG_CLASSES = ("PretrainedConfig", "PreTrainedConfig")
 # These give weights their first values, or prepare what loading doesn't need.
 NOT_FOLLOWED = re.compile(
-    r"(\w+\.)?(post_init|init_weights|_init_weights?|_?reset_parameters)"
+    r"(\w+\.)?(post_init|init_weights|_init_weights|_?reset_parameters)"
     r"|create_sinusoidal_embeddings|resolve_revision|resolve_trust_remote_code|lazy_load_kernel"
     r"|is_(?!torch_available)\w+_(available|enabled)|is_flash_attn_greater_or_equal\w*"
     r"|_?is_remote_url"
 )
+POSTPONED = "the arguments of a constructor that is not followed yet"
 MIXINS = ("GenerationMixin", "PushToHubMixin", "PeftAdapterMixin")
 OTHER_MODULES = re.compile(r"\.(?!(configuration|modeling)_(?!tf_|flax_)|auto_)\w+$")
 
@@ -40,7 +43,7 @@ def _refuse_backends(owner: Value, backends: Value) -> None:
 
 
 class ReleaseSource(TorchModels):
-    def __init__(self, folder: ModulePath, torch: Version, config: dict[str, Value]) -> None:
+    def __init__(self, folder: ModulePath, torch: str, config: dict[str, Value]) -> None:
         super().__init__("transformers", folder, torch)
         self.config = config
         self.outside["dataclasses.field"] = lambda default=ABSENT, **named: Field(
@@ -49,10 +52,13 @@ class ReleaseSource(TorchModels):
         self.replaced: dict[str, Value] = {
             "logger": UNKNOWN,
             "is_torch_available": lambda: True,
+            "is_torch_greater_or_equal": lambda least, **_: numbers(torch) >= numbers(least),
             "requires_backends": _refuse_backends,
             "auto_class_update": first_argument,
             "get_fusion_weight_transforms": lambda model: [],
             "__version__": UNKNOWN,
+            "ModuleUtilsMixin.dtype": UNKNOWN,
+            "ModuleUtilsMixin.device": UNKNOWN,
             "PreTrainedModel.__init__": self._start_model,
             "PreTrainedModel.is_custom_code": classmethod(do_nothing),
             "PreTrainedModel._from_config": classmethod(self._from_config),
@@ -66,6 +72,8 @@ class ReleaseSource(TorchModels):
             self.replaced[f"{name}.__setattr__"] = self._set_setting
 
     def stand_in(self, name: str) -> Value:
+        if name.endswith("._init_weight"):  # it fills a table of positions, and returns it
+            return lambda *arguments: arguments[-1]
         return self.replaced.get(name, do_nothing if NOT_FOLLOWED.fullmatch(name) else ABSENT)
 
     def is_read(self, module: str) -> bool:
@@ -74,6 +82,47 @@ class ReleaseSource(TorchModels):
     def named(self, module: str, name: str) -> Value:
         """None if the module lacks it."""
         return self.attribute(self.module(f"transformers.{module}"), name, None)
+
+    def _names_in(self, package: str) -> list[str]:
+        found = self.find_module(package)
+        return sorted(self.finder.names(found.folders[0])) if found and found.folders else []
+
+    def modules_in(self, package: str, kind: str) -> list[str]:
+        """Those for torch, of the kind `modeling` or `configuration`."""
+        pattern = re.compile(rf"{kind}_(?!tf_|flax_)\w+\.py")
+        return [f"{package}.{n[:-3]}" for n in self._names_in(package) if pattern.fullmatch(n)]
+
+    def exported(self, name: str, *likely: str) -> Value:
+        """A model or a config, or ABSENT. `XLMRobertaModel` is looked for in `xlm_roberta`."""
+        start, packages = name.lower().replace("_", ""), list(likely)
+        own = str(self.config.get("model_type")).replace("-", "_")
+        for each in sorted(self._names_in(MODELS), key=len, reverse=True):
+            if start.startswith(each.replace("_", "")) or each == own:
+                packages.append(f"{MODELS}.{each}")
+        for package in packages:
+            kind = "configuration" if name.endswith("Config") else "modeling"
+            for module in self.modules_in(package, kind):
+                if (found := self.in_module(self.module(module), name)) is not ABSENT:
+                    return found
+        return ABSENT
+
+    def in_module(self, module: SourceModule, name: str) -> Value:
+        """The top module imports from hundreds of others, which are not all read."""
+        if module.name not in (self.package, MODELS) or name in module.scope.pending:
+            return super().in_module(module, name)
+        found = module.scope.names.get(name) and self.in_scope(module.scope, name)
+        if (found := found or self.exported(name)) is ABSENT:
+            raise Undecided(f"{name} was not found")
+        return found
+
+    def config_class(self, model: Class) -> Value:
+        """From 4.54 on, a model names it in the annotation of `config`."""
+        for each in model.lineage:
+            if (named := self.in_scope(each.scope, "config_class")) is not ABSENT:
+                return named
+            if annotation := source_fields.own_annotations(each).get("config"):
+                return self.value_of(annotation, each.scope)
+        return None
 
     def class_by_auto(self, auto: Class, config: Instance) -> Class | None:
         mapping = self.attribute(auto, "_model_mapping")
@@ -89,6 +138,12 @@ class ReleaseSource(TorchModels):
         return super().enter(function, arguments, named)
 
     def initialize(self, instance: Instance, /, *arguments: Value, **named: Value) -> None:
+        if is_instance(instance, "WeightTransform"):  # there are thousands, and few are needed
+            instance.entries[POSTPONED] = arguments, named
+            return
+        if is_instance(instance, "PreTrainedModel"):
+            instance.attributes["config_class"] = self.config_class(instance.cls)
+        self._complete_sub_configs(instance.cls)
         has_constructor = self.member(instance.cls, "__init__") is not ABSENT
         if not has_constructor and not arguments and source_fields.annotations(instance.cls):
             source_fields.initialize(self, instance, named)
@@ -96,6 +151,25 @@ class ReleaseSource(TorchModels):
             super().initialize(instance, *arguments, **named)
         if strict := source_fields.strict_class(instance):
             source_fields.validate(self, instance, strict)
+
+    def _complete_sub_configs(self, cls: Class) -> None:
+        """`__init_subclass__` of a config does this."""
+        specs = self.member(cls, "sub_configs_defaults")
+        for name, spec in specs.items() if type(specs) is dict else ():
+            if type(spec) is Class:
+                specs[name] = self.call(self.named("configuration_utils", "SubConfigSpec"), spec)
+
+    def _catch_up(self, instance: Instance) -> None:
+        if postponed := instance.entries.pop(POSTPONED, None):
+            super().initialize(instance, *postponed[0], **postponed[1])
+
+    def own_attribute(self, instance: Instance, name: str) -> Value:
+        self._catch_up(instance)
+        return super().own_attribute(instance, name)
+
+    def set_own_attribute(self, instance: Instance, name: str, value: Value) -> None:
+        self._catch_up(instance)
+        super().set_own_attribute(instance, name, value)
 
     def _config_file(self, cls: Class, path: str, **options: Value) -> tuple[Value, Value]:
         content = standard.copied(self.config, {})

@@ -46,7 +46,9 @@ def annotations(cls: Class) -> dict[str, ast.expr]:
     found = {}
     for each in cls.lineage[::-1]:
         if any(has_decorator(base, "dataclass") for base in each.lineage):
-            found |= own_annotations(each)
+            are_text = "from __future__ import annotations" in each.scope.module.text
+            for name, kind in own_annotations(each).items():
+                found[name] = ast.Constant(ast.unparse(kind)) if are_text else kind
     return {name: kind for name, kind in found.items() if "ClassVar" not in ast.unparse(kind)}
 
 
