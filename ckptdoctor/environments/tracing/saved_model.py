@@ -6,10 +6,17 @@ from collections.abc import Callable
 from ckptdoctor.environments import attribute_use
 from ckptdoctor.environments.attribute_use import Assignment
 from ckptdoctor.environments.class_source import ClassSource, Resolve, read_class
-from ckptdoctor.environments.package_search import is_in_library
 from ckptdoctor.model.facts import Global, SavedObject
 
 CONSTRUCTORS = ("__init__", "__post_init__")
+# For a torch without source. Source: `dir(torch.nn.Module())` in torch 1.4, 1.12, 2.6 and 2.13.
+MODULE_PREFIXES = ("_", "register_", "named_")
+MODULE_MEMBERS = """
+    T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda
+    double dump_patches eval extra_repr float forward get_buffer get_extra_state get_parameter
+    get_submodule half ipu load_state_dict modules mtia parameters requires_grad_ set_extra_state
+    set_submodule share_memory state_dict to to_empty train training type xpu zero_grad
+"""
 
 
 class ClassFacts:
@@ -73,12 +80,15 @@ class SavedModel:
 
     def _torch_has(self, base: Global, name: str) -> bool:
         source = read_class(Global.parse(str(base)), self._resolve_in_torch)
+        if source is None and str(base).endswith(("nn.Module", "nn.modules.module.Module")):
+            return name.startswith(MODULE_PREFIXES) or name in MODULE_MEMBERS.split()
         return source is None or bool(source.unread_bases or source.member(name))
 
     def is_installed(self, name: Global) -> bool:
         """Whether the class, or one that it derives from, is a library's and not the user's."""
         lineage = self.classes[name].source.lineage if name in self.classes else ()
-        return any(is_in_library(self.resolve(each).where) for each, node in lineage if node)
+        files = (self.resolve(each).file for each, node in lineage if node)
+        return any(file and file.is_in_library for file in files)
 
     def class_of(self, index: int) -> ClassFacts | None:
         return self.classes.get(self.objects[index].cls)
