@@ -118,7 +118,7 @@ def measure_library(library, interpreters, more_pickles):
             yield read_source(library, json.loads(path))
         return
     package = library.imports[0] if library.imports else library.name.replace("-", "_")
-    names = pickled_names(library, package, more_pickles)
+    names = pickled_names(library, package, more_pickles) if library.imports else ()
     for python in interpreters:
         version, sections = run_experiment(python, experiment.__name__, package, names)
         yield Measurement(table_of(library), release_of(version), sections)

@@ -3,82 +3,28 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from ckptdoctor.libraries.onnxruntime import LIBRARY, LOAD, tensors
+from ckptdoctor.knowledge.versions import Release
+from ckptdoctor.libraries.onnxruntime import LIBRARY, LOAD, by_table, operators, tensors
+from ckptdoctor.libraries.onnxruntime.codes import (
+    DATA_OUTSIDE,
+    GRAPH_REFUSED,
+    IR_TOO_NEW,
+    KERNEL,
+    OPERATOR,
+    OPSET,
+)
 from ckptdoctor.libraries.onnxruntime.edits import LowerIrVersion
 from ckptdoctor.libraries.onnxruntime.read import OnnxRecord
 from ckptdoctor.libraries.onnxruntime.schema import SCHEMA
-from ckptdoctor.model.findings import Evidence, Finding, Verdict
+from ckptdoctor.model.findings import Evidence, Finding
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.evidence import NOT_CHECKED, checked, not_checked, rehearse
-from ckptdoctor.rules.rule import Rule, Stage, check_record
+from ckptdoctor.rules.rule import Rule, check_record
 from ckptdoctor.runtime import wording
 
-IR_TOO_NEW = Rule(
-    "onnx-ir-version",
-    Stage.CONTAINER,
-    Verdict.FAILS,
-    "this onnxruntime doesn't read the model's IR version",
-    "The IR version is that of the file format. The onnx package writes its newest one, though "
-    "few models use what it added, and onnxruntime refuses any that is newer than it knows.",
-    "Run `convert`, which lowers the number where nothing needs it, or use a newer onnxruntime.",
-    (r"Unsupported model IR version",),
-)
-OPSET = Rule(
-    "onnx-opset",
-    Stage.NAMES,
-    Verdict.FAILS,
-    "this onnxruntime doesn't support an opset of the model",
-    "An opset is a version of the operators of one domain. Operators change their meaning between "
-    "opsets, so `convert` doesn't lower that number.",
-    "Use a newer onnxruntime, or export the model again with a lower opset.",
-    (r"only \*guarantees\* support for models stamped with official released onnx opset",),
-)
-OPERATOR = Rule(
-    "onnx-operator",
-    Stage.NAMES,
-    Verdict.FAILS,
-    "this onnxruntime doesn't know an operator of the model",
-    "The operator is newer than this release, is not part of the opset that the model names, or "
-    "comes from a library of custom operators. It may lie in a subgraph or in a function.",
-    "Use an onnxruntime that has the operator. If a library such as onnxruntime-extensions brings "
-    "it, pass that to `SessionOptions.register_custom_ops_library`.",
-    (r"is not a registered function/op", r"No Op registered for \S+ with domain_version"),
-)
-KERNEL = Rule(
-    "onnx-kernel",
-    Stage.NAMES,
-    Verdict.FAILS,
-    "this onnxruntime has no CPU kernel for an operator of the model",
-    "It knows the operator, and doesn't implement it for that opset and those element types. Some "
-    "operators and types, such as bfloat16, have kernels mostly for GPUs.",
-    "Use a newer onnxruntime or another execution provider, or export the model with other "
-    "element types.",
-    (r"Could not find an implementation for", r"Failed to find kernel for"),
-)
-GRAPH_REFUSED = Rule(
-    "onnx-graph",
-    Stage.VALUES,
-    Verdict.FAILS,
-    "this onnxruntime refuses the model's graph",
-    "It checks the types, shapes and attributes of every node when it makes a session. The "
-    "exporter may have written an invalid graph, or one that only a newer release accepts.",
-    "Export the model again, or try a newer onnxruntime.",
-    (r"ONNXRuntimeError.*(INVALID_GRAPH|Type Error|(Shape|Type)InferenceError)",),
-)
-DATA_OUTSIDE = Rule(
-    "onnx-data-outside",
-    Stage.CONTAINER,
-    Verdict.FAILS,
-    "the model's external data lies outside its folder",
-    "A tensor names its file by an absolute path or with `..`, or the file is a link to another "
-    "folder. Newer releases of onnxruntime refuse that, as a model could read any file that way. "
-    "Where the release accepts such a name, the verdict is `unknown`: it is not followed here.",
-    "Save the model again with its data beside it, or replace the link with a copy of the file.",
-    (r"External data path.*(escapes|[Aa]bsolute)", r"Absolute path not allowed"),
-)
-
+TAKES_IT = "whether onnxruntime takes the model"
 # For the rehearsal: by message and field name, the field's number and kind.
 _LAYOUT = {
     message: {field.name: (number, field.kind) for number, field in fields.items()}
@@ -93,44 +39,110 @@ _CAUSES = (
     (KERNEL, r"(?:Could not find an implementation|Failed to find kernel) for (?:the node )?(\S+)",
      r"has no CPU kernel for \1 with the model's element types"),
 )  # fmt: skip
+# The distributions of onnxruntime that have more providers than the CPU's.
+OTHER_BUILDS = ("gpu", "directml", "openvino", "qnn", "rocm", "migraphx", "training")
 
 
-def _cause(error: str) -> tuple[Rule, str]:
-    """The rule for an error of onnxruntime, and what it says about that release."""
+class Cause(NamedTuple):
+    rule: Rule
+    statement: str  # about the release
+    error: str | None = None
+
+
+class Answer(NamedTuple):
+    """What a release does with a model, apart from its IR version."""
+
+    release: str
+    evidence: Evidence
+    providers: list[str]
+    cause: Cause | None = None
+    why_unsettled: str = ""
+    highest_ir: int | None = None  # if the model has a higher one
+    ir_error: str | None = None
+
+
+def _cause(error: str) -> Cause:
+    shown = error.partition(" The operator schemas")[0]  # a long warning follows
     for rule, pattern, statement in _CAUSES:
         if found := re.search(pattern, error):
-            return rule, found.expand(statement)
-    return GRAPH_REFUSED, "refuses the model's graph"
+            return Cause(rule, found.expand(statement), shown)
+    return Cause(GRAPH_REFUSED, "refuses the model's graph", shown)
 
 
-def _refusal(answer: dict[str, Any]) -> Finding:
-    rule, statement = _cause(answer["error"])
-    message = f"onnxruntime {answer['release']} {statement}"
-    if rule in (OPERATOR, KERNEL) and answer["providers"]:
-        message += f"; {wording.some(answer['providers'])} may have it, and was not asked"
-        return rule.doubt(message, evidence=Evidence.REHEARSAL)
-    error = answer["error"].partition(" The operator schemas")[0]  # a long warning follows
-    return rule.finding(message, error_text=error, advice=(rule.cure,), evidence=Evidence.REHEARSAL)
+def _from_rehearsal(data: dict[str, Any]) -> Answer:
+    error = data.get("error_at_highest_ir", data["error"])
+    answer = Answer(data["release"], Evidence.REHEARSAL, data["providers"], error and _cause(error))
+    return answer._replace(highest_ir=data.get("highest_ir"), ir_error=data["error"])
 
 
-def _too_new(case: Case, record: OnnxRecord, answer: dict[str, Any]) -> Finding:
-    highest, (needed, reason) = answer["highest_ir"], record.needs_ir
+def _release(case: Case) -> Release | None:
+    names = (LIBRARY.name, *(f"{LIBRARY.name}-{build}" for build in OTHER_BUILDS))
+    return next(filter(None, map(case.environment.release_of, names)), None)
+
+
+def _from_table(release: Release, model: dict[str, Any]) -> Answer:
+    providers = [] if release.library == LIBRARY.name else [f"a provider of {release.library}"]
+    answer = Answer(release.version, Evidence.TABLE, providers)
+    highest = operators.measured(release.numbers, "highest").get("IR")
+    if highest is None:
+        return answer._replace(why_unsettled=f"{release} was not measured")
+    if not model.get("ir_version"):
+        return answer._replace(why_unsettled="it has no IR version")
+    if model["ir_version"] > int(highest):
+        answer = answer._replace(highest_ir=int(highest))
+    try:
+        by_table.check_graph(model, release.numbers)
+    except by_table.Refused as refusal:
+        return answer._replace(cause=Cause(*refusal.args))
+    except by_table.Unsettled as reason:
+        return answer._replace(why_unsettled=str(reason))
+    return answer
+
+
+def _refusal(answer: Answer, cause: Cause) -> Finding:
+    rule, message = cause.rule, f"onnxruntime {answer.release} {cause.statement}"
+    if rule in (OPERATOR, KERNEL) and answer.providers:
+        message += f"; {wording.some(answer.providers)} may have it, and was not asked"
+        return rule.doubt(message, evidence=answer.evidence)
+    advice = (rule.cure,)
+    return rule.finding(message, error_text=cause.error, advice=advice, evidence=answer.evidence)
+
+
+def _too_new(case: Case, record: OnnxRecord, answer: Answer, highest: int) -> Finding:
+    needed, reason = record.needs_ir
     obstacles = []
     if needed > highest:
         obstacles.append(f"the model needs IR version {needed} for {reason}")
     elif case.facts.wrappers:
         obstacles.append("`convert` can lower it once `repair` has unpacked the file")
-    elif error := answer["error_at_highest_ir"]:
-        obstacles.append(f"a lower IR version wouldn't help: this release {_cause(error)[1]}")
+    elif answer.cause:
+        obstacles.append(f"a lower IR version wouldn't help: this release {answer.cause.statement}")
     return IR_TOO_NEW.finding(
-        f"onnxruntime {answer['release']} reads up to IR version {highest}, "
+        f"onnxruntime {answer.release} reads up to IR version {highest}, "
         f"and the model has {record.ir_version}",
-        error_text=answer["error"],
+        error_text=answer.ir_error,
         notes=tuple(obstacles),
         advice=("use a newer onnxruntime",),
         fixes=() if obstacles else (LowerIrVersion(highest),),
-        evidence=Evidence.REHEARSAL,
+        evidence=answer.evidence,
     )
+
+
+def _report(case: Case, record: OnnxRecord, answer: Answer) -> Iterator[Finding]:
+    if answer.highest_ir:
+        yield _too_new(case, record, answer, answer.highest_ir)
+    elif answer.cause:
+        if not record.unknown_parts and not record.flaws:  # those may have caused the error
+            yield _refusal(answer, answer.cause)
+    elif answer.why_unsettled:
+        if not record.flaws:
+            yield not_checked(case, TAKES_IT, answer.why_unsettled)
+    elif answer.evidence is Evidence.TABLE:
+        has = "has the opsets, and a CPU kernel for each node; most shapes were not checked"
+        yield checked(f"onnxruntime {answer.release} {has}", answer.evidence)
+    else:
+        statement = f"onnxruntime {answer.release} makes a CPU session for the graph"
+        yield checked(statement, answer.evidence)
 
 
 def _data_outside(case: Case, way: str, location: str) -> Iterator[Finding]:
@@ -143,7 +155,7 @@ def _data_outside(case: Case, way: str, location: str) -> Iterator[Finding]:
         yield DATA_OUTSIDE.finding(message, advice=advice, evidence=Evidence.REHEARSAL)
     elif not is_link:
         yield DATA_OUTSIDE.doubt(f"{message}, and was not looked at", advice=advice)
-    elif answer.data is None and case.environment.installation and case.may_rehearse:
+    elif answer.data is None:
         yield not_checked(case, f"whether onnxruntime follows {location}", answer.why_not)
 
 
@@ -164,13 +176,11 @@ def session(case: Case, record: OnnxRecord) -> Iterator[Finding]:
     small = dict(record.small_externals or ())
     request = {"model": json.loads(record.model), "schema": _LAYOUT, "small": small}
     answer = rehearse(case, LIBRARY, "session", request)
-    if answer.data is None:
-        if not record.flaws:
-            yield not_checked(case, "whether onnxruntime takes the model", answer.why_not)
-    elif "highest_ir" in answer.data:
-        yield _too_new(case, record, answer.data)
-    elif answer.data["error"] is None:
-        statement = f"onnxruntime {answer.data['release']} makes a CPU session for the graph"
-        yield checked(statement, Evidence.REHEARSAL)
-    elif not record.unknown_parts and not record.flaws:  # those may have caused the error
-        yield _refusal(answer.data)
+    if answer.data is not None:
+        yield from _report(case, record, _from_rehearsal(answer.data))
+    elif release := _release(case):
+        yield from _report(case, record, _from_table(release, request["model"]))
+    elif not record.flaws:
+        is_declared = case.environment.installation is None
+        why = "the target pins no onnxruntime" if is_declared else answer.why_not
+        yield not_checked(case, TAKES_IT, why)
