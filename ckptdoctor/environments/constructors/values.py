@@ -101,6 +101,12 @@ class Class:
     def derives_from(self, *names: str) -> bool:
         return any(each.name in names for each in self.lineage)
 
+    def __or__(self, other: Value) -> tuple[Value, Value]:
+        """A union, as `isinstance` takes it."""
+        return self, other
+
+    __ror__ = __or__
+
 
 @dataclass(eq=False, repr=False)
 class Instance:

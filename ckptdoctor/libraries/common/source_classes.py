@@ -89,7 +89,7 @@ def _field_default(value: ast.expr | None) -> Any:
     return NoValue.COMPUTED
 
 
-def _is_parameter(line: ast.AnnAssign) -> bool:
+def is_parameter(line: ast.AnnAssign) -> bool:
     if "ClassVar" in ast.unparse(line.annotation):
         return False
     keywords = line.value.keywords if isinstance(line.value, ast.Call) else ()
@@ -112,7 +112,7 @@ def dataclass_fields(cls: ClassSource, undecorated: bool = False) -> dict[str, A
         for line in node.body:
             if isinstance(line, ast.AnnAssign) and isinstance(line.target, ast.Name):
                 found[line.target.id] = _field_default(line.value)
-                if not _is_parameter(line):
+                if not is_parameter(line):
                     del found[line.target.id]
     return found
 

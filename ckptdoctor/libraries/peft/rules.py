@@ -22,7 +22,7 @@ from ckptdoctor.model.fixes import RenameKeys
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.damage import LIMIT
-from ckptdoctor.rules.checks.evidence import not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import can_rehearse, graded, not_checked, rehearse
 from ckptdoctor.rules.checks.library_files import no_release
 from ckptdoctor.rules.checks.weight_fit import WEIGHTS_SHAPE
 from ckptdoctor.rules.rule import Rule, Stage, check_record
@@ -100,7 +100,12 @@ def _ask_reader(case: Case, stored: settings.Settings, reader: Release) -> Answe
     question = f"whether {reader} reads the adapter"
     if reader.numbers < OLDEST_READ:
         return not_checked(case, question, "the release is older than any whose source was read")
-    answer = rehearse(case, LIBRARY, "read_settings", {"settings": stored})
+    if can_rehearse(case):
+        answer = rehearse(case, LIBRARY, "read_settings", {"settings": stored})
+    else:
+        from ckptdoctor.libraries.peft import source_settings
+
+        answer = source_settings.read_settings(case.environment, stored)
     return answer.data or not_checked(case, question, answer.why_not)
 
 
@@ -152,7 +157,7 @@ def adapter(case: Case, record: AdapterRecord) -> Iterator[Finding]:
     elif fault := _empty_weights(headers):
         yield fault
         headers = None
-    yield from _adapter(case, record, headers or ())
+    yield from graded(case, _adapter(case, record, headers or ()))
     if case.call.loader == THROUGH_TRANSFORMERS:
         why = f"the adapter only names it; {LOADER} is the call for a model that you supply"
         yield not_checked(case, "whether the base model loads", why)

@@ -76,7 +76,7 @@ def _model_in(source: ReleaseSource, package: str, name: str) -> Class | None:
     return None
 
 
-def _model_class(source: ReleaseSource, name: str) -> Class | None:
+def model_class(source: ReleaseSource, name: str) -> Class | None:
     """A model's name starts with that of its package, as `XLMRobertaModel` with `xlm_roberta`."""
     models = source.find_module("transformers.models")
     packages = source.finder.names(models.folders[0]) if models and models.folders else ()
@@ -99,7 +99,7 @@ def _config_class(source: ReleaseSource, cls: Class) -> Any:
     return None
 
 
-def _read_config(source: ReleaseSource, cls: Class | None) -> Instance:
+def read_config(source: ReleaseSource, cls: Class | None) -> Instance:
     auto = ("models.auto.configuration_auto", "AutoConfig")
     reader = _config_class(source, cls) if cls else source.named(*auto)
     config: Instance = source.call_method(reader, "from_pretrained", "")
@@ -109,7 +109,7 @@ def _read_config(source: ReleaseSource, cls: Class | None) -> Instance:
 def _choose_class(source: ReleaseSource, request: dict[str, Any], config: Instance) -> Class | None:
     if not request["class"] and request["architecture"]:
         cls = _model_in(source, _package_of(config.cls), request["architecture"])
-        cls = cls or _model_class(source, request["architecture"])
+        cls = cls or model_class(source, request["architecture"])
         if cls and _config_class(source, cls) in (None, *config.cls.lineage):
             return cls
     auto = source.named("models.auto.modeling_auto", request["class"] or "AutoModel")
@@ -133,9 +133,9 @@ def _add_model(
     name, cls = request["class"], None
     if "per_layer_config" in json.dumps(request["config"]):
         raise Undecided("its layers have settings of their own")
-    if name and not name.startswith("Auto") and not (cls := _model_class(source, name)):
+    if name and not name.startswith("Auto") and not (cls := model_class(source, name)):
         raise Undecided(f"{name} was not found")
-    config = _read_config(source, cls)
+    config = read_config(source, cls)
     answer["sections"] = list(_sections(source, config, request["config"], []))
     steps.append("model")
     cls = cls or _choose_class(source, request, config)

@@ -28,7 +28,7 @@ OWN_LOADING = (
 HEAD = re.compile(r"(lm_head|decoder|embed_tokens|embed_out|proj_out)\.weight$")
 
 
-def _tied_weights(source: ReleaseSource, model: Instance) -> dict[str, Tensor]:
+def tied_weights(source: ReleaseSource, model: Instance) -> dict[str, Tensor]:
     """The model's weights, of which those that are tied are one object."""
     if source.member(model.cls, "get_expanded_tied_weights_keys") is ABSENT:
         for _, module in list(torch_layers.modules(model))[::-1]:
@@ -81,7 +81,7 @@ def _loads_in_its_own_way(model: Instance) -> bool:
 def fit(source: ReleaseSource, model: Instance, headers: list[TensorHeader]) -> dict[str, Any]:
     if any(len(header.key) > LONGEST_KEY for header in headers):
         raise Undecided(f"a key has more than {LONGEST_KEY} characters")
-    own = _tied_weights(source, model)
+    own = tied_weights(source, model)
     stored = {header.key: tuple(header.shape) for header in headers}
     loaded, unused, wrong_shapes = set(), [], {}
     for key, shape in source_renaming.renamed(source, model, stored, own):

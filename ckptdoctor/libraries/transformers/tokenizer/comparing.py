@@ -29,6 +29,7 @@ from ckptdoctor.runtime import wording
 
 Answer = dict[str, Any]  # of the function `tokenizer` in rehearsal.py
 TOKENS_SHOWN = 4
+UNSURE = "the tokens may still be the same, which a rehearsal would show"
 # In transformers 4, these add the tokens that add_bos_token and add_eos_token ask for.
 # Source: the classes of 4.57.6 that have `update_post_processor`.
 CLASSES_WITH_ENDS = ("Llama", "CodeLlama", "Gemma", "GPTNeoX", "Cohere")
@@ -46,7 +47,7 @@ class Difference(NamedTuple):
     what: str
     saved: str
     loaded: str
-    is_rare: bool = False
+    doubt: str = ""  # why it may not matter
 
 
 def _where_they_part(saved: list[str], loaded: list[str]) -> tuple[str, str]:
@@ -59,6 +60,9 @@ def _where_they_part(saved: list[str], loaded: list[str]) -> tuple[str, str]:
 
 def difference(files: Files, answer: Answer) -> Difference | None:
     """The gravest one. Slow classes are only compared on ordinary text, as they always differ."""
+    if in_steps := answer.get("difference"):  # the source's answer has no splits
+        what, saved, loaded, is_sure = in_steps
+        return Difference(what, saved, loaded, "" if is_sure else UNSURE)
     rare = None
     for text, (saved, loaded) in zip(
         asking.sample_texts(files), answer.get("splits", ()), strict=False
@@ -67,7 +71,7 @@ def difference(files: Files, answer: Answer) -> Difference | None:
             found = Difference(f"splits {text!r}", *_where_they_part(saved, loaded))
             if text in excerpt.ORDINARY_TEXTS:
                 return found
-            rare = rare or found._replace(is_rare=True)
+            rare = rare or found._replace(doubt="ordinary sentences get the same tokens")
     if answer.get("moved"):
         return Difference(f"numbers {wording.some(answer['moved'])}", "", "")
     saved, loaded = answer.get("decoded", ("", ""))
@@ -78,12 +82,12 @@ def difference(files: Files, answer: Answer) -> Difference | None:
 
 
 def report(reader: Release, cls: str, found: Difference, fixes: tuple[Fix, ...]) -> Finding:
-    make = TOKENS_DIFFER.doubt if found.is_rare else TOKENS_DIFFER.finding
+    make = TOKENS_DIFFER.doubt if found.doubt else TOKENS_DIFFER.finding
     return make(
         f"{cls} of {reader} {found.what} otherwise than {TOKENIZER} says",
         member=TOKENIZER,
         details=(("file", found.saved), ("you get", found.loaded)) if found.saved else (),
-        notes=("ordinary sentences get the same tokens",) * found.is_rare,
+        notes=(found.doubt,) if found.doubt else (),
         advice=("use the release of transformers that saved it",),
         fixes=fixes,
     )

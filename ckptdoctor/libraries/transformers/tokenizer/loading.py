@@ -7,7 +7,6 @@ from typing import Any
 from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries.transformers.tokenizer import (
     ADDED_TOKENS,
-    LIBRARY,
     SETTINGS,
     TOKEN_MAP,
     TOKENIZER,
@@ -26,7 +25,7 @@ from ckptdoctor.libraries.transformers.tokenizer.read import Files, Preprocessin
 from ckptdoctor.model.findings import CHECKED_CODE, Evidence, Finding, Verdict
 from ckptdoctor.model.fixes import Fix
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.evidence import checked, not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.rules.checks.library_files import PART_MISSING, report_flaw
 
 QUESTION = "whether the tokenizer loads as it was saved"
@@ -46,7 +45,7 @@ class Loading:
 
     def _ask(self, *fixes: Fix) -> tuple[Answer | None, str]:
         request = asking.tokenizer_request(self.record, restated(self.files, fixes), self.cls)
-        return rehearse(self.case, LIBRARY, "tokenizer", request)
+        return asking.ask(self.case, "tokenizer", request)
 
     def _cures(self, *fixes: Fix) -> bool:
         answer, _ = self._ask(*fixes)
@@ -99,15 +98,16 @@ class Loading:
         present = sorted(self.record.names & {*wanted, *OTHER_VOCABULARIES})
         sent = asking.files_to_send(self.record, self.files)
         unsent = [name for name in present if name not in sent and name != WHISPER_SPELLINGS]
-        has_reader = {"sentencepiece", "tiktoken"} & set(self.case.environment.libraries())
-        if unsent and unsent[0].endswith(".model") and not has_reader:
+        environment = self.case.environment
+        has_reader = {"sentencepiece", "tiktoken"} & set(environment.libraries())
+        if unsent and unsent[0].endswith(".model") and environment.installation and not has_reader:
             yield findings.REFUSED.finding(
                 f"{self.reader} reads {unsent[0]} with sentencepiece, which the interpreter lacks",
                 member=unsent[0],
                 advice=("install sentencepiece and protobuf",),
             )
         elif unsent:
-            yield not_checked(self.case, QUESTION, f"{unsent[0]} is not given to a rehearsal")
+            yield not_checked(self.case, QUESTION, f"{unsent[0]} is not read here")
         elif not present and TOKENIZER not in self.files:
             yield PART_MISSING.finding(
                 f"the tokenizer has no vocabulary: {answer['cls']} reads {', '.join(wanted)}",
@@ -170,4 +170,5 @@ class Loading:
         yield from found
         if not found:
             compared = f", and splits sample texts as {TOKENIZER} does" * ("splits" in answer)
+            compared += f", with the steps of {TOKENIZER}" * ("difference" in answer)
             yield checked(f"the tokenizer loads as {answer['cls']}{compared}", Evidence.REHEARSAL)

@@ -8,7 +8,6 @@ from typing import Any
 from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries.transformers import CONFIG
 from ckptdoctor.libraries.transformers.tokenizer import (
-    LIBRARY,
     PREPROCESSOR,
     PROCESSOR,
     PROCESSOR_FILES,
@@ -26,7 +25,7 @@ from ckptdoctor.libraries.transformers.tokenizer.read import (
 )
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.evidence import checked, not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.runtime import wording
 
 # These say what the file is or where the work is done, and change no value.
@@ -80,7 +79,7 @@ class Processors:
             "member": part.member,
             "keys": _active_keys(part.settings),
         }
-        return rehearse(self.case, LIBRARY, "processor", request)
+        return asking.ask(self.case, "processor", request)
 
     def _slow_class(self, part: Component) -> Finding | None:
         """A release that has no fast form of an image processor may have the slow one."""
