@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ckptdoctor.knowledge.versions import Release, spelled
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.common.weights import Weights
 from ckptdoctor.libraries.diffusers import LIBRARY, STEM, settings
 from ckptdoctor.libraries.diffusers.edits import CopyIndex
@@ -21,7 +22,7 @@ from ckptdoctor.model.fixes import AddPickledWeights, AddSafetensors
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks import weight_fit
-from ckptdoctor.rules.checks.evidence import checked, not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import checked, graded, not_checked
 from ckptdoctor.rules.checks.library_files import no_release, report_flaw
 from ckptdoctor.rules.rule import Rule, Stage, check_record
 
@@ -137,7 +138,7 @@ def _built(
     stored = None if headers is None else {header.key: header.shape for header in headers}
     plain = {key: value for key, value in config.items() if key != "_name_or_path"}
     plain.pop("auto_map", None)
-    answer = rehearse(case, LIBRARY, "component", {**names, "config": plain, "stored": stored})
+    answer = ask(case, LIBRARY, "component", {**names, "config": plain, "stored": stored})
     member = record.config_name
     if answer.data is None:
         yield not_checked(case, FIT, answer.why_not)
@@ -163,7 +164,7 @@ def _class(case: Case, record: ComponentRecord, text: str, reader: Release) -> I
         return
     library, _, cls = named.rpartition(".") if case.call.cls else ("", "", named)
     names = {"library": library or "diffusers", "cls": cls}
-    answer = rehearse(case, LIBRARY, "describe", names)
+    answer = ask(case, LIBRARY, "describe", names)
     has_code = "auto_map" in config or any(name.endswith(".py") for name in record.names)
     if answer.data is None:
         yield not_checked(case, FIT, answer.why_not)
@@ -197,4 +198,4 @@ def component(case: Case, record: ComponentRecord) -> Iterator[Finding]:
     if weights:
         yield from _weights_name(record, weights, reader)
     if record.config:
-        yield from _class(case, record, record.config, reader)
+        yield from graded(case, _class(case, record, record.config, reader))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ckptdoctor.knowledge.versions import Release
 from ckptdoctor.libraries import tokenizers, transformers
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.common.components import foreign_class
 from ckptdoctor.libraries.diffusers import INDEX, LIBRARY, LOADER, component_rules, read, settings
 from ckptdoctor.libraries.diffusers.component_rules import VARIANT, WEIGHTS_NAME
@@ -20,7 +21,7 @@ from ckptdoctor.model.findings import Evidence, Finding
 from ckptdoctor.model.library_records import Flaw, FlawKind
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.evidence import not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import graded, not_checked
 from ckptdoctor.rules.checks.library_files import PART_MISSING, no_release, report_flaw
 from ckptdoctor.rules.rule import check_record
 
@@ -51,11 +52,11 @@ class Found(NamedTuple):
 
     library: str
     cls: str
-    description: dict[str, Any] | None  # None without a rehearsal
+    description: dict[str, Any] | None  # None if the reader gave no answer
 
 
 def _describe(case: Case, library: str, cls: str) -> Found:
-    answer = rehearse(case, LIBRARY, "describe", {"library": library, "cls": cls})
+    answer = ask(case, LIBRARY, "describe", {"library": library, "cls": cls})
     return Found(library, cls, answer.data)
 
 
@@ -101,12 +102,12 @@ def _pipeline(case: Case, record: PipelineRecord) -> tuple[str, dict[str, Any] |
     )
     if not isinstance(cls, str):
         return "", None, f"{INDEX} names no class of diffusers"
-    answer = rehearse(case, LIBRARY, "describe", {"library": "diffusers", "cls": cls})
+    answer = ask(case, LIBRARY, "describe", {"library": "diffusers", "cls": cls})
     if answer.data and "bases" in answer.data:
         if "DiffusionPipeline" not in answer.data["bases"]:
             return cls, None, f"{cls} is no DiffusionPipeline"
         plain = {key: value for key, value in index.items() if key != "_name_or_path"}
-        answer = rehearse(case, LIBRARY, "pipeline", {"cls": cls, "index": plain})
+        answer = ask(case, LIBRARY, "pipeline", {"cls": cls, "index": plain})
     return cls, answer.data, answer.why_not
 
 
@@ -174,7 +175,7 @@ def _component(
     if description.get("is_foreign"):
         yield foreign_class(case, CLASS, name, INDEX, _has_own_code(each))
     elif reader and (error := description.get("error")):
-        message = f"the interpreter has no usable class {name}, for {each.name}"
+        message = f"the target has no usable class {name}, for {each.name}"
         yield settings.report_error(CLASS, message, error, index, reader, INDEX)
     elif absent := _absent_file(each, found):
         what = f"{INDEX} names the component {each.name}"
@@ -232,10 +233,10 @@ def pipeline(case: Case, record: PipelineRecord) -> Iterator[Finding]:
     if record.index is None or case.call.loader not in read.OWN_LOADERS:
         return
     if reader:
-        yield from _whole(case, record, record.index, reader)
+        yield from graded(case, _whole(case, record, record.index, reader))
     else:
         yield no_release(case, "diffusers")
     loaded, index = _loaded(case, record), json.loads(record.index)
     yield from _variants(case, loaded)
     for each in loaded:
-        yield from _component(case, each, index, reader)
+        yield from graded(case, _component(case, each, index, reader))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ckptdoctor.knowledge.versions import Release
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.common.components import foreign_class
 from ckptdoctor.libraries.common.weights import Weights
 from ckptdoctor.libraries.sentence_transformers import LIBRARY, MODULES, spelling
@@ -20,7 +21,7 @@ from ckptdoctor.model.findings import Evidence, Finding, Severity, Verdict
 from ckptdoctor.model.fixes import AddPickledWeights
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks import weight_fit
-from ckptdoctor.rules.checks.evidence import checked, not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.rules.rule import Rule, Stage
 from ckptdoctor.runtime import wording
 
@@ -70,7 +71,7 @@ _PASSED_ON = re.compile(r"(model|tokenizer|processor|config)_(kw)?args|tokenizer
 
 
 def locate(case: Case, module: Module) -> tuple[dict[str, Any] | None, str]:
-    answer = rehearse(case, LIBRARY, "locate", {"type": module.type})
+    answer = ask(case, LIBRARY, "locate", {"type": module.type})
     return answer.data, answer.why_not
 
 
@@ -85,7 +86,7 @@ def _build(case: Case, module: Module, name: str, settings: dict[str, Any]) -> A
         "settings_name": module.settings_name,
         "settings": harmless,
     }
-    return rehearse(case, LIBRARY, "module", request)
+    return ask(case, LIBRARY, "module", request)
 
 
 def _ignored(module: Module, settings: dict[str, Any], taken: list[str]) -> list[str]:

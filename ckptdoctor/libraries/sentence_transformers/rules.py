@@ -10,6 +10,7 @@ from typing import Any
 
 from ckptdoctor.knowledge.versions import Release, numbers, spelled
 from ckptdoctor.libraries import tokenizers, transformers
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.sentence_transformers import (
     CONFIG,
     LIBRARY,
@@ -25,7 +26,7 @@ from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.model.library_records import Flaw, FlawKind
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.evidence import not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import graded, not_checked
 from ckptdoctor.rules.checks.library_files import PART_MISSING, no_release, report_flaw
 from ckptdoctor.rules.checks.wrong_fields import report_wrong_field
 from ckptdoctor.rules.rule import check_record
@@ -45,13 +46,18 @@ ADAPTER_CONFIG = "adapter_config.json"
 DESCRIPTIONS = ("__version__", "model_type", "requirements")  # they change no result
 
 
+def _letters(model_type: str | None) -> str:
+    return (model_type or "").replace("_", "").replace("-", "")
+
+
 def _model_call(case: Case, record: StackRecord, module: Module) -> LoadCall:
     task = json.loads(module.settings or "{}").get("transformer_task", "feature-extraction")
     if record.model_class != read.USUAL_CLASS or task != "feature-extraction":
         return LoadCall(transformers.LOADER)  # by the class that its config names
     place, _ = module_rules.locate(case, module)
     encoders = ENCODERS | (place or {}).get("encoders", {})
-    return LoadCall(transformers.LOADER, cls=encoders.get(module.model_type, "AutoModel"))
+    alike = (cls for kind, cls in encoders.items() if _letters(kind) == _letters(module.model_type))
+    return LoadCall(transformers.LOADER, cls=next(alike, "AutoModel"))
 
 
 def _weights_call(case: Case, member: str) -> LoadCall:
@@ -113,7 +119,7 @@ def _is_lost(key: str, value: Any, in_effect: dict[str, Any]) -> bool:
 
 
 def _config(case: Case, config: dict[str, Any], reader: Release) -> Iterator[Finding]:
-    answer = rehearse(case, LIBRARY, "model", {"config": config})
+    answer = ask(case, LIBRARY, "model", {"config": config})
     if answer.data is None:
         yield not_checked(
             case, "whether the modules take their settings and weights", answer.why_not
@@ -175,4 +181,4 @@ def stack(case: Case, record: StackRecord) -> Iterator[Finding]:
     elif record.model_class != read.USUAL_CLASS:
         yield not_checked(case, "the modules", f"the folder is for {record.model_class}")
     else:
-        yield from _in_release(case, record, reader)
+        yield from graded(case, _in_release(case, record, reader))
