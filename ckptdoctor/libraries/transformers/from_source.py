@@ -60,12 +60,12 @@ def _sections(
             yield from _sections(source, config.attributes[name], value, [*path, name])
 
 
-def _model_class(source: ReleaseSource, name: str, *packages: str) -> Class | None:
+def model_class(source: ReleaseSource, name: str, *packages: str) -> Class | None:
     found = source.exported(name, *packages)
     return found if type(found) is Class and found.derives_from("PreTrainedModel") else None
 
 
-def _read_config(source: ReleaseSource, cls: Class | None) -> Instance:
+def read_config(source: ReleaseSource, cls: Class | None) -> Instance:
     auto = ("models.auto.configuration_auto", "AutoConfig")
     reader = source.config_class(cls) if cls else source.named(*auto)
     config: Instance = source.call_method(reader, "from_pretrained", "")
@@ -74,7 +74,7 @@ def _read_config(source: ReleaseSource, cls: Class | None) -> Instance:
 
 def _choose_class(source: ReleaseSource, request: dict[str, Any], config: Instance) -> Class | None:
     if not request["class"] and request["architecture"]:
-        cls = _model_class(source, request["architecture"], _package_of(config.cls))
+        cls = model_class(source, request["architecture"], _package_of(config.cls))
         if cls and source.config_class(cls) in (None, *config.cls.lineage):
             return cls
     auto = source.named("models.auto.modeling_auto", request["class"] or "AutoModel")
@@ -98,9 +98,9 @@ def _add_model(
     name, cls = request["class"], None
     if "per_layer_config" in json.dumps(request["config"]):
         raise Undecided("its layers have settings of their own")
-    if name and not name.startswith("Auto") and not (cls := _model_class(source, name)):
+    if name and not name.startswith("Auto") and not (cls := model_class(source, name)):
         raise Undecided(f"{name} was not found")
-    config = _read_config(source, cls)
+    config = read_config(source, cls)
     answer["sections"] = list(_sections(source, config, request["config"], []))
     steps.append("model")
     cls = cls or _choose_class(source, request, config)
