@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ckptdoctor.operations.converting import repair as repair
     from ckptdoctor.operations.inspection import Report as Report
     from ckptdoctor.operations.inspection import inspect as inspect
+    from ckptdoctor.operations.pinning import Pins as Pins
+    from ckptdoctor.operations.pinning import pin as pin
     from ckptdoctor.runtime.caching import cached as cached
     from ckptdoctor.runtime.errors import CheckpointError as CheckpointError
     from ckptdoctor.runtime.errors import CheckpointWarning as CheckpointWarning
@@ -40,6 +42,8 @@ _HOMES = {
     "repair": "operations.converting",
     "Outcome": "operations.converting",
     "diff": "operations.comparing",
+    "pin": "operations.pinning",
+    "Pins": "operations.pinning",
     "Finding": "model.findings",
     "Severity": "model.findings",
     "Verdict": "model.findings",

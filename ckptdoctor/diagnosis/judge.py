@@ -166,10 +166,16 @@ class Judge:
         vars(twin).update(vars(self), fixed_call=call)
         return twin
 
+    def in_target(self, spec: str) -> "Judge":
+        """A judge for another declared target, which parses no source a second time."""
+        other = Judge(replace(self.options, python=None, targets=(spec,)), index=self.index)
+        other.resolver = self.resolver
+        return other
+
     def member_calls(self, facts: Facts, call: LoadCall) -> dict[str, LoadCall] | None:
         """None unless the folder's library, and not a flag, says how the files in it are loaded."""
         named = self.options.loader and loader_named(self.options.loader)
-        case = self._case(self.targets[0].environment, facts, call)
+        case = self.case_in(self.targets[0].environment, facts, call)
         if (named and not named[0].reads_folders) or not parts.names_its_parts(case):
             return None
         return parts.member_calls(case)
@@ -177,13 +183,13 @@ class Judge:
     def _survey(self, facts: Facts, call: LoadCall) -> Survey | None:
         """None for a library's call, which depends on the library's release as much."""
         environment = self.targets[0].environment
-        if self._case(environment, facts, call).call != call:
+        if self.case_in(environment, facts, call).call != call:
             return None
         return survey.survey_releases(facts, call, self.resolver(environment))
 
     def _most_suitable(self, facts: Facts, call: LoadCall) -> list[Finding]:
         """The findings in the newest release that loads the file or, if none does, the newest."""
-        call = self._case(self.targets[0].environment, facts, call).call
+        call = self.case_in(self.targets[0].environment, facts, call).call
         own, found = self.resolver(self.targets[0].environment), self.survey(facts, call)
         verdicts = zip(profile.releases("torch"), found.verdicts if found else (), strict=False)
         loading = [torch for torch, (_, verdict) in verdicts if verdict is Verdict.LOADS]
@@ -192,7 +198,7 @@ class Judge:
         no_gpu = replace(best.environment, os=own.environment.os, devices=lambda kind: None)
         return self._in(no_gpu, facts, call)
 
-    def _case(self, environment: Environment, facts: Facts, call: LoadCall) -> Case:
+    def case_in(self, environment: Environment, facts: Facts, call: LoadCall) -> Case:
         """A library's loader gives way to the call that it makes in this environment."""
         resolve, may_rehearse = self.resolver(environment), self.options.rehearsal
         case = Case(facts, environment, call, resolve, may_rehearse, resolve.files.script_text)
@@ -203,7 +209,7 @@ class Judge:
 
     def _in(self, environment: Environment, facts: Facts, call: LoadCall) -> list[Finding]:
         return declared_releases.findings_in(
-            environment, lambda each: registry.apply(self._case(each, facts, call))
+            environment, lambda each: registry.apply(self.case_in(each, facts, call))
         )
 
     def findings(self, facts: Facts, call: LoadCall) -> list[Finding]:

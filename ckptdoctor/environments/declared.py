@@ -38,7 +38,7 @@ def _value_of(setting: Setting) -> str:
     return value
 
 
-def _settings(entries: Sequence[Declaration]) -> dict[str, str]:
+def settings_in(entries: Sequence[Declaration]) -> dict[str, str]:
     values: dict[str, str] = {}
     for entry in entries:
         if isinstance(entry, Setting):
@@ -193,7 +193,7 @@ def _label(spec: str, variants: Sequence[Variant]) -> str:
 def target_of(spec: str, index: GetIndex | None = None) -> Target:
     """Without an `index`, only what is in the cache is known of the declared libraries."""
     entries = specs.entries(spec)
-    settings = _settings(entries)
+    settings = settings_in(entries)
     systems = [settings["os"]] if "os" in settings else SYSTEMS
     setups = setups_of([entry for entry in entries if isinstance(entry, Pin)], systems)
     unnamed = [entry for entry in entries if isinstance(entry, UnreadPin)]

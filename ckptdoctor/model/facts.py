@@ -187,6 +187,10 @@ class Record:
         """What a report calls such a file, where the format alone doesn't say."""
         return None
 
+    def saved_by(self) -> tuple[tuple[str, str], ...]:
+        """The distributions that its settings name as their writers, with the versions."""
+        return ()
+
     def is_partly_unread(self) -> bool:
         """Whether a load would run something that was not looked into."""
         return False

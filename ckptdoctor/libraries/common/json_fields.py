@@ -1,5 +1,6 @@
 """Compares the types in parsed JSON with those that its library expects."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -141,6 +142,14 @@ def check(content: Any, expected: Field, reader: JsonStrictness) -> None:
     wrong = sorted(_wrong_fields(content, expected, reader), key=lambda one: one.refused.value)
     if wrong:
         raise small_files.WrongFieldsError(wrong[:MOST_REPORTED])
+
+
+def stated_version(settings: str | None, library: str, *keys: str) -> tuple[tuple[str, str], ...]:
+    """For `saved_by`: the library with the text that the keys lead to in some JSON, if any."""
+    value = json.loads(settings or "null")
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return ((library, value),) if isinstance(value, str) else ()
 
 
 def read(path: str, expected: Field, reader: JsonStrictness) -> Any:

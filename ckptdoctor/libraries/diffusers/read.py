@@ -10,7 +10,7 @@ from ckptdoctor.formats import small_files
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.small_files import Flaws
 from ckptdoctor.libraries import transformers
-from ckptdoctor.libraries.common import components
+from ckptdoctor.libraries.common import components, json_fields
 from ckptdoctor.libraries.common.weights import Weights, read_weights
 from ckptdoctor.libraries.diffusers import INDEX, LOADER, MODEL_CONFIG, SCHEDULER_CONFIG, STEM
 from ckptdoctor.model import tree
@@ -49,6 +49,9 @@ class ComponentRecord(DiffusersRecord):
     weights: Weights | None = None
     names: tuple[str, ...] = ()
 
+    def saved_by(self) -> tuple[tuple[str, str], ...]:
+        return json_fields.stated_version(self.config, "diffusers", "_diffusers_version")
+
     def all_flaws(self) -> tuple[Flaw, ...]:
         return self.flaws + (self.weights.flaws if self.weights else ())
 
@@ -71,6 +74,9 @@ class PipelineRecord(DiffusersRecord):
     index: str | None = None  # as JSON; None if it is damaged
     components: tuple[Component, ...] = ()
     names: tuple[str, ...] = ()
+
+    def saved_by(self) -> tuple[tuple[str, str], ...]:
+        return json_fields.stated_version(self.index, "diffusers", "_diffusers_version")
 
 
 def variants_in(names: tuple[str, ...]) -> list[str]:

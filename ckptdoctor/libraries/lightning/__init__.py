@@ -15,6 +15,7 @@ LOAD = Loader(
     inner_call=LIBRARY.lazy("releases.inner_call"),
     trial_script=_TRIAL,
     distributions=(UNIFIED, STANDALONE),
+    renamed_in=2,
 )
 STANDALONE_LOAD = Loader(
     "pytorch_lightning",

@@ -41,6 +41,9 @@ class AdapterRecord(LibraryRecord):
     settings: str | None = None  # as JSON, since a record can't hold a dict; None if it is faulty
     weights: Weights | None = None
 
+    def saved_by(self) -> tuple[tuple[str, str], ...]:
+        return json_fields.stated_version(self.settings, "peft", "peft_version")
+
     def is_read_by(self, loader: str) -> bool:
         return loader in (LOADER, THROUGH_TRANSFORMERS)
 

@@ -86,6 +86,11 @@ class StackRecord(LibraryRecord):
     module_flaws: tuple[Flaw, ...] = ()
     module_fields: tuple[WrongField, ...] = ()
 
+    def saved_by(self) -> tuple[tuple[str, str], ...]:
+        return json_fields.stated_version(
+            self.config, LOADER, "__version__", "sentence_transformers"
+        )
+
     def all_flaws(self) -> tuple[Flaw, ...]:
         return self.module_flaws
 

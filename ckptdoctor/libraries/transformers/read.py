@@ -45,6 +45,9 @@ class ModelRecord(LibraryRecord):
 
     names_files_beside_it = True
 
+    def saved_by(self) -> tuple[tuple[str, str], ...]:
+        return json_fields.stated_version(self.config, "transformers", "transformers_version")
+
     def all_flaws(self) -> tuple[Flaw, ...]:
         flaws = self.flaws
         for weights in (self.named_weights, self.usual_weights):

@@ -1,0 +1,1 @@
+"""Searches for the releases that load some files."""
