@@ -91,7 +91,7 @@ def _line(name: str, best: Attempt, stack: Stack, search: Search) -> PinLine:
     if line.why == "held" or (name != PYTHON and name not in search.tester.needs.all):
         return line
     oldest, newest = (
-        Bound(str(end.version), end.beyond and str(end.beyond), end.reason or None)
+        Bound(str(end.version), str(end.beyond) if end.beyond else None, end.reason or None)
         for end in search.ends(best, name)
     )
     return line._replace(oldest=oldest, newest=newest)
@@ -130,7 +130,7 @@ class _Pinner:
         """How a file fares where another one loads."""
         alone, both = self.search_for([other]), self.search_for([other, subject]).tester
         stack = both.attempt(alone.newest(alone.best()).choices).stack
-        return stack and self._misfit(subject, stack, both)
+        return self._misfit(subject, stack, both) if stack else None
 
     def _conflict(self, subjects: Sequence[Subject]) -> Pins | None:
         """Two files that each load somewhere, but nowhere both."""

@@ -81,8 +81,8 @@ class NeedsReader:
         first, *_, last = loader.distributions[:1] + loader.distributions
         stated = [needs.saved_by[each] for each in loader.distributions if each in needs.saved_by]
         chosen = last if stated and stated[0].major < loader.renamed_in else first
-        for known in (self.held, self.given, needs.main):
-            chosen = next((each for each in loader.distributions if each in known), chosen)
+        for wanted in (self.held, self.given, needs.main):
+            chosen = next((each for each in loader.distributions if each in wanted), chosen)
         if stated:
             needs.saved_by[chosen] = stated[0]
         return [chosen, TORCH] if loader.inner_call else [chosen]

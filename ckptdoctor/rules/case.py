@@ -42,6 +42,10 @@ class Case:
         return self.environment.torch
 
     @property
+    def can_rehearse(self) -> bool:
+        return self.may_rehearse and self.environment.installation is not None
+
+    @property
     def unpickled(self) -> PickleFacts | None:
         """The pickle, if the call would give it to a Python unpickler."""
         unpickles = self.call.loader == TORCH_LOAD or self.call.reads_plain_pickles

@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from ckptdoctor.model import plugins
-from ckptdoctor.model.findings import NOT_CHECKED_CODE, Finding, Verdict
+from ckptdoctor.model.findings import NOT_CHECKED_CODE, Evidence, Finding, Verdict
 from ckptdoctor.model.plugins import Library
 from ckptdoctor.remote.index import IndexFailure
 from ckptdoctor.rules.case import Amendment, Case
@@ -69,6 +70,11 @@ def _run(check: Check, case: Case) -> Iterator[Finding]:
 
 def apply(case: Case) -> list[Finding]:
     findings = [finding for check in checks_for(case.libraries) for finding in _run(check, case)]
+    if not case.can_rehearse:  # the library's source has answered in its place
+        findings = [
+            replace(f, evidence=Evidence.SOURCE) if f.evidence is Evidence.REHEARSAL else f
+            for f in findings
+        ]
     return in_order(dict.fromkeys(_amended(case, findings)))
 
 

@@ -54,7 +54,9 @@ class Expressions(Scopes):
             return self.call_method(container, "__getitem__", key)
         if isinstance(container, Unknown):
             return UNKNOWN
-        if type(container) in (Outside, Class) or callable(container):  # a type, such as `Generic[T]`
+        if type(container) in (Outside, Class) or callable(
+            container
+        ):  # a type, such as `Generic[T]`
             return container
         return plain.carry_out(lambda: container[key])
 
@@ -109,7 +111,7 @@ class Expressions(Scopes):
             case ast.Set(items):
                 return plain.carry_out(set, self._values(items, scope))
             case ast.Dict(keys, values):
-                pairs = []
+                pairs: list[Value] = []
                 for key, value in zip(keys, self._values(values, scope), strict=True):
                     pairs += [(self.value_of(key, scope), value)] if key else self._pairs(value)
                 return plain.carry_out(dict, pairs)
@@ -182,7 +184,8 @@ class Expressions(Scopes):
         function = self.value_of(node.func, scope)
         if function is UNKNOWN:  # a logger, or a method of a tensor
             return UNKNOWN
-        arguments, named = self._values(node.args, scope), {}
+        arguments = self._values(node.args, scope)
+        named: dict[str, Value] = {}
         for keyword in node.keywords:
             value = self.value_of(keyword.value, scope)
             named.update([(keyword.arg, value)] if keyword.arg else self._pairs(value))

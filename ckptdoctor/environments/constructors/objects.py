@@ -8,6 +8,7 @@ from ckptdoctor.environments.constructors.values import (
     ABSENT,
     UNKNOWN,
     Class,
+    ClassMethod,
     Function,
     Instance,
     Method,
@@ -54,8 +55,10 @@ class Objects(Statements):
         cls = owner.cls if isinstance(owner, Instance) else owner
         if "classproperty" in decorators:
             return self.call(member, cls)
-        if "classmethod" in decorators or isinstance(member, classmethod):
-            return Method(getattr(member, "__func__", member), cls)
+        if type(member) is ClassMethod:
+            return Method(member.function, cls)
+        if "classmethod" in decorators:
+            return Method(member, cls)
         is_function = type(member) is Function or (callable(member) and type(member) is not type)
         if not is_function or owner is cls or "staticmethod" in decorators:
             return member

@@ -5,6 +5,7 @@ import math
 
 from ckptdoctor.environments.constructors import standard, torch_layers
 from ckptdoctor.environments.constructors.objects import Objects
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.torch_layers import as_shape
 from ckptdoctor.environments.constructors.values import (
     ABSENT,
@@ -16,18 +17,18 @@ from ckptdoctor.environments.constructors.values import (
     is_instance,
     stand_in_class,
 )
-from ckptdoctor.environments.finder import ModulePath
-from ckptdoctor.knowledge.versions import numbers
 
 Shape = tuple[int, ...]
 PARAMETRIZED_NORM = "torch.nn.utils.parametrizations.weight_norm"
-PARAMETRIZED_NORM_FROM = (2, 1)
+PARAMETRIZED_NORM_FROM = "2.1"
 FILLED = ("zeros", "ones", "empty", "rand", "randn", "Tensor", "FloatTensor")
 DEVICE = stand_in_class("device", type="meta")
-KEEPING_SHAPE = frozenset(
-    "log exp expm1 sqrt clamp tril triu float long bool to type clone contiguous detach cpu "
-    "zeros_like ones_like empty_like requires_grad_ normal_ uniform_ fill_ zero_".split()
-)
+_KEEPING_SHAPE = """
+    log exp expm1 sqrt clamp tril triu float long bool to type clone contiguous detach cpu
+    zeros_like ones_like empty_like requires_grad_ normal_ uniform_ fill_ zero_
+"""
+KEEPING_SHAPE = frozenset(_KEEPING_SHAPE.split())
+DTYPE_NAMES = ("float", "long", "bool")  # methods of a tensor, but no functions of torch
 
 
 def _shaped(sizes: Value) -> Value:
@@ -98,31 +99,42 @@ RESHAPING: dict[str, Value] = {
 }
 
 
+def stand_ins() -> dict[str, Value]:
+    """By their dotted names in torch."""
+    found: dict[str, Value] = {
+        f"torch.nn.{name}": cls for name, cls in torch_layers.layers().items()
+    }
+    found |= {f"torch.{each}": _filled for each in FILLED}
+    found |= {f"torch.{each}": _like for each in KEEPING_SHAPE if each not in DTYPE_NAMES}
+    return found | {
+        "torch.tensor": _from_data,
+        "torch.cat": _joined,
+        "torch.arange": _arange,
+        "torch.full": lambda size, *more, **options: _shaped(size),
+        "torch.linspace": lambda start, end, steps, **options: _shaped([steps]),
+        "torch.nn.Parameter": _parameter,
+        "torch.nn.parameter.Parameter": _parameter,
+        "torch.nn.Buffer": torch_layers.buffer,
+        "torch.nn.utils.weight_norm": functools.partial(torch_layers.weight_norm, False),
+        PARAMETRIZED_NORM: functools.partial(torch_layers.weight_norm, True),
+    }
+
+
 class TorchModels(Objects):
-    def __init__(self, name: str, folder: ModulePath, torch: str) -> None:
-        super().__init__(name, folder)
-        self.outside = standard.stand_ins(self)
-        for layer, cls in torch_layers.layers().items():
-            self.outside[f"torch.nn.{layer}"] = cls
-        self.outside |= {f"torch.{each}": _filled for each in FILLED}
-        self.outside |= {
-            f"torch.{each}": _like for each in KEEPING_SHAPE - {"float", "long", "bool"}
-        }
-        self.outside |= {
-            "torch.tensor": _from_data,
-            "torch.__version__": torch,
-            "torch.cat": _joined,
-            "torch.arange": _arange,
-            "torch.full": lambda size, *more, **options: _shaped(size),
-            "torch.linspace": lambda start, end, steps, **options: _shaped([steps]),
-            "torch.nn.Parameter": _parameter,
-            "torch.nn.parameter.Parameter": _parameter,
-            "torch.nn.Buffer": torch_layers.buffer,
-            "torch.nn.utils.weight_norm": functools.partial(torch_layers.weight_norm, False),
-            PARAMETRIZED_NORM: functools.partial(torch_layers.weight_norm, True),
-        }
-        if numbers(torch) < PARAMETRIZED_NORM_FROM:
-            self.outside[PARAMETRIZED_NORM] = ABSENT
+    def __init__(self, surroundings: Surroundings, name: str) -> None:
+        super().__init__(name, surroundings.package(name))
+        self.surroundings = surroundings
+        self.outside = standard.stand_ins(self) | stand_ins()
+
+    def module(self, name: str) -> Value:
+        if name == "torch.__version__":
+            return self.surroundings.version("torch")
+        if (
+            name == PARAMETRIZED_NORM
+            and self.surroundings.order("torch", PARAMETRIZED_NORM_FROM) < 0
+        ):
+            return ABSENT
+        return super().module(name)
 
     def holds_weights(self, value: Value) -> bool:
         if type(value) is Instance and is_instance(value, "Module"):

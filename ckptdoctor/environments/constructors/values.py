@@ -129,6 +129,13 @@ class Method:
 
 
 @dataclass(eq=False, repr=False)
+class ClassMethod:
+    """A stand-in that gets the class as its first argument."""
+
+    function: Value
+
+
+@dataclass(eq=False, repr=False)
 class Super:
     owner: Value
     after: Class

@@ -11,6 +11,7 @@ from ckptdoctor.environments.constructors import standard
 from ckptdoctor.environments.constructors.objects import Objects
 from ckptdoctor.environments.constructors.plain import as_text
 from ckptdoctor.environments.constructors.statements import Exit
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.values import (
     ABSENT,
     UNKNOWN,
@@ -23,9 +24,7 @@ from ckptdoctor.environments.constructors.values import (
     Value,
     first_argument,
 )
-from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.rehearsal import Rehearsed
-from ckptdoctor.libraries.common.source_classes import function_parameters, is_parameter
+from ckptdoctor.libraries.common.source_parameters import function_parameters, is_parameter
 
 FOLDER = "FOLDER"
 LONGEST_ERROR = 300
@@ -67,13 +66,11 @@ def error_text(error: Raised) -> str:
 
 
 class FolderLoad(Objects):
-    def __init__(self, environment: Environment, name: str, has_unlisted: bool) -> None:
+    def __init__(self, surroundings: Surroundings, name: str, has_unlisted: bool) -> None:
         """`has_unlisted` says whether a package that a declared target doesn't list is there."""
-        folder = environment.package(name)
-        if folder is None:
-            raise Undecided(environment.why_no_package(name))
-        super().__init__(name, folder)
-        self.folder, self.environment, self.has_unlisted = folder, environment, has_unlisted
+        self.folder = surroundings.package(name)
+        super().__init__(name, self.folder)
+        self.surroundings, self.has_unlisted = surroundings, has_unlisted
         self.unlisted: list[str] = []  # those that the source asked for
         self.files: Mapping[str, Any] = {}  # parsed JSON, or text
         self.replaced: dict[str, Value] = {"logger": UNKNOWN, "http_user_agent": returning("")}
@@ -109,10 +106,10 @@ class FolderLoad(Objects):
 
     def has_package(self, name: str) -> bool:
         name = "pillow" if name == "vision" else name.replace("_", "-")
-        if name in self.environment.libraries() or (name == "torch" and self.environment.torch):
+        if (is_there := self.surroundings.has(name)) is not None:
+            return is_there
+        if name in USUAL_PACKAGES:
             return True
-        if self.environment.installation or name in USUAL_PACKAGES:
-            return self.environment.installation is None
         self.unlisted.append(name)
         return self.has_unlisted
 
@@ -209,14 +206,10 @@ Load = TypeVar("Load", bound=FolderLoad)
 Answer = dict[str, Any]
 
 
-def answer_from(make: Callable[[bool], Load], ask: Callable[[Load], Answer]) -> Rehearsed:
+def answer_from(make: Callable[[bool], Load], ask: Callable[[Load], Answer]) -> Answer:
     """An error counts only if the packages that the target doesn't list would not cure it."""
-    try:
-        answer = ask(load := make(False))
-        if answer.get("error") and load.unlisted and not ask(make(True)).get("error"):
-            return Rehearsed(why_not="it needs a package that the target doesn't list")
-    except (Undecided, Raised) as doubt:
-        return Rehearsed(why_not=f"the source doesn't settle it, as {doubt}"[:LONGEST_ERROR])
-    except RecursionError:
-        return Rehearsed(why_not="the source doesn't settle it, as its calls go too deep")
-    return Rehearsed(answer)
+    answer = ask(load := make(False))
+    if answer.get("error") and load.unlisted and not ask(make(True)).get("error"):
+        packages = " or ".join(dict.fromkeys(load.unlisted))
+        raise Undecided(f"it may need {packages}, which the target doesn't list")
+    return answer

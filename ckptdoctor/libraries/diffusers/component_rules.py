@@ -22,7 +22,7 @@ from ckptdoctor.model.fixes import AddPickledWeights, AddSafetensors
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks import weight_fit
-from ckptdoctor.rules.checks.evidence import checked, graded, not_checked
+from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.rules.checks.library_files import no_release, report_flaw
 from ckptdoctor.rules.rule import Rule, Stage, check_record
 
@@ -198,4 +198,4 @@ def component(case: Case, record: ComponentRecord) -> Iterator[Finding]:
     if weights:
         yield from _weights_name(record, weights, reader)
     if record.config:
-        yield from graded(case, _class(case, record, record.config, reader))
+        yield from _class(case, record, record.config, reader)

@@ -1,13 +1,11 @@
 """Gives the answers of `rehearsal.py` from the source of the release, where none can be made."""
 
 import contextlib
-import functools
-import json
 import re
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from ckptdoctor.environments.constructors import standard, torch_layers
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.values import (
     Class,
     Instance,
@@ -16,15 +14,10 @@ from ckptdoctor.environments.constructors.values import (
     Undecided,
     Value,
 )
-from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.finder import ModulePath
-from ckptdoctor.environments.rehearsal import Rehearsed
-from ckptdoctor.knowledge.versions import Release
-from ckptdoctor.libraries.common.source_classes import NoValue
 from ckptdoctor.libraries.common.source_loads import error_text
-from ckptdoctor.libraries.diffusers import transformers_classes
-from ckptdoctor.libraries.diffusers.release_source import ReleaseSource
-from ckptdoctor.remote.index import IndexFailure
+from ckptdoctor.libraries.common.source_parameters import NoValue
+from ckptdoctor.libraries.diffusers import source_of_transformers
+from ckptdoctor.libraries.diffusers.source_models import ModelSource
 
 Answer = dict[str, Any]
 # Source: `_fix_state_dict_keys_on_load`, which had another name before.
@@ -35,7 +28,7 @@ def _mentions(module: SourceModule, name: str) -> bool:
     return re.search(rf"\b{re.escape(name)}\b", module.text) is not None
 
 
-def _home(source: ReleaseSource, library: str, name: str) -> SourceModule | None:
+def _home(source: ModelSource, library: str, name: str) -> SourceModule | None:
     """The package of diffusers that a pipeline means by a library. None for any other."""
     if source.find_module("diffusers.utils.deprecation_utils"):
         table = source.module("diffusers.utils.deprecation_utils")
@@ -48,7 +41,7 @@ def _home(source: ReleaseSource, library: str, name: str) -> SourceModule | None
     return None
 
 
-def _class_in(source: ReleaseSource, home: SourceModule, name: str) -> Class | None:
+def _class_in(source: ModelSource, home: SourceModule, name: str) -> Class | None:
     if not _mentions(home, name):
         return None
     found = source.in_scope(home.scope, name)
@@ -57,16 +50,19 @@ def _class_in(source: ReleaseSource, home: SourceModule, name: str) -> Class | N
     return found
 
 
-def _class(source: ReleaseSource, request: Answer) -> Class:
+def _class(source: ModelSource, request: Answer) -> Class:
     home = _home(source, request.get("library", "diffusers"), request["cls"])
-    found = home and _class_in(source, home, request["cls"])
+    found = _class_in(source, home, request["cls"]) if home else None
     if found is None:
         raise Undecided(f"{request['cls']} was not found")
     return found
 
 
-def describe(source: ReleaseSource, request: Answer) -> Answer:
+def describe(surroundings: Surroundings, request: Answer) -> Answer:
     name = request["cls"]
+    if request["library"] == "transformers":
+        return source_of_transformers.describe(surroundings.package("transformers"), name)
+    source = ModelSource(surroundings)
     home = _home(source, request["library"], name)
     if home is None:
         return {"is_foreign": True}
@@ -77,7 +73,7 @@ def describe(source: ReleaseSource, request: Answer) -> Answer:
     return {"bases": bases, "config_name": source.attribute(cls, "config_name", None)}
 
 
-def _relatives(source: ReleaseSource, cls: Class, config: Answer) -> list[Class]:
+def _relatives(source: ModelSource, cls: Class, config: Answer) -> list[Class]:
     """The classes whose settings are dropped without a warning."""
     names = [config.get("_class_name")]
     if source.attribute(cls, "has_compatibles", False):
@@ -90,7 +86,7 @@ def _relatives(source: ReleaseSource, cls: Class, config: Answer) -> list[Class]
     return list(filter(None, found))
 
 
-def _ignored(source: ReleaseSource, cls: Class, config: Answer) -> dict[str, bool]:
+def _ignored(source: ModelSource, cls: Class, config: Answer) -> dict[str, bool]:
     skipped = (*source.settings_of(cls), *_left_to_defaults(config))
     ignored = [key for key in config if key not in skipped and not key.startswith("_")]
     relatives = _relatives(source, cls, config) if ignored else []
@@ -105,7 +101,8 @@ def _left_to_defaults(config: Answer) -> list[Any]:
     return listed
 
 
-def pipeline(source: ReleaseSource, request: Answer) -> Answer:
+def pipeline(surroundings: Surroundings, request: Answer) -> Answer:
+    source = ModelSource(surroundings)
     cls = _class(source, request)
     optional = source.attribute(cls, "_optional_components", [])
     defaults = source.parameters(cls).defaults
@@ -128,7 +125,7 @@ def _as_loaded(model: Instance, stored: dict[str, Any]) -> dict[str, Any]:
     return {renamed.get(key, key): shape for key, shape in stored.items()}
 
 
-def _successor(source: ReleaseSource, cls: Class, config: Answer) -> Class:
+def _successor(source: ModelSource, cls: Class, config: Answer) -> Class:
     """The class that is built in place of one which was split up."""
     if not cls.derives_from("LegacyConfigMixin"):
         return cls
@@ -137,7 +134,8 @@ def _successor(source: ReleaseSource, cls: Class, config: Answer) -> Class:
     return found
 
 
-def component(source: ReleaseSource, request: Answer) -> Answer:
+def component(surroundings: Surroundings, request: Answer) -> Answer:
+    source = ModelSource(surroundings)
     config = request["config"]
     cls = _successor(source, _class(source, request), config)
     taken = {*source.settings_of(cls), *source.attribute(cls, "_deprecated_kwargs", ())}
@@ -154,35 +152,3 @@ def component(source: ReleaseSource, request: Answer) -> Answer:
         unused = source.attribute(cls, "_keys_to_ignore_on_load_unexpected", None)
         answer["may_be_unused"] = unused or []
     return answer
-
-
-TASKS: dict[str, Callable[[ReleaseSource, Answer], Answer]] = {
-    task.__name__: task for task in (describe, pipeline, component)
-}
-
-
-@functools.lru_cache(256)  # the rules ask again for each part
-def _answer(folder: ModulePath, packages: tuple[Release, ...], task: str, request: str) -> Answer:
-    return TASKS[task](ReleaseSource(folder, packages), json.loads(request))
-
-
-def answer(environment: Environment, task: str, request: Mapping[str, Any]) -> Rehearsed:
-    package = "transformers" if request.get("library") == "transformers" else "diffusers"
-    folder = environment.package(package)
-    if folder is None:
-        return Rehearsed(why_not=environment.why_no_package(package))
-    versions = dict(environment.libraries())
-    if environment.torch:
-        versions["torch"] = environment.torch.version
-    try:
-        if package == "transformers":
-            return Rehearsed(transformers_classes.describe(folder, request["cls"]))
-        packages = tuple(Release(*pair) for pair in versions.items())
-        return Rehearsed(_answer(folder, packages, task, json.dumps(request)))
-    except IndexFailure as failure:
-        environment.note_failure(failure)
-        return Rehearsed(why_not=str(failure))
-    except (Undecided, Raised) as doubt:
-        return Rehearsed(why_not=f"the source of {package} doesn't settle it, as {doubt}")
-    except RecursionError:
-        return Rehearsed(why_not=f"the calls in the source of {package} go too deep")

@@ -21,7 +21,7 @@ from ckptdoctor.model.findings import Evidence, Finding
 from ckptdoctor.model.library_records import Flaw, FlawKind
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.evidence import graded, not_checked
+from ckptdoctor.rules.checks.evidence import not_checked
 from ckptdoctor.rules.checks.library_files import PART_MISSING, no_release, report_flaw
 from ckptdoctor.rules.rule import check_record
 
@@ -233,10 +233,10 @@ def pipeline(case: Case, record: PipelineRecord) -> Iterator[Finding]:
     if record.index is None or case.call.loader not in read.OWN_LOADERS:
         return
     if reader:
-        yield from graded(case, _whole(case, record, record.index, reader))
+        yield from _whole(case, record, record.index, reader)
     else:
         yield no_release(case, "diffusers")
     loaded, index = _loaded(case, record), json.loads(record.index)
     yield from _variants(case, loaded)
     for each in loaded:
-        yield from graded(case, _component(case, each, index, reader))
+        yield from _component(case, each, index, reader)

@@ -4,11 +4,12 @@ import itertools
 
 from ckptdoctor.libraries.onnxruntime.protobuf import Message
 
-KEEPING = frozenset(
-    "Abs BatchNormalization Cast Clip Dropout Elu Erf Exp Gelu HardSigmoid HardSwish Identity "
-    "LayerNormalization LeakyRelu Log LogSoftmax Mish Neg Relu Sigmoid Softmax Sqrt Tanh".split()
-)
-BROADCASTING = frozenset("Add Div Equal Greater Less Max Min Mul Pow Sub Sum Where".split())
+_KEEPING = """
+    Abs BatchNormalization Cast Clip Dropout Elu Erf Exp Gelu HardSigmoid HardSwish Identity
+    LayerNormalization LeakyRelu Log LogSoftmax Mish Neg Relu Sigmoid Softmax Sqrt Tanh
+"""
+_BROADCASTING = "Add Div Equal Greater Less Max Min Mul Pow Sub Sum Where"
+KEEPING, BROADCASTING = frozenset(_KEEPING.split()), frozenset(_BROADCASTING.split())
 Shape = list[int | None]  # None for a size that is not fixed
 
 

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from ckptdoctor.environments.rehearsal import Rehearsed
 from ckptdoctor.knowledge.versions import Release
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.peft import LIBRARY
 from ckptdoctor.libraries.peft.keys import ROOT
 from ckptdoctor.libraries.peft.settings import Settings, refused
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.evidence import can_rehearse, checked, not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.rules.checks.weight_fit import Fit, report_fit
 from ckptdoctor.rules.rule import Rule, Stage
 from ckptdoctor.runtime import wording
@@ -155,16 +155,6 @@ def _why_no_stand_in(case: Case, settings: Settings, layers: Mapping[str, int]) 
     return None
 
 
-def _build(case: Case, settings: Settings, shapes: Shapes, layers: dict[str, int]) -> Rehearsed:
-    if not can_rehearse(case) and (folder := case.environment.package("peft")):
-        from ckptdoctor.libraries.peft import layouts
-
-        return layouts.build_adapter(folder, settings, layers)
-    sizes = _lokr_sizes(shapes, layers) if settings["peft_type"] == "LOKR" else {}
-    request = {"settings": settings, "layers": layers, "sizes": sizes}
-    return rehearse(case, LIBRARY, "build_adapter", request)
-
-
 def judge(
     case: Case, settings: Settings, shapes: Shapes, prefix: str, reader: Release
 ) -> Iterator[Finding]:
@@ -178,7 +168,9 @@ def judge(
     if why := _why_no_stand_in(case, settings, layers):
         yield not_checked(case, QUESTION, why)
         return
-    answer = _build(case, settings, shapes, layers)
+    sizes = _lokr_sizes(shapes, layers) if kind == "LOKR" else {}
+    request = {"settings": settings, "layers": layers, "sizes": sizes}
+    answer = ask(case, LIBRARY, "build_adapter", request)
     error = answer.data.get("error") if answer.data else None
     if error and re.search("not found in the base model|modules were (excluded|targeted)", error):
         yield ADAPTER_WEIGHTS.finding(

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from ckptdoctor.knowledge.versions import Release
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.peft import (
     LIBRARY,
     LOADER,
@@ -22,7 +23,7 @@ from ckptdoctor.model.fixes import RenameKeys
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.damage import LIMIT
-from ckptdoctor.rules.checks.evidence import can_rehearse, graded, not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import not_checked
 from ckptdoctor.rules.checks.library_files import no_release
 from ckptdoctor.rules.checks.weight_fit import WEIGHTS_SHAPE
 from ckptdoctor.rules.rule import Rule, Stage, check_record
@@ -100,12 +101,7 @@ def _ask_reader(case: Case, stored: settings.Settings, reader: Release) -> Answe
     question = f"whether {reader} reads the adapter"
     if reader.numbers < OLDEST_READ:
         return not_checked(case, question, "the release is older than any whose source was read")
-    if can_rehearse(case):
-        answer = rehearse(case, LIBRARY, "read_settings", {"settings": stored})
-    else:
-        from ckptdoctor.libraries.peft import source_settings
-
-        answer = source_settings.read_settings(case.environment, stored)
+    answer = ask(case, LIBRARY, "read_settings", {"settings": stored})
     return answer.data or not_checked(case, question, answer.why_not)
 
 
@@ -157,7 +153,7 @@ def adapter(case: Case, record: AdapterRecord) -> Iterator[Finding]:
     elif fault := _empty_weights(headers):
         yield fault
         headers = None
-    yield from graded(case, _adapter(case, record, headers or ()))
+    yield from _adapter(case, record, headers or ())
     if case.call.loader == THROUGH_TRANSFORMERS:
         why = f"the adapter only names it; {LOADER} is the call for a model that you supply"
         yield not_checked(case, "whether the base model loads", why)

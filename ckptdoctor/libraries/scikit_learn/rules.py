@@ -56,7 +56,7 @@ def _forms(case: Case, pickle: PickleFacts, stamp: str, reader: Version) -> Iter
     """An installed release is asked, unless it saved the model. The table is the fallback."""
     savers = {shape.saved_by for shape, _ in pickle.shapes_of(Estimator) if shape.saved_by}
     is_foreign = savers != {case.environment.libraries()[SKLEARN]}
-    is_asked = case.environment.installation and case.may_rehearse and is_foreign
+    is_asked = case.can_rehearse and is_foreign
     no_answer = None
     if is_asked and pickle.shapes_of(Outline):
         if any(_is_missing(case, name) for name, _ in pickle.names):

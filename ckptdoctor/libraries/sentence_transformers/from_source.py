@@ -4,10 +4,11 @@ import ast
 import json
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from ckptdoctor.environments.constructors import torch_layers
-from ckptdoctor.environments.constructors.torch_models import TorchModels
+from ckptdoctor.environments.constructors import torch_layers, torch_models
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.values import (
     ABSENT,
     UNKNOWN,
@@ -18,14 +19,17 @@ from ckptdoctor.environments.constructors.values import (
     Undecided,
     Value,
 )
-from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.rehearsal import Rehearsed
 from ckptdoctor.libraries.common import source_loads
-from ckptdoctor.libraries.common.source_loads import FOLDER, Answer, FolderLoad, returning
+from ckptdoctor.libraries.common.source_loads import (
+    FOLDER,
+    Answer,
+    FolderLoad,
+    answer_from,
+    returning,
+)
 from ckptdoctor.libraries.sentence_transformers import spelling
 from ckptdoctor.libraries.sentence_transformers.read import PACKAGE, TRANSFORMER, USUAL_CLASS
 from ckptdoctor.libraries.sentence_transformers.rehearsal import HOMES
-from ckptdoctor.remote.index import IndexFailure
 
 ALIASES = f"{PACKAGE}.util.deprecated_import"  # from 5.4 on, it keeps the former modules importable
 # A Transformer's constructor is not followed, and takes any value of these.
@@ -39,12 +43,11 @@ class _Built(Exception):
 
 
 class _Load(FolderLoad):
-    def __init__(self, environment: Environment, has_unlisted: bool) -> None:
-        super().__init__(environment, PACKAGE, has_unlisted)
+    def __init__(self, surroundings: Surroundings, has_unlisted: bool) -> None:
+        super().__init__(surroundings, PACKAGE, has_unlisted)
         self.wanted: Class | None = None
         self.answer: Answer = {}
-        known = TorchModels(PACKAGE, self.folder, ()).outside
-        self.outside |= {name: known[name] for name in known if name.startswith("torch.")}
+        self.outside |= torch_models.stand_ins()
         self.replaced |= {
             "load_file_path": self._file_path,
             "load_dir_path": returning(FOLDER),
@@ -81,7 +84,9 @@ class _Load(FolderLoad):
 
     def real_module(self, name: str) -> str:
         if self.find_module(ALIASES):
-            return str(self.attribute(self.module(ALIASES), "DEPRECATED_MODULE_PATHS").get(name, name))
+            return str(
+                self.attribute(self.module(ALIASES), "DEPRECATED_MODULE_PATHS").get(name, name)
+            )
         return name
 
     def find_class(self, dotted_name: str) -> Class:
@@ -107,12 +112,14 @@ def _encoders(cls: Class) -> dict[str, str]:
     """The table names each model by its config's class, as `LongT5Config` for the type `longt5`."""
     found = {}
     for statement in cls.scope.module.scope.pending.get("_ENCODER_ONLY_MODELS", ()):
-        for config, encoder in re.findall(r"\((\w+)Config, '[\w.]+', '(\w+)'\)", ast.unparse(statement)):
+        for config, encoder in re.findall(
+            r"\((\w+)Config, '[\w.]+', '(\w+)'\)", ast.unparse(statement)
+        ):
             found[config.lower()] = encoder
     return found
 
 
-def locate(load: _Load, request: Mapping[str, Any]) -> Answer:
+def _locate(request: Answer, load: _Load) -> Answer:
     name, error = request["type"], None
     for candidate in (name, *(f"{PACKAGE}.{home}.{name.rpartition('.')[2]}" for home in HOMES)):
         try:
@@ -121,22 +128,33 @@ def locate(load: _Load, request: Mapping[str, Any]) -> Answer:
             error = error or source_loads.error_text(raised)
             continue
         parameters = list(load.parameters(cls))
-        return {"type": candidate, "error": error, "parameters": parameters, "encoders": _encoders(cls)}
+        return {
+            "type": candidate,
+            "error": error,
+            "parameters": parameters,
+            "encoders": _encoders(cls),
+        }
     return {"type": None, "error": error}
 
 
 def _load_transformer(load: _Load, cls: Class, settings: dict[str, Any]) -> None:
     """Every release passes the settings on to the constructor."""
     renames = load.attribute(cls, "config_key_renames", {})
-    renames = dict(spelling.SAME_SETTING) | renames if "model_kwargs" in load.parameters(cls) else {}
+    renames = (
+        dict(spelling.SAME_SETTING) | renames if "model_kwargs" in load.parameters(cls) else {}
+    )
     load.check_keywords(cls, {renames.get(key, key): UNKNOWN for key in settings})
     for key, value in settings.items():
-        if key not in PLAIN_SETTINGS and value != {} and not spelling.is_neutral(cls.name, key, value):
+        if (
+            key not in PLAIN_SETTINGS
+            and value != {}
+            and not spelling.is_neutral(cls.name, key, value)
+        ):
             raise Undecided(f"only the model shows whether {key} suits it")
     load.answer["taken"] = list(settings)
 
 
-def module(load: _Load, request: Mapping[str, Any]) -> Answer:
+def _module(request: Answer, load: _Load) -> Answer:
     cls = load.wanted = load.find_class(request["type"])
     if request["settings_name"]:
         load.files = {request["settings_name"]: request["settings"]}
@@ -154,7 +172,7 @@ def module(load: _Load, request: Mapping[str, Any]) -> Answer:
     return load.answer
 
 
-def model(load: _Load, request: Mapping[str, Any]) -> Answer:
+def _model(request: Answer, load: _Load) -> Answer:
     """A setting is in effect if the model's class looks it up in the config."""
     config, cls = request["config"], load.find_class(f"{PACKAGE}.{USUAL_CLASS}")
     text = "".join(each.scope.module.text for each in cls.lineage)
@@ -172,12 +190,13 @@ def model(load: _Load, request: Mapping[str, Any]) -> Answer:
     return {"in_effect": in_effect}
 
 
-def answer(environment: Environment, task: str, request: Mapping[str, Any]) -> Rehearsed:
-    ask = {"locate": locate, "module": module, "model": model}[task]
-    try:
-        return source_loads.answer_from(
-            lambda has_unlisted: _Load(environment, has_unlisted), lambda load: ask(load, request)
-        )
-    except IndexFailure as failure:
-        environment.note_failure(failure)
-        return Rehearsed(why_not=str(failure))
+def locate(surroundings: Surroundings, request: Answer) -> Answer:
+    return answer_from(partial(_Load, surroundings), partial(_locate, request))
+
+
+def module(surroundings: Surroundings, request: Answer) -> Answer:
+    return answer_from(partial(_Load, surroundings), partial(_module, request))
+
+
+def model(surroundings: Surroundings, request: Answer) -> Answer:
+    return answer_from(partial(_Load, surroundings), partial(_model, request))

@@ -26,7 +26,7 @@ from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.model.library_records import Flaw, FlawKind
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.evidence import graded, not_checked
+from ckptdoctor.rules.checks.evidence import not_checked
 from ckptdoctor.rules.checks.library_files import PART_MISSING, no_release, report_flaw
 from ckptdoctor.rules.checks.wrong_fields import report_wrong_field
 from ckptdoctor.rules.rule import check_record
@@ -181,4 +181,4 @@ def stack(case: Case, record: StackRecord) -> Iterator[Finding]:
     elif record.model_class != read.USUAL_CLASS:
         yield not_checked(case, "the modules", f"the folder is for {record.model_class}")
     else:
-        yield from graded(case, _in_release(case, record, reader))
+        yield from _in_release(case, record, reader)

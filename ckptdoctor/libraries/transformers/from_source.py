@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ckptdoctor.environments.constructors import standard
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.values import (
     Class,
     Instance,
@@ -13,12 +14,11 @@ from ckptdoctor.environments.constructors.values import (
     Undecided,
     is_instance,
 )
-from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.rehearsal import Rehearsed
+from ckptdoctor.libraries.common.source_loads import error_text
 from ckptdoctor.libraries.transformers import source_fields, source_weights
 from ckptdoctor.libraries.transformers.rehearsal import READ_IN_A_CONFIG, READ_IN_A_MODEL
-from ckptdoctor.libraries.transformers.release_source import CONFIG_CLASSES, ReleaseSource
-
+from ckptdoctor.libraries.transformers.source_models import CONFIG_CLASSES, ModelSource
+from ckptdoctor.model.facts import TensorHeader
 
 
 def _package_of(cls: Class) -> str:
@@ -29,7 +29,7 @@ def _names_in(text: str, pattern: re.Pattern[str]) -> set[str]:
     return {first or second for first, second in pattern.findall(text)}
 
 
-def _settings_read(source: ReleaseSource, config: Instance) -> set[str]:
+def _settings_read(source: ModelSource, config: Instance) -> set[str]:
     """The names that the config's class takes, and those that its models look up."""
     names = set(source.attribute(config.cls, "attribute_map", {}))
     for cls in config.cls.lineage:
@@ -44,7 +44,7 @@ def _settings_read(source: ReleaseSource, config: Instance) -> set[str]:
 
 
 def _sections(
-    source: ReleaseSource, config: Instance, given: dict[str, Any], path: list[str]
+    source: ModelSource, config: Instance, given: dict[str, Any], path: list[str]
 ) -> Iterator[dict[str, Any]]:
     """For the config and each one inside it: what it ignores, and its rotary settings."""
     read, rotary = _settings_read(source, config), {}
@@ -60,19 +60,19 @@ def _sections(
             yield from _sections(source, config.attributes[name], value, [*path, name])
 
 
-def model_class(source: ReleaseSource, name: str, *packages: str) -> Class | None:
+def model_class(source: ModelSource, name: str, *packages: str) -> Class | None:
     found = source.exported(name, *packages)
     return found if type(found) is Class and found.derives_from("PreTrainedModel") else None
 
 
-def read_config(source: ReleaseSource, cls: Class | None) -> Instance:
+def read_config(source: ModelSource, cls: Class | None) -> Instance:
     auto = ("models.auto.configuration_auto", "AutoConfig")
     reader = source.config_class(cls) if cls else source.named(*auto)
     config: Instance = source.call_method(reader, "from_pretrained", "")
     return config
 
 
-def _choose_class(source: ReleaseSource, request: dict[str, Any], config: Instance) -> Class | None:
+def _choose_class(source: ModelSource, request: dict[str, Any], config: Instance) -> Class | None:
     if not request["class"] and request["architecture"]:
         cls = model_class(source, request["architecture"], _package_of(config.cls))
         if cls and source.config_class(cls) in (None, *config.cls.lineage):
@@ -92,7 +92,7 @@ def _generates(cls: Class) -> bool:
 
 
 def _add_model(
-    source: ReleaseSource, request: dict[str, Any], answer: dict[str, Any], steps: list[str]
+    source: ModelSource, request: dict[str, Any], answer: dict[str, Any], steps: list[str]
 ) -> None:
     """Fills the answer as far as it gets. The last of `steps` is the one that it got to."""
     name, cls = request["class"], None
@@ -106,33 +106,25 @@ def _add_model(
     cls = cls or _choose_class(source, request, config)
     answer["class"] = cls and cls.name
     if cls and request["weights"] is not None:
-        answer["fit"] = source_weights.fit(source, source.call(cls, config), request["weights"])
+        headers = [TensorHeader(*each) for each in request["weights"]]
+        answer["fit"] = source_weights.fit(source, source.call(cls, config), headers)
         if _generates(cls) and request["generation"] is not None:
             steps.append("generation")
             generation = source.named("generation.configuration_utils", "GenerationConfig")
             source.call(generation, **standard.copied(request["generation"], {}))
 
 
-def load_model(environment: Environment, request: dict[str, Any]) -> Rehearsed:
+def load_model(surroundings: Surroundings, request: dict[str, Any]) -> dict[str, Any]:
     """The answer has `undecided`, with the reason, if only its first parts could be given."""
-    if (folder := environment.package("transformers")) is None:
-        return Rehearsed(why_not=environment.why_no_package("transformers"))
-    torch = environment.torch.version if environment.torch else "0"
     answer: dict[str, Any] = {}
-    steps, reason = ["config"], ""
+    steps = ["config"]
     try:
-        _add_model(ReleaseSource(folder, torch, request["config"]), request, answer, steps)
-    except Raised as error:
-        if error.kind == "AttributeError":  # a stand-in may lack it
-            reason = f"it may raise {error}"
-        else:
-            answer["refusal"] = {"step": steps[-1], "error": str(error)}
-    except RecursionError:
-        reason = "its calls go too deep"
-    except Undecided as error:
-        reason = str(error)
-    if reason:
-        answer["undecided"] = f"the source of transformers doesn't settle it, as {reason}"
+        try:
+            _add_model(ModelSource(surroundings, request["config"]), request, answer, steps)
+        except Raised as error:
+            answer["refusal"] = {"step": steps[-1], "error": error_text(error)}
+    except Undecided as doubt:
         if "class" not in answer:
-            return Rehearsed(why_not=answer["undecided"])
-    return Rehearsed(answer)
+            raise
+        answer["undecided"] = f"the source of transformers doesn't settle it: {doubt}"
+    return answer

@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ckptdoctor.knowledge.versions import Release
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.transformers import (
     CONFIG,
     LIBRARY,
@@ -30,13 +31,10 @@ from ckptdoctor.model.library_records import Refused
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks import weight_fit
 from ckptdoctor.rules.checks.damage import LIMIT
-from ckptdoctor.rules.checks.evidence import checked, not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.rules.checks.weight_fit import WEIGHTS_MISSING, WEIGHTS_UNUSED, Fit
 from ckptdoctor.rules.rule import Rule, Stage
 from ckptdoctor.runtime import wording
-
-if TYPE_CHECKING:
-    from ckptdoctor.environments.rehearsal import Rehearsed
 
 CONFIG_REFUSED = Rule(
     "config-refused",
@@ -197,12 +195,6 @@ def _architecture(config: dict[str, Any]) -> str:
     return ""
 
 
-def _read(case: Case, request: dict[str, Any]) -> "Rehearsed":
-    from ckptdoctor.libraries.transformers import from_source
-
-    return from_source.load_model(case.environment, request)
-
-
 def findings(case: Case, record: ModelRecord, reader: Release) -> Iterator[Finding]:
     config = json.loads(record.config or "{}")
     is_wrong = any(w.member == CONFIG and w.refused is Refused.BY_ALL for w in record.wrong_fields)
@@ -236,10 +228,7 @@ def findings(case: Case, record: ModelRecord, reader: Release) -> Iterator[Findi
         "architecture": _architecture(config),
         "weights": headers,
     }
-    is_rehearsed = case.environment.installation and case.may_rehearse
-    rehearsed = (
-        rehearse(case, LIBRARY, "load_model", request) if is_rehearsed else _read(case, request)
-    )
+    rehearsed = ask(case, LIBRARY, "load_model", request)
     if (answer := rehearsed.data) is None:
         yield not_checked(case, QUESTION, rehearsed.why_not)
         return
@@ -256,6 +245,4 @@ def findings(case: Case, record: ModelRecord, reader: Release) -> Iterator[Findi
         found += _fit(case, answer, headers or [], config) if "fit" in answer else ()
     if why := answer.get("undecided"):
         found.append(not_checked(case, "whether the weights suit the model", why))
-    for finding in found:
-        is_from_source = finding.evidence is Evidence.REHEARSAL and not is_rehearsed
-        yield replace(finding, evidence=Evidence.SOURCE) if is_from_source else finding
+    yield from found

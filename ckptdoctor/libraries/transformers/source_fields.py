@@ -62,7 +62,7 @@ def _admits_items(name: str, inner: list[ast.expr], value: Value) -> bool:
         return pairs is not None and all(all(map(admits, inner, pair)) for pair in pairs)
     if name not in ("list", "tuple", "set", "Sequence"):
         raise Undecided(f"a field has the type {name}")
-    if not isinstance(value, PLAIN_TYPES.get(name, (list, tuple))):
+    if type(value) not in ((list, tuple) if name == "Sequence" else (PLAIN_TYPES[name],)):
         return False
     if name == "tuple" and ast.unparse(inner[-1]) != "...":
         return len(inner) == len(value) and all(map(admits, inner, value))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ckptdoctor.environments.constructors.values import Instance, Undecided, Value, is_instance
 from ckptdoctor.libraries.transformers.key_names import WEIGHT_NORM
-from ckptdoctor.libraries.transformers.release_source import ReleaseSource
+from ckptdoctor.libraries.transformers.source_models import ModelSource
 
 Shape = tuple[int, ...]
 KEEPING_SHAPE = ("Interleave", "PermuteForRope")
@@ -20,7 +20,7 @@ class Renamed(NamedTuple):
     shape: Shape
 
 
-def _in_release_4(source: ReleaseSource, model: Instance, keys: Collection[str]) -> dict[str, str]:
+def _in_release_4(source: ModelSource, model: Instance, keys: Collection[str]) -> dict[str, str]:
     text = source.module("transformers.modeling_utils").text
     start = "" if 'if "gamma" in key' in text else "LayerNorm."
     moves = source.attribute(model, "_checkpoint_conversion_mapping", None) or {}
@@ -35,7 +35,7 @@ def _in_release_4(source: ReleaseSource, model: Instance, keys: Collection[str])
     return found
 
 
-def _matches(source: ReleaseSource, transform: Instance, key: str) -> bool:
+def _matches(source: ModelSource, transform: Instance, key: str) -> bool:
     """A quick test before the source is followed. A pattern may hold for a part of the model."""
     pattern = source.attribute(transform, "compiled_sources")
     if "^" not in pattern.pattern:
@@ -43,7 +43,7 @@ def _matches(source: ReleaseSource, transform: Instance, key: str) -> bool:
     return any(pattern.search(key.split(".", skip)[-1]) for skip in range(key.count(".") + 1))
 
 
-def _applied(source: ReleaseSource, transform: Instance, key: str) -> tuple[str, str | None]:
+def _applied(source: ModelSource, transform: Instance, key: str) -> tuple[str, str | None]:
     """The new key, and the pattern that matched."""
     if not _matches(source, transform, key):
         return key, None
@@ -84,7 +84,7 @@ def _converted(converter: Instance, key: str, stored: dict[str, list[Shape]]) ->
 
 
 def _in_release_5(
-    source: ReleaseSource, model: Instance, stored: dict[str, Shape], own: Collection[str]
+    source: ModelSource, model: Instance, stored: dict[str, Shape], own: Collection[str]
 ) -> list[Renamed]:
     find = source.named("conversion_mapping", "get_model_conversion_mapping")
     transforms: list[Value] = source.call(find, model)
@@ -118,7 +118,7 @@ def placed(key: str, prefix: str, own: Collection[str]) -> str:
 
 
 def renamed(
-    source: ReleaseSource, model: Instance, stored: dict[str, Shape], own: Collection[str]
+    source: ModelSource, model: Instance, stored: dict[str, Shape], own: Collection[str]
 ) -> list[Renamed]:
     if source.find_module("transformers.conversion_mapping"):
         found = _in_release_5(source, model, stored, own)

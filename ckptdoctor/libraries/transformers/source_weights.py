@@ -9,11 +9,12 @@ from ckptdoctor.environments.constructors.values import (
     Instance,
     Tensor,
     Undecided,
+    Value,
     is_instance,
 )
 from ckptdoctor.libraries.transformers import source_renaming
 from ckptdoctor.libraries.transformers.key_names import NO_WEIGHT
-from ckptdoctor.libraries.transformers.release_source import ReleaseSource
+from ckptdoctor.libraries.transformers.source_models import ModelSource
 from ckptdoctor.model.facts import TensorHeader
 
 LONGEST_KEY = 400
@@ -28,7 +29,7 @@ OWN_LOADING = (
 HEAD = re.compile(r"(lm_head|decoder|embed_tokens|embed_out|proj_out)\.weight$")
 
 
-def tied_weights(source: ReleaseSource, model: Instance) -> dict[str, Tensor]:
+def tied_weights(source: ModelSource, model: Instance) -> dict[str, Tensor]:
     """The model's weights, of which those that are tied are one object."""
     if source.member(model.cls, "get_expanded_tied_weights_keys") is ABSENT:
         for _, module in list(torch_layers.modules(model))[::-1]:
@@ -44,7 +45,7 @@ def tied_weights(source: ReleaseSource, model: Instance) -> dict[str, Tensor]:
     return weights
 
 
-def _excused(source: ReleaseSource, model: Instance, kind: str, keys: list[str]) -> set[str]:
+def _excused(source: ModelSource, model: Instance, kind: str, keys: list[str]) -> set[str]:
     """The keys that the model says may be `missing`, or `unexpected`."""
     patterns: list[str] = []
     gathers = source.find_module("transformers.conversion_mapping")  # from release 5 on
@@ -57,7 +58,8 @@ def _excused(source: ReleaseSource, model: Instance, kind: str, keys: list[str])
 def _place_of(model: Instance, base: Instance, prefix: str, key: str) -> str:
     """Where a weight would go that the model lacks: into a `layer`, a `module`, or a `head`."""
     place = "head"
-    for module, path in ((model, key), (base, key.removeprefix(f"{prefix}."))):
+    for start, path in ((model, key), (base, key.removeprefix(f"{prefix}."))):
+        module: Value = start
         for step in path.split(".")[:-1]:
             module = module.attributes.get(step)
             if not is_instance(module, "Module"):
@@ -78,7 +80,7 @@ def _loads_in_its_own_way(model: Instance) -> bool:
     return any(torch_layers.HOOKED in module.attributes for module in modules)
 
 
-def fit(source: ReleaseSource, model: Instance, headers: list[TensorHeader]) -> dict[str, Any]:
+def fit(source: ModelSource, model: Instance, headers: list[TensorHeader]) -> dict[str, Any]:
     if any(len(header.key) > LONGEST_KEY for header in headers):
         raise Undecided(f"a key has more than {LONGEST_KEY} characters")
     own = tied_weights(source, model)

@@ -1,8 +1,7 @@
 """What a verdict rests on: the checks that had evidence, and those that had none."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ckptdoctor.model.findings import CHECKED_CODE, NOT_CHECKED_CODE, Evidence, Finding, Verdict
@@ -56,14 +55,3 @@ def rehearse(case: Case, library: Library, task: str, request: Mapping[str, Any]
         return rehearsal.Rehearsed(why_not="--no-rehearsal is given")
     script = os.path.join(library.folder, "rehearsal.py")
     return rehearsal.ask(case.environment, script, task, request)
-
-
-def can_rehearse(case: Case) -> bool:
-    return case.environment.installation is not None and case.may_rehearse
-
-
-def graded(case: Case, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """Where the source gave the answers in place of a rehearsal, the evidence says so."""
-    for finding in findings:
-        is_regraded = finding.evidence is Evidence.REHEARSAL and not can_rehearse(case)
-        yield replace(finding, evidence=Evidence.SOURCE) if is_regraded else finding

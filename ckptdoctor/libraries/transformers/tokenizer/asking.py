@@ -3,11 +3,9 @@
 import re
 from typing import Any
 
-from ckptdoctor.environments.rehearsal import Rehearsed
 from ckptdoctor.libraries.transformers import CONFIG
 from ckptdoctor.libraries.transformers.tokenizer import (
     ADDED_TOKENS,
-    LIBRARY,
     PROCESSOR,
     PROCESSOR_FILES,
     PROCESSOR_TEMPLATE,
@@ -18,8 +16,6 @@ from ckptdoctor.libraries.transformers.tokenizer import (
 )
 from ckptdoctor.libraries.transformers.tokenizer.fields import ROLES
 from ckptdoctor.libraries.transformers.tokenizer.read import Files, PreprocessingRecord
-from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.evidence import can_rehearse, rehearse
 
 LEFT_OUT = re.compile(
     r"auto_map|custom_pipelines|trust_remote_code|init_inputs|fast_tokenizer_files"
@@ -27,15 +23,6 @@ LEFT_OUT = re.compile(
 )
 PATHS = re.compile(r"\w*(_file|_path|_dir|_option)|vocab|merges|subfolder")
 NO_SUCH_PATH = "a-path-that-is-not-in-the-folder"
-
-
-def ask(case: Case, task: str, request: dict[str, Any]) -> Rehearsed:
-    """Without a rehearsal, the release's source answers."""
-    if can_rehearse(case):
-        return rehearse(case, LIBRARY, task, request)
-    from ckptdoctor.libraries.transformers.tokenizer import source_answers
-
-    return source_answers.ask(case, task, request)
 
 
 def _harmless(settings: dict[str, Any]) -> dict[str, Any]:

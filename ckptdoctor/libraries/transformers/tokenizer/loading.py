@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckptdoctor.knowledge.versions import Release
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.transformers.tokenizer import (
     ADDED_TOKENS,
+    LIBRARY,
     SETTINGS,
     TOKEN_MAP,
     TOKENIZER,
@@ -45,7 +47,7 @@ class Loading:
 
     def _ask(self, *fixes: Fix) -> tuple[Answer | None, str]:
         request = asking.tokenizer_request(self.record, restated(self.files, fixes), self.cls)
-        return asking.ask(self.case, "tokenizer", request)
+        return ask(self.case, LIBRARY, "tokenizer", request)
 
     def _cures(self, *fixes: Fix) -> bool:
         answer, _ = self._ask(*fixes)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckptdoctor.knowledge.versions import Release
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.transformers import CONFIG
 from ckptdoctor.libraries.transformers.tokenizer import (
+    LIBRARY,
     PREPROCESSOR,
     PROCESSOR,
     PROCESSOR_FILES,
@@ -79,7 +81,7 @@ class Processors:
             "member": part.member,
             "keys": _active_keys(part.settings),
         }
-        return asking.ask(self.case, "processor", request)
+        return ask(self.case, LIBRARY, "processor", request)
 
     def _slow_class(self, part: Component) -> Finding | None:
         """A release that has no fast form of an image processor may have the slow one."""

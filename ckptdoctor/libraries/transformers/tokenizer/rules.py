@@ -18,7 +18,7 @@ from ckptdoctor.model.findings import NOT_CHECKED_CODE, Finding, Severity, Verdi
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks import wrong_fields
-from ckptdoctor.rules.checks.evidence import NOT_CHECKED, graded
+from ckptdoctor.rules.checks.evidence import NOT_CHECKED
 from ckptdoctor.rules.checks.library_files import no_release, report_flaw
 from ckptdoctor.rules.rule import check_record
 
@@ -76,7 +76,7 @@ def preprocessing(case: Case, record: PreprocessingRecord) -> Iterator[Finding]:
             _tokenizer(case, record, reader, found)
         if record.has_processor and "Tokenizer" not in (case.call.cls or ""):
             _processors(case, record, reader, found)
-    yield from graded(case, found)
+    yield from found
     if record.is_without_its_model:
         message = f"this is judged as a {record.label}: it has no weights that transformers reads"
         yield replace(NOT_CHECKED.finding(message), effect=Verdict.LOADS, severity=Severity.NOTE)

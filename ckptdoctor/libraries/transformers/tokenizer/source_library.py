@@ -6,6 +6,7 @@ import functools
 import re
 from collections.abc import Iterator
 
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.values import (
     ABSENT,
     UNKNOWN,
@@ -21,7 +22,6 @@ from ckptdoctor.environments.constructors.values import (
     first_argument,
     stand_in_class,
 )
-from ckptdoctor.environments.environment import Environment
 from ckptdoctor.libraries.common.source_files import source_text
 from ckptdoctor.libraries.common.source_loads import FOLDER, FolderLoad, Record, returning
 from ckptdoctor.libraries.transformers import CONFIG, registered_names
@@ -47,8 +47,8 @@ def _letters(name: str) -> str:
 
 
 class Preprocessing(FolderLoad):
-    def __init__(self, environment: Environment, has_unlisted: bool) -> None:
-        super().__init__(environment, "transformers", has_unlisted)
+    def __init__(self, surroundings: Surroundings, has_unlisted: bool) -> None:
+        super().__init__(surroundings, "transformers", has_unlisted)
         self.chosen: Class | None = None  # the class of tokenizer whose files were last looked for
         self.needs_config = False
         configs = stand_in_class("AutoConfig", from_pretrained=self._config)
@@ -169,7 +169,7 @@ class Preprocessing(FolderLoad):
         return super().module(name)
 
     def _places(self, name: str, start: str) -> Iterator[str]:
-        """The modules that may have a class: by its name, and by the types that are mapped to it."""
+        """The modules that may have a class: by its name, and by the types mapped to it."""
         if name.startswith(("PreTrained", "Base")) or name.endswith(("Backend", "Mixin")):
             files = (each for each in sorted(self.folder.names()) if each.startswith(start))
             yield from (each.removesuffix(".py") for each in files)
@@ -179,7 +179,9 @@ class Preprocessing(FolderLoad):
         folders.sort(key=len, reverse=True)
         yield from self._files_in(folders, start)
         auto = models.child("auto")
-        text = source_text(auto.child(f"{start}auto.py")) + source_text(auto.child("auto_mappings.py"))
+        text = source_text(auto.child(f"{start}auto.py")) + source_text(
+            auto.child("auto_mappings.py")
+        )
         types = re.findall(rf'\(\s*"([\w.-]+)",(?:[^()]|\(\)|\(\s*(?="[A-Z]))*?"{name}"', text)
         wanted = {_letters(each) for each in types}
         others = [each for each in models.names() if _letters(each) in wanted]
@@ -203,14 +205,23 @@ class Preprocessing(FolderLoad):
             if re.search(rf"^(class {name}\b|{name} = )".encode(), source, re.MULTILINE):
                 cls = self.attribute(super().module(f"transformers.{place}"), name)
                 if cls.derives_from(*NEED_TORCHVISION) and not self.has_package("torchvision"):
-                    refuse = lambda *_, **__: self._require(cls, "torchvision")  # noqa: E731
-                    return stand_in_class(name, is_dummy=True, from_dict=refuse, from_pretrained=refuse)
+                    return self._placeholder(name, "torchvision")
                 return cls
         return self._alias(name)
 
+    def _placeholder(self, name: str, package: str) -> Class:
+        """What a release exports in place of a class whose package is missing."""
+
+        def refuse(*arguments: Value, **named: Value) -> None:
+            self._require(name, package)
+
+        return stand_in_class(name, is_dummy=True, from_dict=refuse, from_pretrained=refuse)
+
     def _alias(self, name: str) -> Value:
         """Source: `_LazyModule.__getattr__` of transformers 5."""
-        if "SLOW_TO_FAST_CONVERTERS" not in source_text(self.folder.child("utils", "import_utils.py")):
+        if "SLOW_TO_FAST_CONVERTERS" not in source_text(
+            self.folder.child("utils", "import_utils.py")
+        ):
             return ABSENT
         if name.endswith("Fast"):
             return self.exported(name.removesuffix("Fast"))
@@ -220,6 +231,9 @@ class Preprocessing(FolderLoad):
             raise Undecided(f"{name} may stand for another class")
         return self.exported(f"{found[1]}Tokenizer") if found else ABSENT
 
+    def _backend_from_file(self, path: str) -> Backend:
+        return Backend.from_str(self.open(path).read())
+
     def in_module(self, module: SourceModule, name: str) -> Value:
         if module.name == "transformers":
             found = self.stand_in(name)
@@ -228,8 +242,7 @@ class Preprocessing(FolderLoad):
 
     def attribute(self, owner: Value, name: str, default: Value = ABSENT) -> Value:
         if owner is Backend:
-            read = {"from_str": first_argument, "from_file": lambda path: self.open(path).read()}
-            return lambda source: Backend.from_str(read[name](source))
+            return {"from_str": Backend.from_str, "from_file": self._backend_from_file}[name]
         if type(owner) is Instance and name in ("__dict__", "__class__"):
             return owner.attributes if name == "__dict__" else owner.cls
         if owner is dict and name == "fromkeys":

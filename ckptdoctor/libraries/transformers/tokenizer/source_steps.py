@@ -113,7 +113,9 @@ def _shown(steps: list[State], others: list[State]) -> str:
         return ", ".join(each["type"] for each in steps) or "none"
     own, other = next(pair for pair in zip(steps, others, strict=True) if pair[0] != pair[1])
     keys = [key for key in own | other if own.get(key) != other.get(key)]
-    return f"{own['type']} with {json.dumps({key: own.get(key) for key in keys}, default=str)}"[:100]
+    return f"{own['type']} with {json.dumps({key: own.get(key) for key in keys}, default=str)}"[
+        :100
+    ]
 
 
 def difference(content: State, backend: Backend | None) -> tuple[str, str, str, bool] | None:
@@ -132,7 +134,11 @@ def difference(content: State, backend: Backend | None) -> tuple[str, str, str, 
         theirs, ours = _models(content, backend) if section == "model" else pair
         if theirs != ours:
             is_sure = section != "decoder" and _effects(theirs) != _effects(ours)
-            found.append((f"sets the {section}", _shown(theirs, ours), _shown(ours, theirs), is_sure))
-    if lost := [t["content"] for t in content.get("added_tokens") or () if t["content"] not in backend.ids]:
+            found.append(
+                (f"sets the {section}", _shown(theirs, ours), _shown(ours, theirs), is_sure)
+            )
+    if lost := [
+        t["content"] for t in content.get("added_tokens") or () if t["content"] not in backend.ids
+    ]:
         found.append((f"splits {lost[0]!r}", "", "", True))
     return max(found, key=lambda each: each[3], default=None)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ckptdoctor.libraries.common.asking import ask
 from ckptdoctor.libraries.transformers.request import QUANTIZATION, Cleaned
 from ckptdoctor.libraries.transformers.trainer import LIBRARY, OPTIMIZER
 from ckptdoctor.libraries.transformers.trainer.read import CheckpointRecord, Optimizer
@@ -15,7 +16,7 @@ from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import TensorHeader
 from ckptdoctor.model.findings import Evidence, Finding, Verdict
 from ckptdoctor.rules.case import Case
-from ckptdoctor.rules.checks.evidence import can_rehearse, checked, graded, not_checked, rehearse
+from ckptdoctor.rules.checks.evidence import checked, not_checked
 from ckptdoctor.rules.rule import Rule, Stage
 from ckptdoctor.runtime import wording
 
@@ -105,12 +106,7 @@ def _model(case: Case, record: CheckpointRecord, stored: set[str]) -> Iterator[F
     except LimitExceeded as error:
         yield not_checked(case, QUESTION, str(error))
         return
-    if can_rehearse(case):
-        model, why_not = rehearse(case, LIBRARY, "build_model", request)
-    else:
-        from ckptdoctor.libraries.transformers.trainer import source_model
-
-        model, why_not = source_model.build_model(case.environment, request["config"])
+    model, why_not = ask(case, LIBRARY, "build_model", request)
     if model is None:
         yield not_checked(case, QUESTION, why_not)
         return
@@ -132,7 +128,7 @@ def judge(
     case: Case, record: CheckpointRecord, headers: Sequence[TensorHeader], is_adapter: bool
 ) -> Iterator[Finding]:
     if record.config is not None and not is_adapter:
-        yield from graded(case, _model(case, record, {header.key for header in headers}))
+        yield from _model(case, record, {header.key for header in headers})
         return
     if not is_adapter:
         what = "the folder has weights, but no config to compare their keys with"

@@ -1,27 +1,25 @@
-"""The answer of the rehearsal's `build_model`, from a release's source."""
+"""Gives the answer of `rehearsal.py` from the source of the release, where none can be made."""
 
 from typing import Any
 
 from ckptdoctor.environments.constructors import torch_layers
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.values import (
     ABSENT,
     Instance,
-    Raised,
     Tensor,
     Undecided,
     Value,
     is_instance,
 )
-from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.rehearsal import Rehearsed
 from ckptdoctor.libraries.common.source_loads import returning
 from ckptdoctor.libraries.transformers import from_source, source_weights
-from ckptdoctor.libraries.transformers.release_source import ReleaseSource
+from ckptdoctor.libraries.transformers.source_models import ModelSource
 
 NORMS = "ALL_LAYERNORM_LAYERS"
 
 
-class _Training(ReleaseSource):
+class _Training(ModelSource):
     """Trainer looks into a module for the parameters that have weight decay."""
 
     def attribute(self, owner: Value, name: str, default: Value = ABSENT) -> Value:
@@ -29,7 +27,9 @@ class _Training(ReleaseSource):
             return returning(list(torch_layers.children(owner).items()))
         if name == "_parameters" and is_instance(owner, "Module"):
             own = owner.attributes.items()
-            return {key: each for key, each in own if type(each) is Tensor and each.role == "parameter"}
+            return {
+                key: each for key, each in own if type(each) is Tensor and each.role == "parameter"
+            }
         return super().attribute(owner, name, default)
 
 
@@ -37,7 +37,9 @@ def _decayed(source: _Training, model: Instance) -> list[str]:
     for _, module in torch_layers.modules(model):
         for cls in module.cls.lineage:  # a model's file adds its own norms to the list
             source.in_scope(cls.scope.module.scope, NORMS)
-    if method := source.attribute(source.named("trainer", "Trainer"), "get_decay_parameter_names", None):
+    if method := source.attribute(
+        source.named("trainer", "Trainer"), "get_decay_parameter_names", None
+    ):
         return list(source.call(method, None, model))
     norms = source.named("trainer", NORMS)
     names = source.call(source.named("trainer", "get_parameter_names"), model, norms)
@@ -65,13 +67,7 @@ def _describe(source: _Training, name: str) -> dict[str, Any]:
     return {"name": name, "keys": needed, "groups": groups, "shapes": groups[0] + groups[1]}
 
 
-def build_model(environment: Environment, config: dict[str, Any]) -> Rehearsed:
-    if (folder := environment.package("transformers")) is None:
-        return Rehearsed(why_not=environment.why_no_package("transformers"))
-    torch = environment.torch.version if environment.torch else "0"
-    names = config.get("architectures")
+def build_model(surroundings: Surroundings, request: dict[str, Any]) -> dict[str, Any]:
+    names = request["config"].get("architectures")
     name = str(names[0]) if isinstance(names, list) and names else ""
-    try:
-        return Rehearsed(_describe(_Training(folder, torch, config), name))
-    except (Undecided, Raised, RecursionError) as error:
-        return Rehearsed(why_not=f"the source of transformers doesn't settle it: {error}")
+    return _describe(_Training(surroundings, request["config"]), name)

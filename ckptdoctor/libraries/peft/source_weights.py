@@ -12,7 +12,6 @@ from typing import Any
 
 from ckptdoctor.environments.constructors.values import Undecided
 from ckptdoctor.environments.finder import ModulePath
-from ckptdoctor.environments.rehearsal import Rehearsed
 from ckptdoctor.libraries.common.source_files import source_text
 from ckptdoctor.libraries.peft.keys import ROOT, SHARED
 from ckptdoctor.libraries.peft.rehearsal import WIDTHS
@@ -43,7 +42,12 @@ def _matching(patterns: list[str], paths: Iterable[str]) -> list[list[str]]:
     command, given = [sys.executable, "-I", "-S", "-c", _MATCH], json.dumps([patterns, list(paths)])
     try:
         done = subprocess.run(
-            command, input=given, capture_output=True, text=True, timeout=MATCHING_SECONDS, check=True
+            command,
+            input=given,
+            capture_output=True,
+            text=True,
+            timeout=MATCHING_SECONDS,
+            check=True,
         )
     except (subprocess.SubprocessError, OSError):
         raise Undecided("a pattern in the settings is faulty, or takes too long") from None
@@ -146,7 +150,7 @@ def _weights(settings: Settings, layers: Mapping[str, int], width: int) -> dict[
 
 
 def _saved_shapes(settings: Settings, layers: Mapping[str, int], width: int) -> Weights:
-    found = {}
+    found: Weights = {}
     for path, weights in _weights(settings, layers, width).items():
         found |= {f"{ROOT}{path}.{name}": shape for name, shape in weights.items()}
     if settings["peft_type"] == "VERA" and settings.get("save_projection", True):
@@ -155,17 +159,16 @@ def _saved_shapes(settings: Settings, layers: Mapping[str, int], width: int) -> 
     return found
 
 
-def build_adapter(folder: ModulePath, settings: Settings, layers: Mapping[str, int]) -> Rehearsed:
-    """As in rehearsal.py. `folder` is that of the release's source."""
-    try:
-        for name, value in settings.items():
-            if value and not UNDERSTOOD.fullmatch(name) and not is_neutral(name, settings):
-                raise Undecided(f"only a rehearsal shows what {name} does to the weights")
-        if settings["peft_type"] == "LORA":
-            _check_lora(settings, layers, folder)
-        targeted = {path: layers[path] for path in sorted(_targeted(settings, list(layers)))}
-        if not targeted:
-            return Rehearsed({"error": "Target modules not found in the base model"})
-        return Rehearsed({"shapes": [_saved_shapes(settings, targeted, each) for each in WIDTHS]})
-    except Undecided as doubt:
-        return Rehearsed(why_not=str(doubt))
+def expected_shapes(
+    folder: ModulePath, settings: Settings, layers: Mapping[str, int]
+) -> dict[str, Any]:
+    """`folder` is that of the release's source."""
+    for name, value in settings.items():
+        if value and not UNDERSTOOD.fullmatch(name) and not is_neutral(name, settings):
+            raise Undecided(f"only a rehearsal shows what {name} does to the weights")
+    if settings["peft_type"] == "LORA":
+        _check_lora(settings, layers, folder)
+    targeted = {path: layers[path] for path in sorted(_targeted(settings, list(layers)))}
+    if not targeted:
+        return {"error": "Target modules not found in the base model"}
+    return {"shapes": [_saved_shapes(settings, targeted, width) for width in WIDTHS]}

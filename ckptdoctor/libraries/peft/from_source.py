@@ -1,19 +1,17 @@
-"""The answer of the rehearsal's `read_settings`, from a release's source."""
+"""Gives the answers of `rehearsal.py` from the source of the release, where none can be made."""
 
 import ast
 import functools
 from collections.abc import Mapping
 from typing import Any
 
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.values import (
     Class,
     Raised,
     Undecided,
     stand_in_class,
 )
-from ckptdoctor.environments.environment import Environment
-from ckptdoctor.environments.rehearsal import Rehearsed
-from ckptdoctor.libraries.common.source_classes import literal, module_source
 from ckptdoctor.libraries.common.source_loads import (
     FOLDER,
     Answer,
@@ -23,21 +21,22 @@ from ckptdoctor.libraries.common.source_loads import (
     error_text,
     returning,
 )
-from ckptdoctor.libraries.peft import CONFIG
-from ckptdoctor.model.syntax import dotted
+from ckptdoctor.libraries.common.source_parameters import literal
+from ckptdoctor.libraries.peft import CONFIG, source_weights
+from ckptdoctor.model.syntax import dotted, parse
 
 CONFIGS = "PEFT_TYPE_TO_CONFIG_MAPPING"
 OLD_PREFIXES = {"LORA": "lora_", "ADALORA": "lora_", "IA3": "ia3_"}  # before classes named them
 
 
 class Peft(FolderLoad):
-    def __init__(self, environment: Environment, has_unlisted: bool) -> None:
-        super().__init__(environment, "peft", has_unlisted)
+    def __init__(self, surroundings: Surroundings, has_unlisted: bool) -> None:
+        super().__init__(surroundings, "peft", has_unlisted)
         self.outside["transformers.utils.PushToHubMixin"] = stand_in_class("PushToHubMixin")
         self.replaced["PeftConfigMixin._get_peft_version"] = returning("")
 
     def _nodes(self, path: str) -> list[ast.AST]:
-        tree = module_source(self.folder, path)
+        tree = parse(self.folder.child(*path.split("/")).read() or b"")
         return list(ast.walk(tree)) if tree else []
 
     def _listed(self, module: str, table: str) -> dict[str, str]:
@@ -47,7 +46,9 @@ class Peft(FolderLoad):
                 case ast.Assign([name], ast.Dict(keys, values)) | ast.AnnAssign(
                     name, _, ast.Dict(keys, values)
                 ) if dotted(name) == table:
-                    kinds = (key and (dotted(key).rpartition(".")[2] or literal(key)) for key in keys)
+                    kinds = (
+                        key and (dotted(key).rpartition(".")[2] or literal(key)) for key in keys
+                    )
                     return dict(zip(map(str, kinds), map(dotted, values), strict=True))
         return {}
 
@@ -55,7 +56,9 @@ class Peft(FolderLoad):
         """Newer releases call `register_peft_method` in the package of each method."""
         if self.attribute(self.named("utils.peft_types", "PeftType"), kind, None) is None:
             return None
-        packages = sorted(self.folder.child("tuners").names(), key=lambda each: each != kind.lower())
+        packages = sorted(
+            self.folder.child("tuners").names(), key=lambda each: each != kind.lower()
+        )
         for package in packages:
             for node in self._nodes(f"tuners/{package}/__init__.py"):
                 if isinstance(node, ast.Call) and dotted(node.func) == "register_peft_method":
@@ -113,5 +116,11 @@ def _read(settings: Mapping[str, Any], source: Peft) -> Answer:
     }
 
 
-def read_settings(environment: Environment, settings: Mapping[str, Any]) -> Rehearsed:
-    return answer_from(functools.partial(Peft, environment), functools.partial(_read, settings))
+def read_settings(surroundings: Surroundings, request: Answer) -> Answer:
+    make = functools.partial(Peft, surroundings)
+    return answer_from(make, functools.partial(_read, request["settings"]))
+
+
+def build_adapter(surroundings: Surroundings, request: Answer) -> Answer:
+    folder = surroundings.package("peft")
+    return source_weights.expected_shapes(folder, request["settings"], request["layers"])

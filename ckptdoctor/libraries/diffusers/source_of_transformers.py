@@ -1,6 +1,5 @@
 """What kind of class a pipeline's component of transformers is, by the source of that library."""
 
-import functools
 import re
 from typing import Any
 
@@ -55,7 +54,6 @@ def _modules_for(source: _Source, name: str) -> list[str]:
     return found
 
 
-@functools.lru_cache(64)
 def describe(folder: ModulePath, name: str) -> dict[str, Any]:
     source = _Source("transformers", folder)
     source.outside = standard.stand_ins(source)

@@ -1,9 +1,10 @@
-"""The answers of rehearsal.py, from a release's source."""
+"""Gives the answers of `rehearsal.py` from the source of the release, where none can be made."""
 
 import functools
 import re
 from typing import Any
 
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.values import (
     ABSENT,
     Class,
@@ -13,13 +14,11 @@ from ckptdoctor.environments.constructors.values import (
     Undecided,
     Unknown,
 )
-from ckptdoctor.environments.rehearsal import Rehearsed
 from ckptdoctor.libraries.common.source_loads import Answer, answer_from, error_text
 from ckptdoctor.libraries.transformers.tokenizer import SETTINGS, TOKENIZER, source_steps
 from ckptdoctor.libraries.transformers.tokenizer.rehearsal import ATTRIBUTES
 from ckptdoctor.libraries.transformers.tokenizer.source_backend import Backend
 from ckptdoctor.libraries.transformers.tokenizer.source_library import FILES, Preprocessing
-from ckptdoctor.rules.case import Case
 
 FAST = ("PreTrainedTokenizerFast", "TokenizersBackend")
 SUSPECTS = ("add_prefix_space",)  # each costs a load, so only that with a cure is tried
@@ -133,9 +132,17 @@ def _processor(request: Answer, source: Preprocessing) -> Answer:
     if type(loaded) is not Instance:
         raise Undecided("its result is computed")
     words = set(re.findall(r"\w+", " ".join(c.scope.module.text for c in loaded.cls.lineage)))
-    return answer | {"cls": loaded.cls.name, "unread": [k for k in request["keys"] if k not in words]}
+    return answer | {
+        "cls": loaded.cls.name,
+        "unread": [k for k in request["keys"] if k not in words],
+    }
 
 
-def ask(case: Case, task: str, request: Answer) -> Rehearsed:
-    answer = functools.partial(_tokenizer if task == "tokenizer" else _processor, request)
-    return answer_from(functools.partial(Preprocessing, case.environment), answer)
+def tokenizer(surroundings: Surroundings, request: Answer) -> Answer:
+    make = functools.partial(Preprocessing, surroundings)
+    return answer_from(make, functools.partial(_tokenizer, request))
+
+
+def processor(surroundings: Surroundings, request: Answer) -> Answer:
+    make = functools.partial(Preprocessing, surroundings)
+    return answer_from(make, functools.partial(_processor, request))

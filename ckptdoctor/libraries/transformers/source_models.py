@@ -1,13 +1,16 @@
 """The source of one release, with stand-ins for what reads files or asks about the machine."""
 
 import re
+from dataclasses import replace
 
 from ckptdoctor.environments.constructors import standard
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.torch_models import TorchModels
 from ckptdoctor.environments.constructors.values import (
     ABSENT,
     UNKNOWN,
     Class,
+    ClassMethod,
     Function,
     Instance,
     SourceModule,
@@ -18,8 +21,6 @@ from ckptdoctor.environments.constructors.values import (
     is_instance,
     stand_in_class,
 )
-from ckptdoctor.environments.finder import ModulePath
-from ckptdoctor.knowledge.versions import numbers
 from ckptdoctor.libraries.transformers import source_fields
 from ckptdoctor.libraries.transformers.source_fields import Field
 
@@ -42,9 +43,9 @@ def _refuse_backends(owner: Value, backends: Value) -> None:
         raise Undecided(f"it needs other packages: {backends}")
 
 
-class ReleaseSource(TorchModels):
-    def __init__(self, folder: ModulePath, torch: str, config: dict[str, Value]) -> None:
-        super().__init__("transformers", folder, torch)
+class ModelSource(TorchModels):
+    def __init__(self, surroundings: Surroundings, config: dict[str, Value]) -> None:
+        super().__init__(surroundings, "transformers")
         self.config = config
         self.outside["dataclasses.field"] = lambda default=ABSENT, **named: Field(
             default, named.get("default_factory", ABSENT)
@@ -52,7 +53,7 @@ class ReleaseSource(TorchModels):
         self.replaced: dict[str, Value] = {
             "logger": UNKNOWN,
             "is_torch_available": lambda: True,
-            "is_torch_greater_or_equal": lambda least, **_: numbers(torch) >= numbers(least),
+            "is_torch_greater_or_equal": lambda least, **_: surroundings.order("torch", least) >= 0,
             "requires_backends": _refuse_backends,
             "auto_class_update": first_argument,
             "get_fusion_weight_transforms": lambda model: [],
@@ -60,14 +61,14 @@ class ReleaseSource(TorchModels):
             "ModuleUtilsMixin.dtype": UNKNOWN,
             "ModuleUtilsMixin.device": UNKNOWN,
             "PreTrainedModel.__init__": self._start_model,
-            "PreTrainedModel.is_custom_code": classmethod(do_nothing),
-            "PreTrainedModel._from_config": classmethod(self._from_config),
-            "_BaseAutoModelClass.from_config": classmethod(self._from_config),
+            "PreTrainedModel.is_custom_code": ClassMethod(do_nothing),
+            "PreTrainedModel._from_config": ClassMethod(self._from_config),
+            "_BaseAutoModelClass.from_config": ClassMethod(self._from_config),
             "PreTrainedModel._tie_or_clone_weights": self._tie,
             **{name: stand_in_class(name) for name in MIXINS},
         }
         for name in CONFIG_CLASSES:
-            self.replaced[f"{name}.get_config_dict"] = classmethod(self._config_file)
+            self.replaced[f"{name}.get_config_dict"] = ClassMethod(self._config_file)
             self.replaced[f"{name}.__getattribute__"] = self._setting
             self.replaced[f"{name}.__setattr__"] = self._set_setting
 
@@ -134,7 +135,9 @@ class ReleaseSource(TorchModels):
 
     def enter(self, function: Function, arguments: list[Value], named: dict[str, Value]) -> Value:
         if "as_validated_field" in function.decorators:
-            return Field(*arguments, validator=Function(function.node, function.scope), **named)
+            return replace(
+                Field(*arguments, **named), validator=Function(function.node, function.scope)
+            )
         return super().enter(function, arguments, named)
 
     def initialize(self, instance: Instance, /, *arguments: Value, **named: Value) -> None:

@@ -6,9 +6,9 @@ Source: `register_to_config` and `extract_init_dict` in configuration_utils.py.
 import ast
 import operator
 import re
-from collections.abc import Collection
 
 from ckptdoctor.environments.constructors import torch_layers
+from ckptdoctor.environments.constructors.surroundings import Surroundings
 from ckptdoctor.environments.constructors.torch_models import TorchModels
 from ckptdoctor.environments.constructors.values import (
     ABSENT,
@@ -21,16 +21,20 @@ from ckptdoctor.environments.constructors.values import (
     do_nothing,
     stand_in_class,
 )
-from ckptdoctor.environments.finder import ModulePath
-from ckptdoctor.knowledge.versions import Release, numbers
-from ckptdoctor.libraries.common.source_classes import Parameters, function_parameters
+from ckptdoctor.libraries.common.source_parameters import Parameters, function_parameters
 
 # These give weights their first values, or only warn.
 NOT_FOLLOWED = re.compile(r"(\w+\.)?(_?init(ialize)?_weights?|_?reset_parameters)|deprecate")
 ASKS_ABOUT_PACKAGE = re.compile(r"is_(\w+)_(available|version)")
 # These add methods for use after the load, and their modules are large.
 MIXINS = re.compile(r"\w*(Loader|Adapter|PushToHub|FromSingleFile|FromOriginal\w+|Cache)Mixin")
-SIGNS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, ">=": operator.ge, ">": operator.gt}
+SIGNS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    ">=": operator.ge,
+    ">": operator.gt,
+}
 SETTINGS = stand_in_class(
     "FrozenDict",
     get=lambda self, *more: self.attributes.get(*more),
@@ -39,10 +43,9 @@ SETTINGS = stand_in_class(
 )
 
 
-class ReleaseSource(TorchModels):
-    def __init__(self, folder: ModulePath, packages: Collection[Release]) -> None:
-        self.versions = {name.replace("-", "_"): numbers(version) for name, version in packages}
-        super().__init__("diffusers", folder, self.versions.get("torch", ()))
+class ModelSource(TorchModels):
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__(surroundings, "diffusers")
         self.replaced: dict[str, Value] = {
             "logger": UNKNOWN,
             "USE_PEFT_BACKEND": True,  # without it, the layers are others of the same shapes
@@ -53,16 +56,15 @@ class ReleaseSource(TorchModels):
         }
 
     def _is_version(self, package: str, sign: str, other: str) -> bool:
-        if package in self.versions and not self.versions[package]:
-            raise Undecided(f"the target doesn't pin {package}")
-        return package in self.versions and SIGNS[sign](self.versions[package], numbers(other))
+        is_there = bool(self.surroundings.has(package))
+        return is_there and SIGNS[sign](self.surroundings.order(package, other), 0)
 
     def stand_in(self, name: str) -> Value:
         if asked := ASKS_ABOUT_PACKAGE.fullmatch(name):
-            package = asked[1]
+            package = asked[1].replace("_", "-")
             if asked[2] == "version":
                 return lambda sign, other: self._is_version(package, sign, other)
-            return lambda: package in self.versions
+            return lambda: bool(self.surroundings.has(package))
         if MIXINS.fullmatch(name):
             return stand_in_class(name)
         return self.replaced.get(name, do_nothing if NOT_FOLLOWED.fullmatch(name) else ABSENT)
