@@ -4,11 +4,15 @@ import contextlib
 import functools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from ckptdoctor.environments import import_names, version_ranges
 from ckptdoctor.environments.finder import ModulePath
 from ckptdoctor.environments.version_ranges import VersionSet
 from ckptdoctor.remote.index import Cause, GetIndex, IndexFailure
+
+if TYPE_CHECKING:
+    from ckptdoctor.remote.index.release_files import ReleaseFiles
 
 
 @dataclass(eq=False)
@@ -62,13 +66,33 @@ class DeclaredSources:
         allowed = [each for each in allowed if each.allows(self.python)] or allowed
         return str(allowed[0].version), str(allowed[-1].version)
 
+    def _release(self, distribution: str) -> "ReleaseFiles":
+        if distribution not in self._known_ends:
+            self._known_ends[distribution] = self._ends(distribution)
+        version = self._known_ends[distribution][0 if self.takes_oldest else 1]
+        return self.index().open(distribution, version, self.python, self.system)
+
+    def is_required(self, distribution: str) -> bool:
+        """By one of the well-known libraries that are declared, without its extras."""
+        for name in self.versions:
+            if name in ("torch", "numpy") or not import_names.import_names(name):
+                continue
+            try:
+                requirements = self._release(name).metadata.requirements
+            except IndexFailure as failure:
+                self.note_failure(str(failure))
+                return True
+            if any(
+                each.name == distribution and "extra" not in str(each.marker)
+                for each in requirements
+            ):
+                return True
+        return False
+
     def _find_root(self, top: str) -> ModulePath:
         reason = f"the target doesn't declare {import_names.candidates(top)[0]}"
         for distribution in self.providers(top):
-            if distribution not in self._known_ends:
-                self._known_ends[distribution] = self._ends(distribution)
-            version = self._known_ends[distribution][0 if self.takes_oldest else 1]
-            release = self.index().open(distribution, version, self.python, self.system)
+            release = self._release(distribution)
             root = ModulePath("", release=release)
             if any(name.partition(".")[0] == top for name in root.names()):
                 return root

@@ -76,6 +76,12 @@ class Environment:
         """Whether a declared distribution should provide this module. Nothing is fetched."""
         return self.declared is not None and bool(self.declared.providers(top))
 
+    def gets(self, distribution: str) -> bool:
+        """Whether it is installed, declared, or required by a declared, well-known library."""
+        if distribution in self.libraries():
+            return True
+        return self.declared is not None and self.declared.is_required(distribution)
+
     def package(self, name: str) -> ModulePath | None:
         """The folder of a top-level package, installed or declared. `why_no_package` explains None.
 

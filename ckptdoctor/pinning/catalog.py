@@ -1,11 +1,11 @@
 """The releases that can be pinned: when each came, for which Pythons, and what it requires."""
 
+import contextlib
 import functools
 import re
 from datetime import date, timedelta
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from ckptdoctor.knowledge import profile, support
@@ -110,12 +110,8 @@ class Catalog:
             return []
         release = self.index().open(name, str(version), python.release, self.held.system)
         markers, found = {**self.held.setups[python].marker_values, "extra": ""}, []
-        for text in release.metadata.requires_dist:
-            try:
-                requirement = Requirement(text)
+        for requirement in release.metadata.requirements:
+            with contextlib.suppress(ValueError, LookupError):  # a marker that has no meaning now
                 if requirement.marker is None or requirement.marker.evaluate(markers):
-                    requirement.name = canonicalize_name(requirement.name)
                     found.append(requirement)
-            except (InvalidRequirement, ValueError, LookupError):
-                continue  # old releases have lines that today's installers pass over, too
         return found

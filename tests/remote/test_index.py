@@ -47,7 +47,7 @@ def test_only_the_members_that_are_read_are_fetched_and_only_once(index, capsys,
     release = reader.open("Net", "1.0.0")
     assert release.names == {*FILES, "net-1.0.dist-info/METADATA"}
     assert (release.read("net/b.py"), release.read("net/c.py")) == (b"B = 2", None)
-    assert release.metadata.requires_dist == ("torch>=2",)
+    assert list(map(str, release.metadata.requirements)) == ["torch>=2"]
     assert reader.requests == len(index.log) == (3 if has_json else 4)
     assert 0 < reader.bytes_fetched < 40_000
     said = capsys.readouterr()

@@ -54,7 +54,7 @@ _METHODS = {
     re.Match: "group groups groupdict start end lastgroup",
 }
 METHODS = {kind: frozenset(names.split()) for kind, names in _METHODS.items()}
-VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+VIEWS: tuple[Value, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 CONTAINERS = (list, tuple, dict, set, frozenset, range, str, *VIEWS)
 
 

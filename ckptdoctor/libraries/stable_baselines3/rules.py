@@ -82,9 +82,11 @@ def _check_release(case: Case, record: AgentRecord, release: Release) -> Iterato
         message = f"{release} takes Gym's spaces, and the agent has Gymnasium's"
         yield OTHER_RELEASE.finding(message, advice=(f"use {LIBRARY.name} 2.0 or newer",))
     elif release.numbers >= FIRST_WITH_GYMNASIUM and "gym" in spaces:
+        message = f"the agent has Gym's spaces, which {release} reads only with shimmy"
         if case.lacks_package("shimmy"):
-            message = f"the agent has Gym's spaces, which {release} reads only with shimmy"
             yield OTHER_RELEASE.finding(message, advice=("install shimmy",))
+        elif case.environment.declared and not case.environment.declares("shimmy"):
+            yield OTHER_RELEASE.doubt(message, advice=("add shimmy to the target",))
     is_dqn = any(
         n.module == "stable_baselines3.dqn.policies" for n in _imports(case, "policy_class")
     )
@@ -157,8 +159,8 @@ def agent(case: Case, record: AgentRecord) -> Iterator[Finding]:
     if release:
         findings += _check_release(case, record, release)
     yield from findings
-    if release is None or not case.environment.installation:
+    if release is None:
         what = "whether Stable-Baselines3 has the agent's classes"
-        yield not_checked(case, what, "no installed release is at hand")
+        yield not_checked(case, what, f"the target pins no {LIBRARY.name}")
     elif all(finding.effect is Verdict.LOADS for finding in findings):
         yield checked("the agent's settings and torch files can be unpickled", Evidence.SOURCE)

@@ -58,7 +58,7 @@ WEIGHTS_VARIANT = Rule(
     "variant. The verdict is for that call; without the argument, it finds no weights.",
     'Pass the variant, as in `from_pretrained(folder, variant="fp16")`.',
 )
-SAFETENSORS_FROM = (4, 23)
+SAFETENSORS_FROM, SAFETENSORS_REQUIRED_FROM = (4, 23), (4, 30)
 WEIGHTS_ONLY_FROM = (4, 37)
 METADATA_OPTIONAL_FROM, METADATA_IGNORED_FROM = (4, 48), (5, 0)
 VARIANTS_FROM, INDEX_KEYS_IGNORED_FROM = (4, 27), (5, 0)
@@ -125,10 +125,15 @@ def _refusals(
         elif not _reads_safetensors(case, reader):
             is_old = version < SAFETENSORS_FROM
             upgrade = f"use transformers>={spelled(SAFETENSORS_FROM)}"
+            install = (
+                "install safetensors"
+                if case.environment.installation
+                else "add safetensors to the target"
+            )
             yield WEIGHTS_REFUSED.finding(
                 f"{reader} reads no safetensors" + " without that package" * (not is_old),
                 error_text="OSError: Error no file named pytorch_model.bin, ... found in directory",
-                advice=(upgrade if is_old else "install safetensors",),
+                advice=(upgrade if is_old else install,),
                 fixes=(AddPickledWeights(),) if has_usual_name else (),
             )
         else:
@@ -180,9 +185,11 @@ def _variant(weights: Weights, reader: Release | None) -> Finding:
 
 def _reads_safetensors(case: Case, reader: Release | None) -> bool:
     """Early releases read it only if its package happens to be installed."""
-    environment = case.environment
-    is_installed = not environment.installation or "safetensors" in environment.libraries()
-    return reader is None or (reader.numbers >= SAFETENSORS_FROM and is_installed)
+    if reader is None:
+        return True
+    if reader.numbers >= SAFETENSORS_REQUIRED_FROM and case.environment.installation is None:
+        return True
+    return reader.numbers >= SAFETENSORS_FROM and case.environment.gets("safetensors")
 
 
 def chosen(case: Case, record: ModelRecord, reader: Release | None) -> Weights | None:

@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
 from ckptdoctor.model.source import File, Memory, Source
 from ckptdoctor.remote import urls
 from ckptdoctor.remote.index import Cause, IndexFailure, downloads, reading, sdists, wheels
@@ -21,8 +24,17 @@ _METADATA = re.compile(r"[^/]+\.dist-info/METADATA|PKG-INFO")
 
 
 class Metadata(NamedTuple):
-    requires_dist: tuple[str, ...]  # An sdist may leave these to its build, and list none.
+    requirements: tuple[Requirement, ...]  # An sdist may leave these to its build, and list none.
     requires_python: str | None
+
+
+def _requirements(lines: Iterable[str]) -> Iterator[Requirement]:
+    for line in lines:
+        # Old releases have lines that today's installers pass over, too.
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(line)
+            requirement.name = canonicalize_name(requirement.name)
+            yield requirement
 
 
 class ReleaseFiles:
@@ -175,4 +187,4 @@ class ReleaseFiles:
             raise IndexFailure(Cause.BROKEN, f"{self} can't be read: it has no metadata")
         fields = HeaderParser().parsestr(text.decode(errors="replace"))
         python = fields.get("Requires-Python") or self.file.requires_python
-        return Metadata(tuple(fields.get_all("Requires-Dist", ())), python)
+        return Metadata(tuple(_requirements(fields.get_all("Requires-Dist", ()))), python)
