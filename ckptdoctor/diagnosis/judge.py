@@ -201,7 +201,8 @@ class Judge:
     def case_in(self, environment: Environment, facts: Facts, call: LoadCall) -> Case:
         """A library's loader gives way to the call that it makes in this environment."""
         resolve, may_rehearse = self.resolver(environment), self.options.rehearsal
-        case = Case(facts, environment, call, resolve, may_rehearse, resolve.files.script_text)
+        code = resolve.files.script_text, tuple(resolve.files.local)
+        case = Case(facts, environment, call, resolve, may_rehearse, *code)
         loader = loaders().get(call.loader)
         if loader and loader.inner_call:
             return replace(case, call=replace(loader.inner_call(case), made_by=loader.name))

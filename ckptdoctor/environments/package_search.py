@@ -1,10 +1,11 @@
-"""Searches a library's package: for the modules that define a name, and for operators."""
+"""Searches packages and the user's folders: for modules that define a name, and for operators."""
 
 import ast
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 
 from ckptdoctor.environments.environment import Environment
 from ckptdoctor.environments.finder import ModulePath
@@ -14,6 +15,7 @@ from ckptdoctor.model.syntax import parse
 
 NOT_SEARCHED = ("__pycache__", "test", "tests", "testing")
 LARGEST_SEARCH = 4 << 20  # the bytes that are fetched to read every module of one release
+MOST_OWN_ENTRIES = 20_000  # that are looked at in a folder of the user's, the shallowest first
 _DEFINITION = re.compile(rb"\n(?:class|def) (\w+)")
 
 
@@ -73,9 +75,7 @@ def definitions(environment: Environment, name: Global, resolve: Resolve) -> lis
         return []
 
     def among(files: dict[str, ModulePath]) -> list[str]:
-        if not _is_searchable(folder, files):
-            return []
-        return [module for module, file in files.items() if first in _defined_in(file)]
+        return _defining(files, name) if _is_searchable(folder, files) else []
 
     files = modules_in(folder, name.package)
     if folder.release:
@@ -83,6 +83,58 @@ def definitions(environment: Environment, name: Global, resolve: Resolve) -> lis
         if likely := alike if len(alike) == 1 else _reexported(Global(name.module, first), resolve):
             return likely
     return among(files)
+
+
+@functools.cache
+def _own_modules(folder: ModulePath) -> dict[str, ModulePath]:
+    """A folder of the user's may hold a whole dataset beside the code."""
+    found: dict[str, ModulePath] = {}
+    pending: deque[tuple[ModulePath, tuple[str, ...]]] = deque([(folder, ())])
+    seen = 0
+    while pending and seen < MOST_OWN_ENTRIES:
+        inner, steps = pending.popleft()
+        names = sorted(inner.names())
+        seen += len(names)
+        for name in names:
+            if name == "__init__.py" and steps:
+                found[".".join(steps)] = inner.child(name)
+            elif name.endswith(".py") and name[:-3].isidentifier() and not name.startswith("__"):
+                found[".".join((*steps, name[:-3]))] = inner.child(name)
+            elif name.isidentifier() and name not in NOT_SEARCHED and "pyvenv.cfg" not in names:
+                pending.append((inner.child(name), (*steps, name)))
+    return found
+
+
+def _defining(files: dict[str, ModulePath], name: Global) -> list[str]:
+    first = name.name.partition(".")[0]
+    return [module for module, file in files.items() if first in _defined_in(file)]
+
+
+def in_own_code(folders: Sequence[ModulePath], name: Global) -> list[str]:
+    """The modules that define a class or function of that name. A file counts once."""
+    by_file: dict[str, str] = {}
+    for folder in folders:
+        files = _own_modules(folder)
+        for module in _defining(files, name):
+            by_file.setdefault(os.path.realpath(str(files[module])), module)
+    return list(by_file.values())
+
+
+def in_other_packages(environment: Environment, name: Global) -> list[str]:
+    """The installed modules that are called like the name's own, and define it."""
+    installation = environment.installation
+    if installation is None:
+        return []
+    tops = {top for top, _ in installation.editable}
+    for folder in map(ModulePath.from_search_path, installation.path):
+        if "os.py" not in (names := folder.names()):  # that is the standard library
+            tops.update(filter(str.isidentifier, names))
+    found = []
+    for top in sorted(tops - {name.package, "torch", "numpy"}):
+        if package := environment.package(top):
+            files = modules_in(package, top)
+            found += _defining({m: files[m] for m in files if stem(m) == stem(name.module)}, name)
+    return found
 
 
 @functools.cache

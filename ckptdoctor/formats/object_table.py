@@ -93,12 +93,14 @@ class _Table:
 
 
 def list_objects(pickle: Pickle) -> tuple[SavedObject, ...]:
-    """Empty unless the pickle names both torch and code that was not measured."""
+    """Those of code that was not measured. Without torch, one stands for all of its class."""
     packages = {name.package for name in pickle.names}
-    if "torch" not in packages or packages <= MEASURED:
+    if packages <= MEASURED:
         return ()
     table = _Table()
     with_state = [call for call in pickle.calls if type(call.state) is Dict]
+    if "torch" not in packages:
+        with_state = list({class_of(call): call for call in with_state}.values())
     for call in with_state:
         if id(call) not in table.by_node and module_attributes(call):
             table.value(call, None, 0)

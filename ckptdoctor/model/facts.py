@@ -132,6 +132,11 @@ class PickleFacts:
     methods: tuple[tuple[Global, str], ...] = ()  # bound ones, by the class of their object
     size: int = field(default=0, compare=False)
     footprint: Footprint = field(default=Footprint(), compare=False)
+
+    @property
+    def names_torch(self) -> bool:
+        return any(name.package == "torch" for name, _ in self.names)
+
     shapes: tuple[tuple[Hashable, Use], ...] = ()  # what libraries say of their objects
 
     def shapes_of(self, kind: type[Shape]) -> list[tuple[Shape, Use]]:

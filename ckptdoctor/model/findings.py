@@ -66,6 +66,7 @@ class Finding:
     key_path: str | None = None
     depends_on: str | None = None  # the undeclared part of the target under which it holds
     evidence: Evidence | None = None
+    suggests_pin: bool = False  # other releases may load the file
 
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:

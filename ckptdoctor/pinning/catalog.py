@@ -31,13 +31,14 @@ class Catalog:
         self.versions = functools.cache(self._versions)
         self.requirements = functools.cache(self._requirements)
         self.current_until = functools.cache(self._current_until)
+        self._wheels = functools.cache(self._find_wheels)
         self._listed = functools.cache(self._releases)
 
     def _releases(self, name: str) -> dict[Version, ListedRelease]:
         releases = self.index().releases(name) if self.index else []
         return {each.version: each for each in releases}
 
-    def _wheels(self, name: str, version: Version, python: Version) -> list[ListedFile]:
+    def _find_wheels(self, name: str, version: Version, python: Version) -> list[ListedFile]:
         listed = self._listed(name)
         release = listed.get(version) or matching(list(listed.values()), str(version))
         wheels = []

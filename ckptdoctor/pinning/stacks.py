@@ -15,10 +15,11 @@ from ckptdoctor.pinning.catalog import Catalog
 from ckptdoctor.pinning.held import NUMPY, PYTHON, TORCH
 from ckptdoctor.rules import conflicts
 
+VISION = "torchvision"
 # Where a pinned library requires one of these, it is pinned too: it takes part in loading, or is
 # built for one torch. The others are left to the installer.
 COMPANIONS = frozenset({
-    TORCH, NUMPY, "torchvision", "transformers", "tokenizers", "safetensors", "huggingface-hub",
+    TORCH, NUMPY, VISION, "transformers", "tokenizers", "safetensors", "huggingface-hub",
     "accelerate", "pyarrow", "joblib",
 })  # fmt: skip
 MOST_TRIES = 12  # releases of one package whose requirements are fetched, for one stack
@@ -57,19 +58,35 @@ class StackBuilder:
     screen: Screen = lambda python, torch, numpy: None
 
     def _screened(self, stack: Stack, name: str, version: Version) -> str | None:
-        if name == NUMPY:
-            return self.screen(stack.python, stack.pins.get(TORCH), version)
-        numpys = self.catalog.versions(NUMPY, stack.python) if name == TORCH else []
-        reasons = [self.screen(stack.python, version, each) for each in numpys[-1:] + numpys[:1]]
+        """Of torch and numpy, the first to be chosen only has to suit some release of the other."""
+        pins, python = {**stack.pins, name: version}, stack.python
+        if name not in (TORCH, NUMPY) or (TORCH in self.needed and TORCH not in pins):
+            return None
+        all_numpys = self.catalog.versions(NUMPY, python)
+        numpys = [pins[NUMPY]] if NUMPY in pins else all_numpys[-1:] + all_numpys[:1]
+        reasons = [self.screen(python, pins.get(TORCH), numpy) for numpy in numpys]
         return reasons[0] if reasons and all(reasons) else None
+
+    def _clash(self, pins: Choices) -> str | None:
+        versions = {name: str(version) for name, version in pins.items()}
+        bad = next(conflicts.known_bad(versions, self.catalog.held.system), None)
+        return f"{bad.message} ({dict(bad.details)['you have']})" if bad else None
+
+    def _lack_of_torchvision(self, stack: Stack, torch: Version) -> str | None:
+        if VISION in stack.pins or VISION not in (*self.needed, *stack.limits):
+            return None
+        for version in reversed(self.catalog.versions(VISION, stack.python)):
+            if not self._clash({TORCH: torch, VISION: version}):
+                return None
+        return f"no {VISION} for torch {torch} has a wheel for Python {stack.python}"
 
     def _objection(self, stack: Stack, name: str, version: Version) -> str | None:
         """What speaks against a release before its own requirements are fetched."""
         if broken := stack.broken_limit(name, version):
             return broken
-        versions = {each: str(pin) for each, pin in {**stack.pins, name: version}.items()}
-        bad = next(conflicts.known_bad(versions, self.catalog.held.system), None)
-        return bad.message if bad else self._screened(stack, name, version)
+        if name == TORCH and (lack := self._lack_of_torchvision(stack, version)):
+            return lack
+        return self._clash({**stack.pins, name: version}) or self._screened(stack, name, version)
 
     def _unmet(self, stack: Stack, name: str, version: Version) -> str | None:
         """A requirement of this release that the stack can't meet."""

@@ -9,7 +9,7 @@ from ckptdoctor.diagnosis.result import FileReport
 from ckptdoctor.formats import layouts
 from ckptdoctor.model import tree
 from ckptdoctor.model.call import library_loader
-from ckptdoctor.model.findings import Finding, Severity
+from ckptdoctor.model.findings import Finding, Severity, Verdict
 from ckptdoctor.model.fixes import Repack
 from ckptdoctor.model.naming import is_named_by_hash
 from ckptdoctor.remote import urls
@@ -89,7 +89,15 @@ def _command(file: FileReport, findings: Sequence[Finding], invocation: Invocati
     return invocation.line(verb, path, *invocation.flags(), *flags, *output)
 
 
-def help_for(file: FileReport, invocation: Invocation) -> list[tuple[str, ...]]:
+def _pin_command(file: FileReport, invocation: Invocation) -> str:
+    """Without the target, which `pin` would hold fixed."""
+    free = replace(invocation, options=replace(invocation.options, python=None, targets=()))
+    return free.line("pin", as_argument(file.part_of or file.path), *free.flags())
+
+
+def help_for(
+    file: FileReport, invocation: Invocation, may_pin: bool = True
+) -> list[tuple[str, ...]]:
     """For each finding, the lines of help. A command is given only if it cures every error."""
     errors = [finding for finding in file.findings if finding.severity is Severity.ERROR]
     sheds_classes = "--state-dict" in _flags(errors)
@@ -98,6 +106,8 @@ def help_for(file: FileReport, invocation: Invocation) -> list[tuple[str, ...]]:
     # A conversion also waits for what only the user can mend, such as a library that is missing.
     is_theirs = all(f.fixes or f.code == "name-missing" for f in errors)
     fixable = [f for f in errors if f.fixes and is_theirs and os.path.exists(file.path)]
+    faults = [f for f in file.findings if f.effect is not Verdict.LOADS and not f.fixes]
+    for_pin = [f for f in faults if may_pin and f.suggests_pin]
     lines = []
     for finding in file.findings:
         commands, later = [], []
@@ -107,6 +117,8 @@ def help_for(file: FileReport, invocation: Invocation) -> list[tuple[str, ...]]:
             later.append(f"with the other errors settled: {_command(file, fixable, invocation)}")
         elif not errors and finding.flags and os.path.exists(file.path):
             commands.append(_command(file, [finding], invocation))
+        if for_pin and finding is for_pin[0]:
+            later.append(f"to find releases that load it: {_pin_command(file, invocation)}")
         advice = (
             f"or {line}" if commands and line[:1].islower() else line for line in finding.advice
         )

@@ -1,5 +1,7 @@
 """The result of `pin`: as a requirements file, as the reasons why there is none, and as JSON."""
 
+import textwrap
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +15,7 @@ from ckptdoctor.runtime import wording
 from ckptdoctor.runtime.quoting import command_line
 
 FILE_NAME = "requirements.txt"
+LONGEST_REASON = 160
 
 
 def install_commands(found: Pins, invocation: Invocation) -> list[str]:
@@ -31,10 +34,14 @@ def _comment(line: PinLine) -> str:
         return line.why
     oldest, newest = line.oldest.version, line.newest.version
     span = f"only {oldest} works" if oldest == newest else f"{oldest} to {newest} work"
-    ends = []
+    return f"{span}; this is {line.why}"
+
+
+def _ends(line: PinLine) -> Iterator[str]:
     for bound, side in ((line.oldest, "older"), (line.newest, "newer")):
-        ends.append(f"in {bound.beyond}, {bound.reason}" if bound.beyond else f"no {side} is known")
-    return "; ".join([span, *ends, f"this is {line.why}"])
+        if bound:
+            reason = textwrap.shorten(bound.reason or "", LONGEST_REASON, placeholder=" ..")
+            yield f"not {bound.beyond}: {reason}" if bound.beyond else f"no {side} one is known"
 
 
 def _header(found: Pins, invocation: Invocation) -> list[str]:
@@ -50,6 +57,7 @@ def _header(found: Pins, invocation: Invocation) -> list[str]:
         for finding in misfit.report.findings:
             if finding.effect is Verdict.UNKNOWN:
                 lines.append(f"Unknown for {misfit.report.path}: {finding.message}.")
+    lines.append("Towards the ends of a range, other lines may have to change too.")
     lines.append(f"Save this as {FILE_NAME}, and on {found.system} run:")
     return lines + [f"  {command}" for command in install_commands(found, invocation)]
 
@@ -62,6 +70,8 @@ def show_requirements(out: Terminal, found: Pins, invocation: Invocation) -> Non
         pin = f"{'# ' * (line.name == 'python')}{line.name}=={line.version}"
         # The full stop also keeps a backslash from joining the next line to this comment.
         out.line((pin, "bold"), (f"  # {_comment(line)}.", "dim"))
+        for end in _ends(line):
+            out.line((f"    # {end}.", "dim"))
 
 
 def _invocation_for(misfit: Misfit, invocation: Invocation) -> Invocation:
@@ -75,7 +85,7 @@ def show_failure(out: Terminal, found: Pins, invocation: Invocation) -> None:
         report = misfit.report
         where = f" in {misfit.target}" if misfit.target else ""
         out.line((report.path, "bold"), f": {report.verdict}{where}")
-        helps = help_for(report, _invocation_for(misfit, invocation))
+        helps = help_for(report, _invocation_for(misfit, invocation), may_pin=False)
         for finding, lines in zip(report.findings, helps, strict=True):
             if finding.effect is not Verdict.LOADS:
                 out.finding(finding, report.path, report.loader, lines)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ckptdoctor.environments.environment import Environment
+from ckptdoctor.environments.finder import ModulePath
 from ckptdoctor.environments.symbols import Symbol
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.model import plugins
@@ -36,6 +37,7 @@ class Case:
     resolve: Callable[[Global], Symbol]
     may_rehearse: bool = True
     script_text: str = ""  # of the program that loads the file, if the user named it
+    code_folders: tuple[ModulePath, ...] = ()  # the user's, from which that program imports
 
     @property
     def torch(self) -> Profile | None:

@@ -1,5 +1,6 @@
 """Releases, and pairs of releases, that are known not to work."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -70,11 +71,16 @@ CONFLICTS = (
 )
 
 
-def known_bad(versions: Mapping[str, str], system: str) -> Iterator[Finding]:
-    """`versions` holds text without a number for a library whose release is open."""
+@functools.cache
+def _all_conflicts() -> tuple[Conflict, ...]:
     modules = [library.submodule("rules") for library in plugins.declared(plugins.Library)]
     of_libraries = [each for module in modules for each in plugins.values_in(module, Conflict)]
-    for conflict in (*of_libraries, *CONFLICTS):
+    return (*of_libraries, *CONFLICTS)
+
+
+def known_bad(versions: Mapping[str, str], system: str) -> Iterator[Finding]:
+    """`versions` holds text without a number for a library whose release is open."""
+    for conflict in _all_conflicts():
         found = [numbers(versions.get(name, "")) for name in conflict.distributions]
         applies = all(found) and conflict.only_on in (None, system)
         if applies and conflict.is_bad(*((*version, 0, 0)[:3] for version in found)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ckptdoctor.environments import import_names
 from ckptdoctor.environments.symbols import Status
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.facts import Global
@@ -81,12 +82,16 @@ def cure_for_missing(case: Case, name: Global) -> tuple[Fix, ...]:
 def place_in_library(case: Case, name: Global) -> tuple[Global | None, bool]:
     """Where its installed package has a missing name, and whether the saved objects fit there."""
     pickle = case.unpickled
-    if pickle is None or not pickle.objects or case.symbol(name).is_measured:
+    if not (pickle and pickle.objects and pickle.names_torch) or case.symbol(name).is_measured:
         return None, False
     from ckptdoctor.rules import object_fit
 
     fit = object_fit.examine(case, pickle)
     return fit.moves.get(name), fit.is_curable
+
+
+def is_well_known(package: str) -> bool:
+    return package in import_names.DISTRIBUTIONS
 
 
 def _names(case: Case) -> tuple[tuple[Global, object], ...]:

@@ -38,6 +38,15 @@ class Fit:
         is_filled = all(gap in self.fixes for gap in self.gaps)
         return is_filled and not self.lost_methods and not self.unused
 
+    @property
+    def is_usable(self) -> bool:
+        """As `is_curable`, but a doubt about the user's own class is left to them."""
+        for gap in self.gaps:
+            is_library = self.model.is_installed(self.model.objects[gap.position].cls)
+            if gap not in self.fixes and (gap.is_certain or is_library):
+                return False
+        return not self.lost_methods and not self.unused
+
 
 def _new_place(case: Case, pickle: PickleFacts, name: Global) -> Global | None:
     """Of several with the name: the one in a module of the same name, or in one of the file's."""
@@ -111,6 +120,10 @@ def _fit(case: Case, pickle: PickleFacts, moves: dict[Global, Global], asked: An
     return Fit(model, moves, gaps, list(_lost_methods(model, pickle)), unused, _fixes(model, gaps))
 
 
+def fit_after(case: Case, pickle: PickleFacts, moves: dict[Global, Global]) -> Fit:
+    return _fit(case, pickle, moves, {})
+
+
 # A declared target has many variants, which nearly all have the same classes.
 _recent: deque[tuple[PickleFacts, Answers, Fit]] = deque(maxlen=4)
 
@@ -119,7 +132,7 @@ _recent: deque[tuple[PickleFacts, Answers, Fit]] = deque(maxlen=4)
 def examine(case: Case, pickle: PickleFacts) -> Fit:
     moves = dict(_moves(case, pickle))
     if case.environment.installation:
-        return _fit(case, pickle, moves, {})
+        return fit_after(case, pickle, moves)
     for examined, asked, fit in list(_recent):
         if examined is pickle and fit.moves == moves:
             if all(case.resolve(name).definition == asked[name] for name in list(asked)):

@@ -40,6 +40,7 @@ class Rule:
     matters_in_a_cache: bool = False  # `cache` shows no other notes
     blames_file: bool = True  # False: the error only looks like a fault of a file or cache
     blocks_format: bool = True  # False: `convert --format` writes its output in spite of it
+    suggests_pin: bool = False  # the usual cure is another release of a library
 
     def __post_init__(self) -> None:
         if RULES.setdefault(self.code, self) is not self:
@@ -53,10 +54,12 @@ class Rule:
 
     def finding(self, message: str, **parts: Any) -> Finding:
         parts.setdefault("effect", self.effect)
+        parts.setdefault("suggests_pin", self.suggests_pin)
         return Finding(self.code, self.severity, message, **parts)
 
     def doubt(self, message: str, **parts: Any) -> Finding:
         """A warning that the rule may apply, which leaves the verdict open."""
+        parts.setdefault("suggests_pin", self.suggests_pin)
         return Finding(self.code, Severity.WARNING, message, Verdict.UNKNOWN, **parts)
 
 

@@ -1,5 +1,6 @@
 """A file's objects, each with the source of its class in the reader's environment."""
 
+import ast
 import functools
 from collections.abc import Callable
 
@@ -32,6 +33,13 @@ class ClassFacts:
     @functools.cached_property
     def mentioned(self) -> set[str]:
         return set().union(*map(attribute_use.mentioned_in, self.source.nodes))
+
+    @functools.cached_property
+    def known(self) -> set[str]:
+        """What it mentions, and the names in its body, such as the fields of a dataclass."""
+        lines = (line for node in self.source.nodes for line in getattr(node, "body", ()))
+        targets = (getattr(line, "target", None) for line in lines)
+        return self.mentioned | {each.id for each in targets if isinstance(each, ast.Name)}
 
     @functools.cached_property
     def restored(self) -> set[str]:

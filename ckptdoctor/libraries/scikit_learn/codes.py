@@ -16,6 +16,7 @@ TREE_LAYOUT = Rule(
         r"node array from the pickle has an incompatible dtype",
         r"Did not recognise loaded array layout",
     ),
+    suggests_pin=True,
 )
 TREE_VALUES = Rule(
     "tree-values",
@@ -26,6 +27,7 @@ TREE_VALUES = Rule(
     "1.4 on they hold fractions, which it returns as they are. Old trees then give numbers above "
     "1, and a forest can predict another class. Saving the model again doesn't change them.",
     _CURE,
+    suggests_pin=True,
 )
 ESTIMATOR_ATTRIBUTE = Rule(
     "estimator-attribute",
@@ -40,6 +42,7 @@ ESTIMATOR_ATTRIBUTE = Rule(
         r"|Pipeline|PCA|KMeans|SearchCV)' object has no attribute",
         r"'str' object has no attribute 'transform'",
     ),
+    suggests_pin=True,
 )
 ESTIMATOR_SETTING = Rule(
     "estimator-setting",
@@ -51,6 +54,7 @@ ESTIMATOR_SETTING = Rule(
     "probabilities before 1.5. A release also ignores the settings that it doesn't have. Unless "
     "such a one is known to be neutral, the verdict is `unknown`.",
     _CURE,
+    suggests_pin=True,
 )
 COMPILED_STATE = Rule(
     "compiled-state",
@@ -64,6 +68,7 @@ COMPILED_STATE = Rule(
         r"__cinit__\(\) takes exactly \d+ positional arguments",
         r"Buffer dtype mismatch, expected",
     ),
+    suggests_pin=True,
 )
 SKLEARN_VERSION = Rule(
     "sklearn-version",
@@ -75,4 +80,5 @@ SKLEARN_VERSION = Rule(
     "and `repr`, may still raise. Where neither tells, the verdict is `unknown`.",
     _CURE,
     (r"InconsistentVersionWarning|Trying to unpickle estimator",),
+    suggests_pin=True,
 )

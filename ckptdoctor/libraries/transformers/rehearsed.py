@@ -51,6 +51,7 @@ CONFIG_REFUSED = Rule(
         r"Validation error for field",
         r"Unrecognized configuration class",
     ),
+    suggests_pin=True,
 )
 QUESTION = "whether the settings and the weights suit the model"
 WRAPPED_FLOAT = "__float__"  # release 5 stores an infinite number in an object with this key

@@ -29,6 +29,7 @@ MODEL_TYPE = Rule(
         r"(?s)configuration_auto\.py.*KeyError",
         r"KeyError: '(llama|mistral|mixtral|qwen|gemma|phi|falcon)\w*'",
     ),
+    suggests_pin=True,
 )
 
 # Below a certain torch, transformers acts as if there were none. Each row has the last release

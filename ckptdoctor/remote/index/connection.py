@@ -110,9 +110,10 @@ class Connection:
         host = host_of(url)
         with self._lock:
             if distribution not in self._announced and host not in self._given_up:
-                self._announced.add(distribution)
                 what = f"Reading {distribution} from the package index at {host}"
-                print(f"{what}; nothing is installed. --offline turns this off.", file=sys.stderr)
+                hint = "" if self._announced else "; nothing is installed. --offline turns this off"
+                self._announced.add(distribution)
+                print(f"{what}{hint}.", file=sys.stderr)
 
     def _exchange(self, url: str, headers: dict[str, str], most: int) -> tuple[Response, str]:
         host, deadline = host_of(url), time.monotonic() + WHOLE_SECONDS

@@ -24,6 +24,11 @@ def _interpreters(python: Python) -> frozenset[tuple[str, str]]:
     return frozenset((tag.interpreter, tag.abi) for tag in (*own, *pure))
 
 
+@functools.lru_cache(1 << 16)
+def _tags_in(wheel: str) -> frozenset[tags.Tag]:
+    return parse_wheel_filename(wheel)[3]
+
+
 class ListedFile(NamedTuple):
     name: str
     size: int | None
@@ -39,7 +44,7 @@ class ListedFile(NamedTuple):
 
     @property
     def tags(self) -> frozenset[tags.Tag]:
-        return parse_wheel_filename(self.name)[3] if self.is_wheel else frozenset()
+        return _tags_in(self.name) if self.is_wheel else frozenset()
 
     def allows(self, python: Python) -> bool:
         """By its Requires-Python. A minor release stands for its first and its latest patch."""

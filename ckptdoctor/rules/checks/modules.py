@@ -26,6 +26,7 @@ MODULE_ATTRIBUTE = Rule(
     "`convert` adds the attributes of torch's own classes, and those of a library's whose neutral "
     "value is certain. Otherwise use the release that saved it. Saving a `state_dict` avoids this.",
     (r"'\w+' object has no attribute '\w+'", r"object was created by an older version of PyG"),
+    suggests_pin=True,
 )
 MODULE_SETTING = Rule(
     "module-setting",

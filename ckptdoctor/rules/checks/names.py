@@ -1,6 +1,6 @@
 """Whether the names that a pickle imports exist, and take the arguments that it gives them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ckptdoctor.environments.resolver import in_profile
 from ckptdoctor.environments.symbols import Status, Symbol
@@ -22,7 +22,8 @@ NAME_MISSING = Rule(
     "releases, belong to a library that is not installed, or lie in code that is not on the "
     "path. A dtype that this torch lacks shows in the same way.",
     "`convert` follows known moves, those within an installed library, and your own with "
-    "`--rename OLD=NEW`. `--path` and `--script` say where your code is. `--state-dict` gets a "
+    "`--rename OLD=NEW`, which the help spells out where one class fits. `--path` and `--script` "
+    "say where your code is. `pin` finds the releases that have a name. `--state-dict` gets a "
     "model's weights without its class.",
     (r"No module named", r"Can't get attribute", r"module '[\w.]+' has no attribute"),
 )
@@ -90,6 +91,23 @@ def _advice(case: Case, symbol: Symbol, name: Global) -> tuple[str, ...]:
     return ("use the version of that code which saved the file, or convert --rename OLD=NEW",)
 
 
+def _spelled(renames: Iterable[tuple[Global, Global]]) -> tuple[str, ...]:
+    """A nested class moves with its outermost one."""
+    pairs = []
+    for old, new in renames:
+        outermost = old.name.partition(".")[0]
+        pairs.append(f"{old.module}.{outermost}={new.module}.{outermost}")
+    return tuple(word for pair in dict.fromkeys(pairs) for word in ("--rename", pair))
+
+
+def _proposed(case: Case, pickle: PickleFacts, symbol: Symbol) -> dict[Global, Global]:
+    if symbol.is_measured:
+        return {}
+    from ckptdoctor.rules import class_search
+
+    return class_search.renames(case, pickle)
+
+
 def _missing(case: Case, pickle: PickleFacts, symbol: Symbol, found: Found) -> Finding:
     name, use = found[0]
     cures = [moved_names.cure_for_missing(case, each) for each, _ in found]
@@ -108,17 +126,25 @@ def _missing(case: Case, pickle: PickleFacts, symbol: Symbol, found: Found) -> F
     elif name.name.endswith(("_with_state", "_from_type", "_from_type_v2")):
         flags = ("--plain",)
     details = [("file imports", wording.some(each for each, _ in found))]
-    places = [moved_names.place_in_library(case, each)[0] for each, _ in found]
-    if any(places):
-        details.append(("you have", wording.some(filter(None, places))))
+    proposed = {} if all(cures) else _proposed(case, pickle, symbol)
+    places = {name: moved_names.place_in_library(case, name)[0] for name, _ in found}
+    moves = [(old, new) for old in places if (new := proposed.get(old) or places[old])]
+    advice = _advice(case, symbol, name)
+    if moves:
+        details.append(("you have", wording.some(new for _, new in moves)))
+    if proposed:
+        flags = _spelled(moves)
+    elif moves and all(cures):
+        advice = (f"That includes {' '.join(_spelled(moves))}", *advice)
     return NAME_MISSING.finding(
         message,
         offset=use.offset,
         details=tuple(details),
         error_text=error,
-        advice=_advice(case, symbol, name),
+        advice=advice,
         fixes=tuple(dict.fromkeys(fix for cure in cures for fix in cure)) if all(cures) else (),
         flags=() if all(cures) else flags,
+        suggests_pin=not proposed and name.module != "__main__",
     )
 
 
@@ -148,10 +174,14 @@ def names(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
         if symbol.status is not Status.UNKNOWN:
             yield _missing(case, pickle, symbol, found)
             continue
+        proposed = _proposed(case, pickle, symbol)
+        moves = [(each, proposed[each]) for each, _ in found if each in proposed]
         yield NAME_UNKNOWN.finding(
             f"can't tell whether {wording.some(n for n, _ in found)} exists: {symbol.where}",
             offset=use.offset,
+            details=(("you have", wording.some(new for _, new in moves)),) if moves else (),
             advice=(_how_to_settle(case, name),),
+            flags=_spelled(proposed.items()) if moves else (),
         )
     if outside:
         yield OUTSIDE_CODE.finding(f"code from {wording.some(outside)} is taken to work")

@@ -34,6 +34,7 @@ METHOD_MISSING = Rule(
     "A hook that is a method of its module is pickled by its name, and the load looks that up.",
     _REBUILD,
     (r"'\w+' object has no attribute '\w+_hook'",),
+    suggests_pin=True,
 )
 LAYER_KIND = Rule(
     "module-layer-kind",
@@ -47,6 +48,7 @@ LAYER_KIND = Rule(
         r'Module \[Module(List|Dict)\] is missing the required "forward"',
         r"'Identity' object is not iterable",
     ),
+    suggests_pin=True,
 )
 WEIGHTS_UNUSED = Rule(
     "module-weights-unused",
@@ -56,6 +58,7 @@ WEIGHTS_UNUSED = Rule(
     "The release that saved the model had a layer that this one lacks, or that it names "
     "otherwise. The model may run without that layer, and compute something else.",
     "Use the release that saved the model.",
+    suggests_pin=True,
 )
 MOST_CLASSES = 8  # that a finding lists
 Pairs = list[tuple[Global, str]]
@@ -159,7 +162,7 @@ def _unused(case: Case, fit: "Fit") -> Finding:
 @check_pickle
 def objects(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
     classes = {saved.cls for saved in pickle.objects}
-    if not any(case.symbol(cls).definition for cls in classes):
+    if not pickle.names_torch or not any(case.symbol(cls).definition for cls in classes):
         return
     from ckptdoctor.rules import object_fit
 
