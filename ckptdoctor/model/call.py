@@ -44,6 +44,7 @@ class Loader:
     inner_call: Callable[[Any], "LoadCall"] | None = None
     trial_script: str | None = None  # its `load(path, loader, **options)` serves `--verify`
     distributions: tuple[str, ...] = ()  # any of which provides it, if its name doesn't say so
+    also_needs: tuple[str, ...] = ()  # distributions that its library doesn't require
     renamed_in: int = 0  # the first of these took the place of the last in this major release
 
 

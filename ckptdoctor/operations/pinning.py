@@ -18,10 +18,11 @@ from ckptdoctor.model.errors import UsageError
 from ckptdoctor.model.findings import Verdict
 from ckptdoctor.operations.arguments import Judging, Paths, options_of, several
 from ckptdoctor.operations.inspection import Inspection
-from ckptdoctor.pinning.attempts import Attempt, Tester, device_of
+from ckptdoctor.pinning.attempts import Attempt, Tester, call_in, device_of
 from ckptdoctor.pinning.catalog import Catalog
 from ckptdoctor.pinning.held import BASE, PYTHON, TORCH, Held, held_by
 from ckptdoctor.pinning.needs import NeedsReader, Subject
+from ckptdoctor.pinning.ranges import End, Ranges
 from ckptdoctor.pinning.search import Search
 from ckptdoctor.pinning.stacks import Stack
 from ckptdoctor.remote.index import IndexFailure
@@ -35,7 +36,8 @@ MOST_COMPARED = 8  # files whose own environments are searched, to name two that
 class Bound(NamedTuple):
     version: str  # the last release that works
     beyond: str | None = None  # the next one; None: there is none to choose
-    reason: str | None = None  # why that one doesn't
+    reason: str | None = None  # why that one is left out
+    is_open: bool = False  # it is not known to fail
 
 
 class PinLine(NamedTuple):
@@ -60,6 +62,7 @@ class Pins:
     reason: str | None = None  # why not
     misfits: tuple[Misfit, ...] = ()  # with pins, the files of which something stays unknown
     loaders: dict[str, str] = field(default_factory=dict)  # by path
+    is_trusted: bool = False  # the load has to pass `weights_only=False`
     own_code: tuple[str, ...] = ()  # top-level modules that no pin provides
     system: str = "linux"
     device: str | None = None  # that the files need
@@ -86,15 +89,17 @@ def _why(name: str, best: Attempt, stack: Stack, tester: Tester) -> str:
     return "of the same time as the rest" if is_followed else "the newest that fits"
 
 
-def _line(name: str, best: Attempt, stack: Stack, search: Search) -> PinLine:
-    line = PinLine(name, str(stack.parts[name]), _why(name, best, stack, search.tester))
-    if line.why == "held" or (name != PYTHON and name not in search.tester.needs.all):
+def _bound(end: End) -> Bound:
+    beyond = str(end.beyond) if end.beyond else None
+    return Bound(str(end.version), beyond, end.reason or None, end.is_open)
+
+
+def _line(name: str, best: Attempt, stack: Stack, tester: Tester) -> PinLine:
+    line = PinLine(name, str(stack.parts[name]), _why(name, best, stack, tester))
+    if line.why == "held" or (name != PYTHON and name not in tester.needs.all):
         return line
-    oldest, newest = (
-        Bound(str(end.version), str(end.beyond) if end.beyond else None, end.reason or None)
-        for end in search.ends(best, name)
-    )
-    return line._replace(oldest=oldest, newest=newest)
+    oldest, newest = Ranges(tester).oldest(best, name), Ranges(tester).newest(best, name)
+    return line._replace(oldest=_bound(oldest), newest=_bound(newest))
 
 
 def _last_day(stack: Stack, catalog: Catalog) -> date | None:
@@ -118,7 +123,8 @@ class _Pinner:
         return Search(Tester(self.judge, subjects, needs, catalog))
 
     def _misfit(self, subject: Subject, stack: Stack, tester: Tester) -> Misfit:
-        judge = self.judge.in_target(tester.spec_of(stack)).calling(subject.call)
+        judge = self.judge.in_target(tester.spec_of(stack))
+        judge = judge.calling(call_in(judge, subject.call))
         report = FileReport(subject.path, (), facts=subject.facts)
         return Misfit(examination.judge_again(report, judge), judge.options.targets[0])
 
@@ -129,7 +135,7 @@ class _Pinner:
     def _in_stack_of(self, other: Subject, subject: Subject) -> Misfit | None:
         """How a file fares where another one loads."""
         alone, both = self.search_for([other]), self.search_for([other, subject]).tester
-        stack = both.attempt(alone.newest(alone.best()).choices).stack
+        stack = both.attempt(Ranges(alone.tester).raised(alone.best()).choices).stack
         return self._misfit(subject, stack, both) if stack else None
 
     def _conflict(self, subjects: Sequence[Subject]) -> Pins | None:
@@ -162,15 +168,17 @@ class _Pinner:
         best, tester = search.best(), search.tester
         if best.has_errors:
             return self._nothing_fits(best, tester)
-        best = search.newest(best)
+        best = Ranges(tester).raised(best)
         stack = best.stack
         assert stack is not None
         base = [name for name in (PYTHON, *BASE[:2]) if name in stack.parts]
         names = dict.fromkeys([*base, *tester.needs.all, *stack.pins])
+        judge = self.judge.in_target(tester.spec_of(stack))
         return Pins(
             best.verdict,
-            tuple(_line(name, best, stack, search) for name in names),
+            tuple(_line(name, best, stack, tester) for name in names),
             misfits=self._misfits(best, stack, tester),
+            is_trusted=any(call_in(judge, each.call).weights_only is False for each in subjects),
             own_code=tuple(tester.needs.own_code),
             device=device_of(subjects),
             exclude_newer=_last_day(stack, tester.catalog),
@@ -203,7 +211,12 @@ def find_pins(paths: Sequence[str], options: Options, given: Iterable[str]) -> P
     reports = list(work.reports(1, None))
     subjects = list(filter(None, (_subject(report, judge) for report in reports)))
     if damaged := [report for report in reports if is_damaged(report)]:
-        reason = f"no environment loads {damaged[0].path}"
+        first = damaged[0]
+        reason = (
+            f"{first.path} can't be read"
+            if first.is_unreadable
+            else f"no environment loads {first.path}"
+        )
         found = Pins(damaged[0].verdict, reason=reason, misfits=tuple(map(Misfit, damaged)))
     else:
         try:

@@ -1,6 +1,7 @@
 """Judges the files in the stack that some chosen releases lead to."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -11,8 +12,8 @@ from ckptdoctor.environments.symbols import Status
 from ckptdoctor.knowledge import profile, support
 from ckptdoctor.knowledge.profile import Profile
 from ckptdoctor.knowledge.versions import spelled
-from ckptdoctor.model.call import JIT_LOAD, PICKLE_LOAD, TORCH_LOAD
-from ckptdoctor.model.findings import Finding, Verdict, verdict_of
+from ckptdoctor.model.call import JIT_LOAD, PICKLE_LOAD, TORCH_LOAD, LoadCall
+from ckptdoctor.model.findings import NOT_CHECKED_CODE, Finding, Verdict, verdict_of
 from ckptdoctor.pinning.catalog import Catalog
 from ckptdoctor.pinning.held import NUMPY, TORCH
 from ckptdoctor.pinning.needs import Needs, Subject
@@ -52,6 +53,10 @@ class Attempt(NamedTuple):
         return LACKS_NAMES < self.distance < NO_STACK
 
     @property
+    def is_unchecked(self) -> bool:
+        return any(fault.finding.code == NOT_CHECKED_CODE for fault in self.faults)
+
+    @property
     def reason(self) -> str:
         return self.obstacle or self.faults[0].finding.message
 
@@ -72,6 +77,15 @@ def _is_built_for(release: Profile, python: Version) -> bool:
 
 def _minor(version: Version) -> Version:
     return Version(spelled(version.release[:2]))
+
+
+def call_in(judge: Judge, call: LoadCall) -> LoadCall:
+    """`--no-weights-only` says that the file is trusted. An early torch has no such argument."""
+    torch = judge.targets[0].environment.torch
+    is_needless = call.weights_only is False and not (
+        torch and torch.section("loading", "weights_only")
+    )
+    return replace(call, weights_only=None) if is_needless else call
 
 
 class Tester:
@@ -99,7 +113,7 @@ class Tester:
         judge = self.judge.in_target(self.spec_of(stack))
         for _, facts, call in self.subjects:
             if facts.format in PICKLED and call.loader in (TORCH_LOAD, PICKLE_LOAD, JIT_LOAD):
-                for finding in judge.findings(facts, call):
+                for finding in judge.findings(facts, call_in(judge, call)):
                     if finding.effect in (Verdict.FAILS, Verdict.UNUSABLE):
                         return finding.message
         return None
@@ -144,7 +158,7 @@ class Tester:
             return LACKS_NAMES + len(missing), missing
         distance, faults = 0, []
         for subject in self.subjects:
-            for finding in judge.findings(subject.facts, subject.call):
+            for finding in judge.findings(subject.facts, call_in(judge, subject.call)):
                 weight = 0 if self._is_of_own_code(subject, finding) else WEIGHTS[finding.effect]
                 distance += weight
                 if finding.effect is not Verdict.LOADS:

@@ -91,10 +91,24 @@ class Catalog:
             return sorted(self.held.setups)
         return sorted({v for python in self.held.setups for v in self.versions(name, python)})
 
+    def series(self, name: str) -> list[Version]:
+        """Those that are tried. Of torch and numpy, the last of a minor release stands for all."""
+        versions = self.all_versions(name)
+        if name in (TORCH, NUMPY):
+            return sorted({version.release[:2]: version for version in versions}.values())
+        return versions
+
     def uploaded(self, name: str, version: Version, python: Version) -> date | None:
         """The day from which it could be installed on this Python."""
         days = (_day(file.uploaded) for file in self._wheels(name, version, python))
         return min(filter(None, days), default=None)
+
+    def came_before(self, name: str, version: Version, other: str, major: int) -> bool:
+        """Whether a release is older than the first of another package's major release."""
+        own = self._listed(name).get(version)
+        days = [each.uploaded for v, each in self._listed(other).items() if v.major == major]
+        first = min(filter(None, days), default=None)
+        return bool(own and own.uploaded and first and own.uploaded < first)
 
     def _current_until(self, name: str, version: Version) -> date | None:
         """The day on which the next release came. None for the newest, or without dates."""

@@ -108,6 +108,10 @@ class NeedsReader:
                 place.setdefault(library.name, path)
         for name in self._of_loader(call.loader, needs):
             needs.main.setdefault(name, path)
+        if loader := loaders().get(call.loader):
+            needs.inner |= dict.fromkeys(loader.also_needs, path)
+        if any(part.headers for each in facts.with_parts() for part in each.parts):
+            needs.inner.setdefault(TORCH, path)  # the libraries' models are torch's
         for member, inner in read.items():
             for name in self._of_loader(inner.loader, needs):
                 needs.inner.setdefault(name, os.path.join(path, member))

@@ -1,4 +1,4 @@
-"""Finds a stack that works, and how far each of its parts can move.
+"""Finds a stack that works.
 
 Releases are sampled, on the assumption that those which load a file follow one another.
 """
@@ -6,7 +6,6 @@ Releases are sampled, on the assumption that those which load a file follow one 
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -14,16 +13,8 @@ from ckptdoctor.pinning.attempts import LACKS_NAMES, Attempt, Tester
 from ckptdoctor.pinning.held import BASE, NUMPY, PYTHON, TORCH
 
 MOST_SAMPLES = 40  # of one package, in the search for a release that works
-FEW_SAMPLES = 8  # where the only aim left is to remove a doubt
-STRIDE = 4  # by which the steps grow on the way to a range's end
+FEW_SAMPLES = 16  # where the only aim left is to remove a doubt
 TryVersion = Callable[[Version], Attempt]
-
-
-class End(NamedTuple):
-    last: Attempt  # the last that works
-    version: Version
-    beyond: Version | None = None  # the next release, which doesn't; None: there is none
-    reason: str = ""
 
 
 def _next_sample(distances: dict[int, int], is_exploring: bool) -> int | None:
@@ -59,31 +50,9 @@ def best_among(versions: Sequence[Version], attempt: TryVersion, most: int) -> A
     return tried[min(tried, key=lambda each: (tried[each].distance, -each))]
 
 
-def end_of(start: End, outward: Sequence[Version], attempt: TryVersion) -> End:
-    """`outward` has the releases on one side of the start, the nearest first."""
-    end, good, bad, step = start, -1, len(outward), 1
-    while bad - good > 1:
-        is_bounded = end.beyond is not None
-        position = (good + bad) // 2 if is_bounded else min(good + step, bad - 1)
-        result = attempt(outward[position])
-        if result.distance <= start.last.distance:
-            end, good = end._replace(last=result, version=outward[position]), position
-        else:
-            end, bad = end._replace(beyond=outward[position], reason=result.reason), position
-        step *= STRIDE
-    return end
-
-
 @dataclass(frozen=True)
 class Search:
     tester: Tester
-
-    def _versions(self, name: str) -> list[Version]:
-        """Of torch and numpy, the last of each minor release stands for all."""
-        versions = self.tester.catalog.all_versions(name)
-        if name in (TORCH, NUMPY):
-            return sorted({version.release[:2]: version for version in versions}.values())
-        return versions
 
     def _start(self) -> Attempt:
         """The releases that saved the files, or else the newest."""
@@ -102,7 +71,7 @@ class Search:
         return min(attempts, key=lambda attempt: attempt.distance)
 
     def _improved(self, best: Attempt, name: str) -> Attempt:
-        versions = self._versions(name)
+        versions = self.tester.catalog.series(name)
         if not versions or (name in best.choices and not best.has_errors):
             return best
         found = best_among(
@@ -112,57 +81,34 @@ class Search:
         )
         return found if found.distance < best.distance else best
 
+    def _without_needless_choices(self, best: Attempt) -> Attempt:
+        """Python, torch and numpy follow the libraries' time wherever they can."""
+        for name in [name for name in BASE if name in best.choices]:
+            if best.choices[name] != self.tester.needs.saved_by.get(name):
+                rest = self.tester.attempt({n: v for n, v in best.choices.items() if n != name})
+                best = rest if rest.distance <= best.distance else best
+        return best
+
     def best(self) -> Attempt:
         """One part at a time moves to its best release, for as long as that helps."""
-        best, needs = self._start(), self.tester.needs
-        if best.stack is None and not self.tester.has_base():
+        start, needs = self._start(), self.tester.needs
+        if start.stack is None and not self.tester.has_base():
             self.tester.stop_screening()
-            best = self._start()
-        base = [name for name in BASE if name in needs.all or name == PYTHON]
-        while best.distance:
+            start = self._start()
+        base = [PYTHON, *(name for name in (TORCH, NUMPY) if name in needs.all)]
+        main = [name for name in needs.main if name not in BASE]
+        inner = [name for name in needs.libraries if name not in main]
+        best, before = start, None
+        while best.distance and best is not before:
             before = best
-            main = [name for name in needs.main if name not in BASE]
-            inner = [name for name in needs.libraries if name not in main]
-            # The base costs no requests, but can't bring a library's names.
-            order = main + inner + base if best.lacks_names else base + main + inner
-            for name in order if best.has_errors else main:
+            for name in main + base + inner if best.has_errors else main + base:
                 best = self._improved(best, name) if best.distance else best
-            if best is before:
-                break
-        return best
-
-    def _moving(self, best: Attempt, name: str) -> TryVersion:
-        """The rest follows the part that moves, or stays as it is if that works better."""
-        parts = best.stack.parts if best.stack else {}
-        fixed = [*best.choices, *(self.tester.needs.main if name in BASE else ())]
-        libraries = [each for each in fixed if each not in BASE]
-        base = [each for each in BASE if each in parts]
-        ways = [[*libraries, *best.choices], [*libraries, *base], libraries]
-
-        def attempt(version: Version) -> Attempt:
-            results = []
-            for kept in ways:
-                results.append(self.tester.attempt({n: parts[n] for n in kept} | {name: version}))
-                if results[-1].distance <= best.distance or results[-1].lacks_names:
-                    break
-            return min(results, key=lambda result: result.distance)
-
-        return attempt
-
-    def ends(self, best: Attempt, name: str) -> tuple[End, End]:
-        """Of the releases of one part that work as well as the best."""
-        assert best.stack is not None
-        own, versions = best.stack.parts[name], self._versions(name)
-        if name in (TORCH, NUMPY):
-            versions = [each for each in versions if each.release[:2] != own.release[:2]]
-        older = [version for version in reversed(versions) if version < own]
-        newer = [version for version in versions if version > own]
-        start, attempt = End(best, own), self._moving(best, name)
-        return end_of(start, older, attempt), end_of(start, newer, attempt)
-
-    def newest(self, best: Attempt) -> Attempt:
-        """Moves each choice up to its newest release that works, unless it saved the files."""
-        for name in list(best.choices):
-            if best.choices.get(name) not in (None, self.tester.needs.saved_by.get(name)):
-                best = self.ends(best, name)[1].last
-        return best
+        # Where the release that saved a file refuses it, one that can't be checked is no hope.
+        if (
+            start.choices
+            and start.has_errors
+            and best.is_unchecked
+            and not self.tester.subjects[1:]
+        ):
+            return start
+        return self._without_needless_choices(best)

@@ -12,20 +12,25 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ckptdoctor.pinning.catalog import Catalog
-from ckptdoctor.pinning.held import NUMPY, PYTHON, TORCH
+from ckptdoctor.pinning.held import BASE, NUMPY, PYTHON, TORCH
 from ckptdoctor.rules import conflicts
 
 VISION = "torchvision"
 # Where a pinned library requires one of these, it is pinned too: it takes part in loading, or is
 # built for one torch. The others are left to the installer.
-COMPANIONS = frozenset({
-    TORCH, NUMPY, VISION, "transformers", "tokenizers", "safetensors", "huggingface-hub",
-    "accelerate", "pyarrow", "joblib",
-})  # fmt: skip
+# They are chosen in this order, in which each comes before those that it requires.
+COMPANIONS = (
+    TORCH, "transformers", "accelerate", "tokenizers", VISION, "huggingface-hub", "safetensors",
+    "pyarrow", "joblib", NUMPY,
+)  # fmt: skip
 MOST_TRIES = 12  # releases of one package whose requirements are fetched, for one stack
 Choices = Mapping[str, Version]
 # For a Python, a torch and a numpy: why the files fail there, whatever the libraries are.
 Screen = Callable[[Version, Version | None, Version], str | None]
+
+
+def _turn(name: str) -> int:
+    return COMPANIONS.index(name) if name in COMPANIONS else -1
 
 
 class NoStack(Exception):
@@ -115,6 +120,8 @@ class StackBuilder:
 
     def _pick(self, stack: Stack, name: str, chosen: Version | None) -> Version:
         options = [each for each in self._by_preference(stack, name) if chosen in (None, each)]
+        # Why a release that the others allow is no good says more than that another is not allowed.
+        options.sort(key=lambda version: stack.broken_limit(name, version) is not None)
         reasons, tries = [], 0
         for version in options:
             reason = self._objection(stack, name, version)
@@ -132,10 +139,7 @@ class StackBuilder:
         stack = Stack(python, day)
         pending = [name for name in dict.fromkeys([*choices, *self.needed]) if name != PYTHON]
         while pending:
-            # Each library first says what it needs of torch, and numpy has to suit them all.
-            name = min(pending, key=lambda n: (n not in choices, n == NUMPY, n != TORCH))
-            if name == TORCH and name not in choices:
-                name = next((n for n in pending if n in self.needed and n not in COMPANIONS), name)
+            name = min(pending, key=lambda n: (n not in choices, _turn(n)))
             pending.remove(name)
             version = stack.pins[name] = self._pick(stack, name, choices.get(name))
             for wanted in self.catalog.requirements(name, version, python):
@@ -150,7 +154,7 @@ class StackBuilder:
         later = []
         for python in [choices[PYTHON]] if PYTHON in choices else self.catalog.held.setups:
             lacks = False
-            for name in self.needed:
+            for name in dict.fromkeys([*self.needed, NUMPY]):  # numpy's wheels date a Python
                 versions = self.catalog.versions(name, python)
                 versions = [each for each in versions if choices.get(name, each) == each]
                 is_fixed = name in choices or self.catalog.held.exact(python, name)
@@ -163,8 +167,9 @@ class StackBuilder:
         yield from sorted(later, key=lambda python: (python.major < 3, python))
 
     def complete(self, choices: Choices) -> Stack:
-        """Raises NoStack, or IndexFailure."""
-        days = (self.catalog.current_until(n, v) for n, v in choices.items() if n != PYTHON)
+        """The oldest of the chosen libraries sets the time. Raises NoStack, or IndexFailure."""
+        dated = [n for n in choices if n not in BASE] or [n for n in choices if n != PYTHON]
+        days = (self.catalog.current_until(name, choices[name]) for name in dated)
         day, refusals = min(filter(None, days), default=None), []
         for python in self._pythons(choices, day):
             try:

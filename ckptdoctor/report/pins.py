@@ -29,11 +29,12 @@ def install_commands(found: Pins, invocation: Invocation) -> list[str]:
     return [command_line(["uv", "venv", "--python", found.pins["python"]]), command_line(install)]
 
 
-def _comment(line: PinLine) -> str:
+def _comment(line: PinLine, verdict: Verdict) -> str:
     if line.oldest is None or line.newest is None:
         return line.why
     oldest, newest = line.oldest.version, line.newest.version
-    span = f"only {oldest} works" if oldest == newest else f"{oldest} to {newest} work"
+    verb = "work" if verdict is Verdict.LOADS else "fit"
+    span = f"only {oldest} {verb}s" if oldest == newest else f"{oldest} to {newest} {verb}"
     return f"{span}; this is {line.why}"
 
 
@@ -41,13 +42,16 @@ def _ends(line: PinLine) -> Iterator[str]:
     for bound, side in ((line.oldest, "older"), (line.newest, "newer")):
         if bound:
             reason = textwrap.shorten(bound.reason or "", LONGEST_REASON, placeholder=" ..")
-            yield f"not {bound.beyond}: {reason}" if bound.beyond else f"no {side} one is known"
+            fate = "unknown for" if bound.is_open else "not"
+            yield f"{fate} {bound.beyond}: {reason}" if bound.beyond else f"there is no {side} one"
 
 
 def _header(found: Pins, invocation: Invocation) -> list[str]:
     lines = [f"For {path}, loaded with {loader}." for path, loader in found.loaders.items()]
     if len(lines) > 8:
         lines[8:] = [f"And for {wording.count(len(lines) - 8, 'other file')}."]
+    if found.is_trusted:
+        lines.append("Pass weights_only=False, which lets the file run any code.")
     if found.own_code:
         modules = wording.some(found.own_code, 20)
         lines.append(f"Taken for your own code: {modules}. --with NAME adds a distribution.")
@@ -69,7 +73,7 @@ def show_requirements(out: Terminal, found: Pins, invocation: Invocation) -> Non
     for line in found.lines:
         pin = f"{'# ' * (line.name == 'python')}{line.name}=={line.version}"
         # The full stop also keeps a backslash from joining the next line to this comment.
-        out.line((pin, "bold"), (f"  # {_comment(line)}.", "dim"))
+        out.line((pin, "bold"), (f"  # {_comment(line, found.verdict)}.", "dim"))
         for end in _ends(line):
             out.line((f"    # {end}.", "dim"))
 
@@ -91,7 +95,7 @@ def show_failure(out: Terminal, found: Pins, invocation: Invocation) -> None:
                 out.finding(finding, report.path, report.loader, lines)
 
 
-def _bound_fields(bound: Bound | None) -> dict[str, str] | None:
+def _bound_fields(bound: Bound | None) -> dict[str, Any] | None:
     return bound and {key: value for key, value in bound._asdict().items() if value}
 
 
@@ -110,6 +114,7 @@ def fields(found: Pins, invocation: Invocation) -> dict[str, Any]:
         "reason": found.reason,
         "ranges": ranges,
         "loaders": found.loaders,
+        "weights_only": False if found.is_trusted else None,
         "own_code": found.own_code,
         "os": found.system,
         "device": found.device,

@@ -90,6 +90,8 @@ class Objects(Statements):
                 return self._bound(member, instance)
             case Class() if name in ("__name__", "__module__"):
                 return owner.name if name == "__name__" else owner.scope.module.name
+            case Class() if name == "__mro__":
+                return tuple(owner.lineage)
             case Class():
                 return self._bound(self.member(owner, name), owner)
             case SourceModule():
@@ -160,7 +162,7 @@ class Objects(Statements):
         if function is UNKNOWN:
             return UNKNOWN
         if type(function) is type:
-            function = self.outside[f"{function.__name__}()"]
+            function = self.outside.get(f"{function.__name__}()", Outside(function.__name__))
         if not callable(function):
             raise Undecided(f"it calls {getattr(function, 'name', 'an object')}")
         return plain.carry_out(function, *arguments, **named)

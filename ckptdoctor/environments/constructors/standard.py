@@ -114,6 +114,15 @@ def _of_objects(source: Objects) -> dict[str, Value]:
             return source.call_method(value, "__len__")
         return len(source.items_of(value) if type(value) is Tensor else value)
 
+    def is_callable(value: Value) -> bool:
+        if type(value) is Instance:
+            return (
+                is_instance(value, "Module") or source.member(value.cls, "__call__") is not ABSENT
+            )
+        if value is UNKNOWN:
+            raise Undecided("it asks whether a value that is computed can be called")
+        return callable(value) or type(value) in (Function, Method, Class, Outside)
+
     def import_module(name: str, package: str = "") -> Value:
         return source.module(package + name if name.startswith(".") else name)
 
@@ -131,7 +140,7 @@ def _of_objects(source: Objects) -> dict[str, Value]:
         "object.__setattr__": lambda *arguments: source.set_own_attribute(*arguments),
         "isinstance": _is_of_kind,
         "issubclass": lambda cls, base: base in cls.lineage,
-        "callable": lambda value: callable(value) or type(value) in (Function, Method, Class),
+        "callable": is_callable,
         "type": lambda value: value.cls if type(value) is Instance else type(value),
         "importlib.import_module": import_module,
         "functools.partial": partial,
@@ -166,6 +175,9 @@ def _of_sequences(source: Objects) -> dict[str, Value]:
         "all": lambda values: all(items(values)),
         "itertools.count": lambda: [UNKNOWN] * 10_000,
         "itertools.cycle": lambda values: itertools.cycle(items(values)),
+        "itertools.product": lambda *parts: list(
+            itertools.islice(itertools.product(*map(items, parts)), plain.MOST_ITEMS)
+        ),
         "itertools.chain": lambda *parts: [each for part in parts for each in items(part)],
     }
 
@@ -182,12 +194,15 @@ def stand_ins(source: Objects) -> dict[str, Value]:
     for name in ("compile", "search", "match", "fullmatch", "sub", "subn", "escape"):
         found[f"re.{name}"] = getattr(re, name)
     return found | {
+        "math.pi": math.pi,
         "str()": plain.as_text,
         "collections.OrderedDict": _dict_class(),
         "collections.defaultdict": _default_dict(source),
         "functools.wraps": lambda function: first_argument,
         "typing.TYPE_CHECKING": True,  # a lazy module has its imports there
         "packaging.version.parse": Version,
+        "packaging.version.Version": Version,
+        "Version()": _of_numbers(Version),
         "typing.cast": lambda kind, value: value,
     }
 

@@ -71,6 +71,7 @@ MODULE = stand_in_class(
     __init__=do_nothing,
     training=False,
     add_module=_set,
+    get_submodule=lambda self, path: dict(modules(self))[path],
     register_parameter=_set,
     register_buffer=_register_buffer,
     named_modules=lambda self, **options: list(modules(self)),
@@ -161,6 +162,7 @@ def _batch_norm(
     track_running_stats: bool = True,
     **others: Value,
 ) -> None:
+    self.attributes["num_features"] = num_features
     _layer_norm(self, num_features, eps, affine)
     if track_running_stats:
         for name in ("running_mean", "running_var"):

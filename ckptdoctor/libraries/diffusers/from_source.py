@@ -77,7 +77,8 @@ def _relatives(source: ModelSource, cls: Class, config: Answer) -> list[Class]:
     """The classes whose settings are dropped without a warning."""
     names = [config.get("_class_name")]
     if source.attribute(cls, "has_compatibles", False):
-        names += source.attribute(cls, "_compatibles", ())
+        with contextlib.suppress(Undecided):  # early releases list them through an enum
+            names += source.attribute(cls, "_compatibles", ())
     found = []
     for name in names:
         if isinstance(name, str) and name != cls.name:

@@ -14,7 +14,7 @@ from ckptdoctor.model.call import Loader
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.plugins import Library
 
-LIBRARY = Library("transformers", __name__)
+LIBRARY = Library("transformers", __name__, imports=("transformers",))
 LOADER = "from_pretrained"
 LOAD = Loader(LOADER, aliases=("transformers",), reads_folders=True, classes_in="transformers")
 CONFIG = "config.json"

@@ -107,8 +107,13 @@ def _add_model(
     answer["class"] = cls and cls.name
     if cls and request["weights"] is not None:
         headers = [TensorHeader(*each) for each in request["weights"]]
-        answer["fit"] = source_weights.fit(source, source.call(cls, config), headers)
-        if _generates(cls) and request["generation"] is not None:
+        model = source.call(cls, config)
+        try:
+            answer["fit"] = source_weights.fit(source, model, headers)
+        except Raised as error:  # only parts of the load are followed, so this proves no refusal
+            raise Undecided(f"it may raise {error}") from None
+        has_class = source.find_module("transformers.generation.configuration_utils")
+        if has_class and _generates(cls) and request["generation"] is not None:
             steps.append("generation")
             generation = source.named("generation.configuration_utils", "GenerationConfig")
             source.call(generation, **standard.copied(request["generation"], {}))

@@ -1,5 +1,6 @@
 """Whether a release of transformers loads a model's folder."""
 
+import re
 from collections.abc import Iterator
 
 from ckptdoctor.knowledge import intervals
@@ -8,13 +9,16 @@ from ckptdoctor.libraries.common.source_files import from_source
 from ckptdoctor.libraries.transformers import LIBRARY, registered_names, rehearsed, weight_files
 from ckptdoctor.libraries.transformers.read import ModelRecord
 from ckptdoctor.model.call import LoadCall
+from ckptdoctor.model.facts import PickleFacts
 from ckptdoctor.model.findings import Finding, Verdict
 from ckptdoctor.rules import parts
 from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import TORCH_MISSING
 from ckptdoctor.rules.checks.evidence import not_checked
 from ckptdoctor.rules.checks.library_files import no_release
-from ckptdoctor.rules.rule import Rule, Stage, check_record
+from ckptdoctor.rules.checks.unrelated_errors import unrelated_error
+from ckptdoctor.rules.conflicts import Conflict
+from ckptdoctor.rules.rule import Rule, Stage, check_pickle, check_record
 
 MODEL_TYPE = Rule(
     "model-type",
@@ -32,15 +36,26 @@ MODEL_TYPE = Rule(
     suggests_pin=True,
 )
 
-# Below a certain torch, transformers acts as if there were none. Each row has the last release
-# that was seen to accept less, the first that was seen to want that torch, and the torch.
-# Source: "Disabling PyTorch" in utils/import_utils.py.
-LEAST_TORCH = (
-    ((5, 16, 1), (5, 22, 2), (2, 6)),
-    ((5, 10, 4), (5, 16, 1), (2, 5)),
-    ((5, 0, 0), (5, 5, 4), (2, 4)),
-    ((4, 57, 6), (5, 0, 0), (2, 2)),
-    ((4, 51, 3), (4, 52, 1), (2, 1)),
+# By the first release that wants it: the torch below which transformers acts as if there were none.
+# Source: "Disabling PyTorch" in utils/import_utils.py of every release from 4.51.3 to 5.27.1.
+LEAST_TORCH = {(4, 52): (2, 1), (5, 0): (2, 2), (5, 1): (2, 4), (5, 15): (2, 5), (5, 20): (2, 6)}
+TORCH_IGNORED = unrelated_error(
+    "transformers-ignores-torch",
+    Verdict.FAILS,
+    (
+        "this transformers ignores this torch",
+        "From 4.52 on, transformers has a lowest release of torch, which it doesn't state as a "
+        "requirement. With an older one it has no models.",
+        "Use a newer torch, or an older transformers.",
+    ),
+    r"Disabling PyTorch because PyTorch >= ",
+)
+TORCH_IGNORED_RELEASES = Conflict(
+    TORCH_IGNORED,
+    ("transformers", "torch"),
+    lambda own, torch: any(own >= first and torch < least for first, least in LEAST_TORCH.items()),
+    "Disabling PyTorch because PyTorch >= ... is required",
+    "utils/import_utils.py in transformers",
 )
 
 
@@ -69,15 +84,24 @@ def _model_type(case: Case, record: ModelRecord, reader: Release) -> Iterator[Fi
 
 
 def _old_torch(case: Case, reader: Release) -> Iterator[Finding]:
-    for before, first, least in LEAST_TORCH[::-1]:
-        if case.torch and reader.numbers > before and numbers(case.torch.version) < least:
-            is_sure = reader.numbers >= first
+    for first, least in LEAST_TORCH.items():
+        if case.torch and reader.numbers >= first and numbers(case.torch.version) < least:
+            wanted = max(each for since, each in LEAST_TORCH.items() if reader.numbers >= since)
             yield TORCH_MISSING.finding(
-                f"{reader} {'ignores' if is_sure else 'may ignore'} torch before {spelled(least)}",
-                effect=Verdict.FAILS if is_sure else Verdict.UNKNOWN,
-                advice=(f"use a newer torch, or transformers<={spelled(before)}",),
+                f"{reader} ignores torch before {spelled(wanted)}",
+                advice=(f"use a newer torch, or transformers<{spelled(first)}",),
             )
             return
+
+
+@check_pickle
+def pickled_model(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
+    """Without torch, the modules of the models can't be imported."""
+    reader = case.environment.release_of("transformers")
+    if reader and any(
+        re.match(r"transformers\..*modeling_", name.module) for name, _ in pickle.names
+    ):
+        yield from _old_torch(case, reader)
 
 
 @parts.reads(ModelRecord)

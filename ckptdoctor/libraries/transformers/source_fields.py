@@ -28,6 +28,7 @@ PLAIN_TYPES = {kind.__name__: kind for kind in (int, float, bool, str, list, tup
 class Field:
     default: Value = ABSENT
     default_factory: Value = ABSENT
+    is_parameter: bool = True
     validator: Value = None
 
 
@@ -114,12 +115,21 @@ def _default(source: Objects, cls: Class, name: str) -> Value:
     return default.default if type(default) is Field else default
 
 
-def initialize(source: Objects, config: Instance, given: dict[str, Value]) -> None:
+def initialize(
+    source: Objects, config: Instance, arguments: tuple[Value, ...], named: dict[str, Value]
+) -> None:
     """What the constructor does that a dataclass gets."""
-    others = dict(given)
+    others, pending = dict(named), list(arguments)
     for name in annotations(config.cls):
-        value = others.pop(name) if name in others else _default(source, config.cls, name)
-        source.set_attribute(config, name, value)
+        field = source.member(config.cls, name)
+        if type(field) is Field and not field.is_parameter:
+            if field.default is not ABSENT or field.default_factory is not ABSENT:
+                source.set_attribute(config, name, _default(source, config.cls, name))
+        elif pending:
+            source.set_attribute(config, name, pending.pop(0))
+        else:
+            value = others.pop(name) if name in others else _default(source, config.cls, name)
+            source.set_attribute(config, name, value)
     if source.member(config.cls, "__post_init__") is not ABSENT:
         source.call_method(config, "__post_init__", **others)
 

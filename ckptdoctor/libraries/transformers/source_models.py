@@ -48,7 +48,7 @@ class ModelSource(TorchModels):
         super().__init__(surroundings, "transformers")
         self.config = config
         self.outside["dataclasses.field"] = lambda default=ABSENT, **named: Field(
-            default, named.get("default_factory", ABSENT)
+            default, named.get("default_factory", ABSENT), named.get("init", True)
         )
         self.replaced: dict[str, Value] = {
             "logger": UNKNOWN,
@@ -147,13 +147,18 @@ class ModelSource(TorchModels):
         if is_instance(instance, "PreTrainedModel"):
             instance.attributes["config_class"] = self.config_class(instance.cls)
         self._complete_sub_configs(instance.cls)
-        has_constructor = self.member(instance.cls, "__init__") is not ABSENT
-        if not has_constructor and not arguments and source_fields.annotations(instance.cls):
-            source_fields.initialize(self, instance, named)
-        else:
-            super().initialize(instance, *arguments, **named)
+        self._construct(instance, arguments, named)
         if strict := source_fields.strict_class(instance):
             source_fields.validate(self, instance, strict)
+
+    def _construct(
+        self, instance: Instance, arguments: tuple[Value, ...], named: dict[str, Value]
+    ) -> None:
+        has_constructor = self.member(instance.cls, "__init__") is not ABSENT
+        if not has_constructor and source_fields.annotations(instance.cls):
+            source_fields.initialize(self, instance, arguments, named)
+        else:
+            super().initialize(instance, *arguments, **named)
 
     def _complete_sub_configs(self, cls: Class) -> None:
         """`__init_subclass__` of a config does this."""
@@ -164,11 +169,12 @@ class ModelSource(TorchModels):
 
     def _catch_up(self, instance: Instance) -> None:
         if postponed := instance.entries.pop(POSTPONED, None):
-            super().initialize(instance, *postponed[0], **postponed[1])
+            self._construct(instance, *postponed)
 
     def own_attribute(self, instance: Instance, name: str) -> Value:
         self._catch_up(instance)
-        return super().own_attribute(instance, name)
+        found = super().own_attribute(instance, name)
+        return found.default if type(found) is Field else found  # as `dataclass` leaves the class
 
     def set_own_attribute(self, instance: Instance, name: str, value: Value) -> None:
         self._catch_up(instance)

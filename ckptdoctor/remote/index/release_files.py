@@ -30,9 +30,9 @@ class Metadata(NamedTuple):
 
 def _requirements(lines: Iterable[str]) -> Iterator[Requirement]:
     for line in lines:
-        # Old releases have lines that today's installers pass over, too.
         with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(line)
+            # Old releases write `torch>=1.8.*`, which uv reads without the star.
+            requirement = Requirement(re.sub(r"([<>]=?\s*[\d.]+)\.\*", r"\1", line))
             requirement.name = canonicalize_name(requirement.name)
             yield requirement
 

@@ -9,7 +9,7 @@ from ckptdoctor.model.plugins import Library
 
 LIBRARY = Library("transformers", __name__)
 LOADER = "transformers.Trainer"
-LOAD = Loader(LOADER, reads_folders=True, takes_a_path=False)
+LOAD = Loader(LOADER, reads_folders=True, takes_a_path=False, also_needs=("accelerate",))
 STATE, ARGUMENTS = "trainer_state.json", "training_args.bin"
 OPTIMIZER, SCHEDULER, SCALER = "optimizer.pt", "scheduler.pt", "scaler.pt"
 RANDOM_STATE = re.compile(r"rng_state(?:_([0-9]{1,6}))?\.pth")
