@@ -16,9 +16,8 @@ from ckptdoctor.rules.case import Case
 from ckptdoctor.rules.checks.containers import TORCH_MISSING
 from ckptdoctor.rules.checks.evidence import not_checked
 from ckptdoctor.rules.checks.library_files import no_release
-from ckptdoctor.rules.checks.unrelated_errors import unrelated_error
 from ckptdoctor.rules.conflicts import Conflict
-from ckptdoctor.rules.rule import Rule, Stage, check_pickle, check_record
+from ckptdoctor.rules.rule import Rule, Stage, check_pickle, check_record, unrelated_error
 
 MODEL_TYPE = Rule(
     "model-type",
