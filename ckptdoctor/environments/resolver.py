@@ -209,7 +209,9 @@ class Resolver:
             child = self.finder.find(inner, module.folders)
             if child is None:
                 if maker := next(filter(self.files.sources.makes_modules, parents), None):
-                    return unknown(f"{inner} has no file, but {maker.name} may make it")
+                    return Symbol(
+                        Status.UNKNOWN, f"{inner} has no file, but {maker.name} may make it", inner
+                    )
                 where = module.folders[0] if module.folders else module.source
                 return self._absent(name, inner, str(where))
             module = child

@@ -143,7 +143,9 @@ class Tester:
             case = judge.case_in(judge.targets[0].environment, facts, call)
             for name, _ in case.unpickled.names if case.unpickled else ():
                 symbol = case.symbol(name)
-                if symbol.status in (Status.NO_MODULE, Status.NO_NAME) and not symbol.is_measured:
+                # A module without a file may be made at run time, but another release has one.
+                is_missing = symbol.missing_module or symbol.status is Status.NO_NAME
+                if is_missing and not symbol.is_measured:
                     if case.environment.declares(name.package):
                         yield Fault(path, NAME_MISSING.finding(f"there is no {name}"))
 

@@ -119,6 +119,15 @@ class Catalog:
             return None
         return max(own, min(*filter(None, later), own + LONGEST_CURRENT))
 
+    def allows_python(self, name: str, version: Version, python: Version) -> bool:
+        """By the release's own metadata, as not every index repeats that on its pages."""
+        if self.index is None or name in (TORCH, NUMPY):
+            return True
+        release = self.index().open(name, str(version), python.release, self.held.system)
+        return release.file._replace(requires_python=release.metadata.requires_python).allows(
+            python.release
+        )
+
     def _requirements(self, name: str, version: Version, python: Version) -> list[Requirement]:
         """Those that hold without extras. torch and numpy have none that matter here."""
         if self.index is None or name in (TORCH, NUMPY):

@@ -95,6 +95,8 @@ class StackBuilder:
 
     def _unmet(self, stack: Stack, name: str, version: Version) -> str | None:
         """A requirement of this release that the stack can't meet."""
+        if not self.catalog.allows_python(name, version, stack.python):
+            return f"{name} {version} has no wheel for Python {stack.python}"
         for wanted in self.catalog.requirements(name, version, stack.python):
             other, python = wanted.name, stack.python
             if fixed := stack.pins.get(other) or self.catalog.held.exact(python, other):

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from packaging import tags
@@ -109,11 +109,14 @@ def version_in(file_name: str, distribution: str) -> Version | None:
     return None
 
 
-def grouped(files: Iterable[ListedFile], distribution: str) -> list[ListedRelease]:
-    """Oldest first."""
+def grouped(files: Sequence[ListedFile], distribution: str) -> list[ListedRelease]:
+    """Oldest first. A plain folder says nothing about a file, which another index may describe."""
     by_version: dict[Version, list[ListedFile]] = {}
+    described = {file.name: file for file in files if file.uploaded or file.requires_python}
     for file in files:
         if version := version_in(file.name, distribution):
+            if not (file.uploaded or file.requires_python) and (twin := described.get(file.name)):
+                file = file._replace(uploaded=twin.uploaded, requires_python=twin.requires_python)
             by_version.setdefault(version, []).append(file)
     return [ListedRelease(version, tuple(by_version[version])) for version in sorted(by_version)]
 

@@ -182,6 +182,7 @@ def names(case: Case, pickle: PickleFacts) -> Iterator[Finding]:
             details=(("you have", wording.some(new for _, new in moves)),) if moves else (),
             advice=(_how_to_settle(case, name),),
             flags=_spelled(proposed.items()) if moves else (),
+            suggests_pin=bool(symbol.missing_module),
         )
     if outside:
         yield OUTSIDE_CODE.finding(f"code from {wording.some(outside)} is taken to work")
