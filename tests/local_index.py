@@ -12,9 +12,12 @@ import zipfile
 
 import pytest
 
+DAY = "2024-01-02"
 
-def wheel(name, version, files, requires=()):
+
+def wheel(name, version, files, requires=(), headers=()):
     lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {r}" for r in requires)]
+    lines += headers
     metadata = {f"{name}-{version}.dist-info/METADATA": "\n".join(lines) + "\n"}
     return zipped(files | metadata)
 
@@ -97,16 +100,16 @@ class LocalIndex(http.server.ThreadingHTTPServer):
     def handle_error(self, *_):
         """A client may hang up on an answer that is too large."""
 
-    def add_file(self, distribution, name, data, yanked=False, requires_python=None):
+    def add_file(self, distribution, name, data, yanked=False, requires_python=None, day=DAY):
         self.files[name] = data
         entry = {"filename": name, "url": f"../../files/{name}", "size": len(data), "hashes": {}}
         entry |= {"yanked": yanked, "requires-python": requires_python}
-        entry["upload-time"] = "2024-01-02T03:04:05.000000Z"
+        entry["upload-time"] = f"{day}T03:04:05.000000Z"
         self.listed.setdefault(distribution, []).append(entry)
 
-    def add(self, name, version, files, tag="py3-none-any", requires=(), **listed):
+    def add(self, name, version, files, tag="py3-none-any", requires=(), headers=(), **listed):
         stem = name.replace("-", "_")
-        data = wheel(stem, version, files, requires)
+        data = wheel(stem, version, files, requires, headers)
         self.add_file(name, f"{stem}-{version}-{tag}.whl", data, **listed)
 
 

@@ -96,12 +96,16 @@ class Case:
             return Global("torch._tensor", name.name)
         return name
 
-    def symbol(self, name: Global) -> Symbol:
+    def symbol_by_library(self, name: Global) -> Symbol | None:
+        """What a library's own rules say of a name, if they cover it."""
         name = self.as_imported(name)
         for lookup in _lookups(self.libraries):
             if symbol := lookup.find(self, name):
                 return symbol
-        return self.resolve(name)
+        return None
+
+    def symbol(self, name: Global) -> Symbol:
+        return self.symbol_by_library(name) or self.resolve(self.as_imported(name))
 
     def lacks_package(self, top: str) -> bool:
         """Only an interpreter surely does: a declared target may get it as a requirement."""

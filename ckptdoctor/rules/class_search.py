@@ -24,8 +24,9 @@ def _is_lost(case: Case, name: Global) -> bool:
         is_undeclared = case.environment.declared and not case.environment.declares(name.package)
         is_own = is_undeclared and not moved_names.is_well_known(name.package)
         return name.module == "__main__" or bool(is_own)
-    is_missing = symbol.status is not Status.FOUND and not symbol.is_measured
-    return is_missing and not moved_names.cure_for_missing(case, name)
+    if symbol.status is Status.FOUND or symbol.is_measured:
+        return False
+    return not moved_names.cure_for_missing(case, name)
 
 
 def _namesakes(case: Case, name: Global) -> list[Global]:
@@ -76,6 +77,8 @@ def _only_fitting(case: Case, pickle: PickleFacts, name: Global) -> Global | Non
 def renames(case: Case, pickle: PickleFacts) -> dict[Global, Global]:
     """A place for every lost name that `convert` doesn't follow by itself. Else it is empty."""
     lost = [name for name, _ in pickle.names if _is_lost(case, name)]
+    if any(case.symbol_by_library(name) for name in lost):
+        return {}  # such objects belong to their release, and a new name would not suit them
     found = {}
     try:
         for name in lost if len(lost) <= MOST_NAMES else ():

@@ -40,6 +40,11 @@ def codes(spec):
             "torch==2.0.0,torchvision==0.15.1 torch==2.6.0,torchvision==0.21.0",
         ),
         (
+            "transformers-ignores-torch",
+            "transformers==4.52.1,torch==2.0.1 transformers==5.20.0,torch==2.5.1",
+            "transformers==4.51.3,torch==2.0.1 transformers==5.20.0,torch==2.6.0",
+        ),
+        (
             "pyarrow-too-new",
             "datasets==2.14.6,pyarrow==21.0.0",
             "datasets==2.14.7,pyarrow==21.0.0 datasets==2.14.6,pyarrow==20.0.0",

@@ -120,21 +120,23 @@ def _check_extension(case: Case, package: str, names: list[str]) -> Finding:
     error = f"RuntimeError: Unknown builtin op: {names[0]}"
     advice = (f"put `import {package}` before the load",)
     imports = package_search.imported_packages(case.script_text)
-    if installation is None:
-        if case.environment.declares(package) and package in (imports or ()):
+    is_imported = package in (imports or ())
+    if installation is None and not (is_imported and case.environment.declares(package)):
+        # The survey of torch's releases declares no library, and takes each to be there.
+        if is_imported and case.resolve(Global(package, "__name__")).status is Status.FOUND:
             return checked(f"the program imports {package}", Evidence.SOURCE)
         return SCRIPT_UNKNOWN.finding(f"{needs}, which {package} provides", advice=advice)
-    if case.resolve(Global(package, "__name__")).status is Status.NO_MODULE:
+    if case.lacks_package(package):
         advice = (f"install {package}, and import it before the load",)
         message = f"{needs}, and {package} is not installed"
         return SCRIPT_EXTENSION.finding(message, error_text=error, advice=advice)
-    if imports is not None and package in imports:
+    if is_imported:
         folder = case.environment.package(package)
         if folder and all(package_search.has_operator(folder, name) for name in names):
             return checked(
                 f"the program imports {package}, which has its operators", Evidence.SOURCE
             )
-        return SCRIPT_UNKNOWN.finding(f"{needs}, and the installed {package} may not have that")
+        return SCRIPT_UNKNOWN.finding(f"{needs}, and this {package} may not have that")
     if imports is not None and imports <= {"torch", "numpy", *sys.stdlib_module_names}:
         message = f"{needs}, and the program doesn't import {package}"
         return SCRIPT_EXTENSION.finding(message, error_text=error, advice=advice)
