@@ -27,7 +27,7 @@ class Block(torch.nn.Module):
 # The class has three homes in turn, and in the first release none.
 HOMES = {"0.1": None, "0.2": "early", "0.3": "early", "0.4": "early", "0.5": "late", "0.6": "late"}
 PYTHONS = {"cp39": "2021", "cp311": "2023"}
-BASES = {"torch": {"1.13.1": "2022", "2.5.1": "2024"}, "numpy": {"1.23.5": "2022", "2.0.2": "2024"}}
+BASES = {"torch": {"1.12.1": "2022", "2.5.1": "2024"}, "numpy": {"1.23.5": "2022", "2.0.2": "2024"}}
 
 
 def source(home, package="timm"):
@@ -76,7 +76,7 @@ def test_the_newest_release_that_has_the_class_with_a_base_of_its_time(index, sa
     add_releases(index)
     found = ckptdoctor.pin("early.pt")
     assert found.verdict == "loads"
-    assert found.pins == {"python": "3.9", "torch": "1.13.1", "numpy": "1.23.5", "timm": "0.4"}
+    assert found.pins == {"python": "3.9", "torch": "1.12.1", "numpy": "1.23.5", "timm": "0.4"}
     timm = line_of(found, "timm")
     assert (timm.oldest[:2], timm.newest[:2]) == (("0.2", "0.1"), ("0.4", "0.5"))
     assert "timm.early.Block" in timm.newest.reason
@@ -150,7 +150,7 @@ def test_a_module_that_may_be_made_at_run_time_loses_to_one_with_a_file(index, s
 def test_the_pins_meet_each_other_s_requirements(index, save):
     add_releases(index, v6={"requires": ["numpy<2", "torch<2; python_version >= '3'"]})
     pins = ckptdoctor.pin("late.pt").pins
-    assert (pins["timm"], pins["torch"], pins["numpy"]) == ("0.6", "1.13.1", "1.23.5")
+    assert (pins["timm"], pins["torch"], pins["numpy"]) == ("0.6", "1.12.1", "1.23.5")
 
 
 def test_a_target_holds_parts_fixed(index, save):
@@ -205,7 +205,7 @@ def test_a_file_of_torch_alone_asks_no_index(index):
     found = ckptdoctor.pin("eight.pt", weights_only=False)
     assert found.verdict == "loads" and not index.log
     oldest = line_of(found, "torch").oldest
-    assert (oldest.version[:3], oldest.beyond[:3]) == ("2.1", "2.0")
+    assert (oldest.version[:3], oldest.beyond[:3]) == ("2.2", "2.1")
 
 
 def test_a_damaged_file_gets_no_pins(index, weights, cli):

@@ -51,7 +51,7 @@ def test_the_printed_rename_gives_the_same_model(cli, monkeypatch, module):
     assert cli(*(word.strip("\"'") for word in words[words.index("convert") :])).returncode == 0
     monkeypatch.syspath_prepend("code")
     try:
-        assert torch.load("model.pt", weights_only=False)(torch.ones(2)).equal(wanted)
+        assert torch.load("model.converted.pt", weights_only=False)(torch.ones(2)).equal(wanted)
     finally:
         for name in ("nets", "nets.small"):
             sys.modules.pop(name, None)
