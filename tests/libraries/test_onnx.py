@@ -183,7 +183,8 @@ def test_the_flags_for_tensors_are_refused():
     assert convert(write(WHOLE, "export"), "out.safetensors").status == "refused"
 
 
-def test_verdicts_are_what_onnxruntime_does(old_stack):
+def models_for_release_1_20():
+    """Writes them, and gives the code of each one's fault by its path."""
     contrib = {"domains": ["com.microsoft"]}
     shape = tensor("s", exports.INT64, (2,), location="s.data")
     write((2).to_bytes(8, "little") + (32).to_bytes(8, "little"), "s.data")
@@ -204,7 +205,23 @@ def test_verdicts_are_what_onnxruntime_does(old_stack):
         "shapes": (product(tensor(shape=(16, 64))), "onnx-graph"),
         "external_shape": (onnx(graph([node("Reshape", "xs")], [shape])), "onnx-graph"),
     }
-    paths = {write(data, f"{name}.onnx"): code for name, (data, code) in cases.items()}
+    return {write(data, f"{name}.onnx"): code for name, (data, code) in cases.items()}
+
+
+def test_the_table_gives_the_same_verdicts_for_a_declared_release():
+    paths = models_for_release_1_20()
+    files = ckptdoctor.inspect(list(paths), target=f"{NEW},onnxruntime==1.20.1").files
+    for file in files:
+        if file.path == "external_shape.onnx":
+            assert file.verdict != "loads"
+        else:
+            assert codes(file) == list(filter(None, [paths[file.path]])), file.path
+            assert file.verdict == ("fails" if paths[file.path] else "loads"), file.path
+    assert inspect("plain.onnx", f"{NEW},onnxruntime==1.2.0").verdict == "unknown"
+
+
+def test_verdicts_are_what_onnxruntime_does(old_stack):
+    paths = models_for_release_1_20()
     real = old_stack.run(RUN)
     for file in ckptdoctor.inspect(list(paths), python=old_stack.python).files:
         code, result = paths[file.path], real[file.path]
@@ -212,7 +229,7 @@ def test_verdicts_are_what_onnxruntime_does(old_stack):
         assert isinstance(result, str) == bool(code)
         if code:
             assert code in [rule.code for rule in explaining.causes(result)]
-    assert old_stack.inspect("plain.onnx", rehearsal=False).verdict == "unknown"
+    assert old_stack.inspect("plain.onnx", rehearsal=False).verdict == "loads"
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it needs symbolic links")

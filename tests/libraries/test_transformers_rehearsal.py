@@ -235,9 +235,15 @@ def test_a_folder_runs_no_code_and_opens_no_connection(old, stack, monkeypatch):
     assert not Path("../ran").exists()
 
 
-def test_no_rehearsal_leaves_the_verdict_open(old, old_stack):
-    report = old_stack.inspect(old[0] / "bert", rehearsal=False)
-    assert report.verdict == "unknown" and "--no-rehearsal" in report.findings[0].message
+def test_without_a_rehearsal_the_source_gives_the_same_verdicts(old, new, stack):
+    faulty = [copy_of(old, "bert", num_hidden_layers=3), copy_of(new, "plain", vocab_size=33)]
+    for folder in [
+        *faulty,
+        *(saved[0] / name for saved in (old, new) for name in ("theta", "masked")),
+    ]:
+        by_source, rehearsed = stack.inspect(folder, rehearsal=False), stack.inspect(folder)
+        assert (by_source.verdict, codes(by_source)) == (rehearsed.verdict, codes(rehearsed))
+        assert "rehearsal" not in [check.evidence for check in by_source.checked]
 
 
 @pytest.mark.parametrize(("layers", "code"), [(10**9, "limit-exceeded"), (5000, "not-checked")])

@@ -20,9 +20,9 @@ import torch
 class Block(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.scale = 2
+        self.scale, self.weight = 2, torch.nn.Parameter(torch.ones(2))
     def forward(self, x):
-        return x * self.scale
+        return x * self.scale * self.weight
 """
 # The class has three homes in turn, and in the first release none.
 HOMES = {"0.1": None, "0.2": "early", "0.3": "early", "0.4": "early", "0.5": "late", "0.6": "late"}
@@ -236,5 +236,8 @@ def test_without_an_answer_there_are_no_pins(index, save, monkeypatch):
     monkeypatch.setattr("ckptdoctor.remote.index.connection.FIRST_SECONDS", 0.2)
     index.is_silent = True
     found = ckptdoctor.pin("early.pt")
-    assert (found.verdict, found.pins) == ("unknown", {}) and "could not be searched" in found.reason
+    assert (found.verdict, found.pins) == (
+        "unknown",
+        {},
+    ) and "could not be searched" in found.reason
     assert len(index.log) <= 2
