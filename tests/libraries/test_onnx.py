@@ -212,8 +212,8 @@ def test_the_table_gives_the_same_verdicts_for_a_declared_release():
     paths = models_for_release_1_20()
     files = ckptdoctor.inspect(list(paths), target=f"{NEW},onnxruntime==1.20.1").files
     for file in files:
-        if file.path == "external_shape.onnx":
-            assert file.verdict != "loads"
+        if paths[file.path] == "onnx-graph":  # few shapes are followed
+            assert file.verdict == "unknown"
         else:
             assert codes(file) == list(filter(None, [paths[file.path]])), file.path
             assert file.verdict == ("fails" if paths[file.path] else "loads"), file.path

@@ -9,7 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 
-HEAD = "import torch\nclass Net(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+HEAD = """
+import torch
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+"""
 NET = f"""{HEAD}\
         self.scale = 2
         self.linear = torch.nn.Linear(2, 2)
