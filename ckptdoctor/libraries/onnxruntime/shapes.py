@@ -1,6 +1,7 @@
 """Follows shapes through products and elementwise operators, to see weights that don't fit."""
 
 import itertools
+import math
 
 from ckptdoctor.libraries.onnxruntime.protobuf import Message
 
@@ -10,6 +11,8 @@ _KEEPING = """
 """
 _BROADCASTING = "Add Div Equal Greater Less Max Min Mul Pow Sub Sum Where"
 KEEPING, BROADCASTING = frozenset(_KEEPING.split()), frozenset(_BROADCASTING.split())
+WITHOUT_SETTINGS = KEEPING | BROADCASTING | {"Conv", "Gemm", "MatMul"}
+INDEX_TYPES, MOST_AXES = (6, 7), 8  # int32 and int64
 Shape = list[int | None]  # None for a size that is not fixed
 
 
@@ -59,6 +62,22 @@ def _result(node: Message, given: list[Shape | None]) -> Shape | None:
     return None
 
 
+def _external_setting(graph: Message) -> str | None:
+    """onnxruntime reads some inputs to infer shapes, and releases differ in whether it can there."""
+    small = {
+        each.get("name")
+        for each in graph.get("initializer", ())
+        if "external" in each and len(each.get("dims", ())) < 2
+        if each.get("data_type") in INDEX_TYPES or math.prod(each.get("dims", ())) <= MOST_AXES
+    }
+    for node in graph.get("node", ()):
+        if node.get("op_type") not in WITHOUT_SETTINGS and small.intersection(
+            node.get("input", ())
+        ):
+            return f"a {node.get('op_type')} may take a shape from external data"
+    return None
+
+
 def conflict_in(graph: Message) -> str | None:
     """A reason for doubt, if there is one. Subgraphs are not looked into."""
     shapes = {each.get("name"): each.get("dims", []) for each in graph.get("initializer", ())}
@@ -70,4 +89,4 @@ def conflict_in(graph: Message) -> str | None:
                 shapes[node["output"][0]] = _result(node, given)
             except _Conflict:
                 return f"the shapes that a {node['op_type']} gets don't fit together"
-    return None
+    return _external_setting(graph)
