@@ -142,12 +142,15 @@ class Tester:
         for path, facts, call in self.subjects:
             case = judge.case_in(judge.targets[0].environment, facts, call)
             for name, _ in case.unpickled.names if case.unpickled else ():
-                symbol = case.symbol(name)
+                symbol, environment = case.symbol(name), case.environment
+                if symbol.is_measured or not environment.declares(name.package):
+                    continue
                 # A module without a file may be made at run time, but another release has one.
-                is_missing = symbol.missing_module or symbol.status is Status.NO_NAME
-                if is_missing and not symbol.is_measured:
-                    if case.environment.declares(name.package):
-                        yield Fault(path, NAME_MISSING.finding(f"there is no {name}"))
+                if symbol.missing_module or symbol.status is Status.NO_NAME:
+                    yield Fault(path, NAME_MISSING.finding(f"there is no {name}"))
+                elif symbol.status is Status.UNKNOWN and not environment.package(name.package):
+                    # Such as an unrelated project that once had the distribution's name.
+                    yield Fault(path, NAME_UNKNOWN.finding(symbol.where))
 
     def _is_of_own_code(self, subject: Subject, finding: Finding) -> bool:
         names = subject.facts.pickle.names if subject.facts.pickle else ()

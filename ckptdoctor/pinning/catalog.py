@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import re
+from collections.abc import Iterable
 from datetime import date, timedelta
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ckptdoctor.knowledge import profile, support
@@ -79,6 +81,19 @@ class Catalog:
             return [] if is_elsewhere else [exact]
         found = self._from_index(name, python) if self.index else self._from_tables(name, python)
         return [version for version in found if self.held.allows(python, name, version)]
+
+    def versions_for(
+        self, name: str, python: Version, limits: Iterable[SpecifierSet]
+    ) -> list[Version]:
+        """Pre-releases count too, if a requirement names one."""
+        found = self.versions(name, python)
+        if self.held.exact(python, name) or not any(each.prereleases for each in limits):
+            return found
+        early = [
+            v for v, each in self._listed(name).items() if v.is_prerelease and not each.is_yanked
+        ]
+        early = [v for v in early if self._wheels(name, v, python)]
+        return sorted([*found, *(v for v in early if self.held.allows(python, name, v))])
 
     def _is_built_for(self, name: str, version: Version, python: Version) -> bool:
         if self.index:

@@ -102,7 +102,7 @@ class StackBuilder:
             if fixed := stack.pins.get(other) or self.catalog.held.exact(python, other):
                 options, why = [fixed], f"and not {fixed}"
             elif other in COMPANIONS or other in self.needed:
-                options = self.catalog.versions(other, python)
+                options = self.catalog.versions_for(other, python, [wanted.specifier])
                 options = [each for each in options if not stack.broken_limit(other, each)]
                 why = f"of which none fits here on Python {python}"
             else:
@@ -116,14 +116,15 @@ class StackBuilder:
 
     def _by_preference(self, stack: Stack, name: str) -> list[Version]:
         """The newest of the stack's time first, and then the later ones from the oldest on."""
-        versions = self.catalog.versions(name, stack.python)
+        limits = stack.limits.get(name, {}).values()
+        versions = self.catalog.versions_for(name, stack.python, limits)
         early = [v for v in versions if self._was_out(name, v, stack.python, stack.day)]
         return early[::-1] + [version for version in versions if version not in early]
 
     def _pick(self, stack: Stack, name: str, chosen: Version | None) -> Version:
         options = [each for each in self._by_preference(stack, name) if chosen in (None, each)]
         # Why a release that the others allow is no good says more than that another is not allowed.
-        options.sort(key=lambda version: stack.broken_limit(name, version) is not None)
+        options.sort(key=lambda each: (bool(stack.broken_limit(name, each)), each.is_prerelease))
         reasons, tries = [], 0
         for version in options:
             reason = self._objection(stack, name, version)

@@ -153,6 +153,25 @@ def test_the_pins_meet_each_other_s_requirements(index, save):
     assert (pins["timm"], pins["torch"], pins["numpy"]) == ("0.6", "1.12.1", "1.23.5")
 
 
+def test_a_pre_release_is_pinned_only_if_a_requirement_names_it(index, save):
+    add_releases(index, v4={"requires": ["tokenizers==0.8.rc1"]}, v6={"requires": ["tokenizers"]})
+    for version in ("0.7", "0.8rc1"):
+        index.add("tokenizers", version, {}, day="2020-01-01")
+    found = [ckptdoctor.pin(path).pins for path in ("early.pt", "late.pt")]
+    assert [(pins["timm"], pins["tokenizers"]) for pins in found] == [
+        ("0.4", "0.8rc1"),
+        ("0.6", "0.7"),
+    ]
+
+
+def test_a_release_without_the_package_is_no_way_out(index, save):
+    add_bases(index)
+    index.add("timm", "0.1", {"unrelated.py": ""})
+    index.add("timm", "0.2", source("early") | {"timm/early.py": BLOCK.replace("scale", "gain")})
+    found = ckptdoctor.pin("early.pt")
+    assert (found.verdict, found.pins) == ("unusable", {})
+
+
 def test_a_target_holds_parts_fixed(index, save):
     add_releases(index)
     found = ckptdoctor.pin("early.pt", target="torch==2.5.1,python==3.11,timm<0.4")

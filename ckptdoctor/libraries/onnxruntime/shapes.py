@@ -63,7 +63,7 @@ def _result(node: Message, given: list[Shape | None]) -> Shape | None:
 
 
 def _external_setting(graph: Message) -> str | None:
-    """onnxruntime reads some inputs to infer shapes, and releases differ in whether it can there."""
+    """onnxruntime reads some inputs to infer shapes, and some releases refuse external ones."""
     small = {
         each.get("name")
         for each in graph.get("initializer", ())
