@@ -21,7 +21,7 @@ VISION = "torchvision"
 # They are chosen in this order, in which each comes before those that it requires.
 COMPANIONS = (
     TORCH, "transformers", "accelerate", "tokenizers", VISION, "huggingface-hub", "safetensors",
-    "pyarrow", "joblib", NUMPY,
+    "sentencepiece", "pyarrow", "joblib", NUMPY,
 )  # fmt: skip
 MOST_TRIES = 12  # releases of one package whose requirements are fetched, for one stack
 Choices = Mapping[str, Version]

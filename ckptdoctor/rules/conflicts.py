@@ -20,6 +20,8 @@ LIBRARIES = frozenset({
     "huggingface-hub", "transformers", "tokenizers", "accelerate", "spacy", "thinc",
     "lightning", "pytorch-lightning",
 })  # fmt: skip
+# Source: each release from 0.1.91 to 0.2.0, imported after torch 1.4.0.
+CRASHING_SENTENCEPIECES = ((0, 1, 92), (0, 1, 94), (0, 1, 98), (0, 1, 99))
 
 
 class Conflict(NamedTuple):
@@ -60,6 +62,14 @@ CONFLICTS = (
         "Failed to initialize NumPy: _ARRAY_API not found",
         "github.com/pytorch/pytorch/issues/135013",
         "windows",
+    ),
+    Conflict(
+        unrelated_errors.SENTENCEPIECE_CRASH,
+        ("sentencepiece", "torch"),
+        lambda own, torch: torch < (1, 5) and own in CRASHING_SENTENCEPIECES,
+        "Segmentation fault",
+        "github.com/google/sentencepiece/issues/505",
+        "linux",
     ),
     Conflict(
         unrelated_errors.TORCHVISION_MISMATCH,

@@ -45,6 +45,11 @@ def codes(spec):
             "transformers==4.51.3,torch==2.0.1 transformers==5.20.0,torch==2.6.0",
         ),
         (
+            "sentencepiece-crash",
+            "torch==1.4.0,sentencepiece==0.1.94,os=linux",
+            "torch==1.4.0,sentencepiece==0.1.95 torch==1.5.0,sentencepiece==0.1.94",
+        ),
+        (
             "pyarrow-too-new",
             "datasets==2.14.6,pyarrow==21.0.0",
             "datasets==2.14.7,pyarrow==21.0.0 datasets==2.14.6,pyarrow==20.0.0",

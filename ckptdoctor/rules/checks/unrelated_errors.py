@@ -14,6 +14,17 @@ DLPACK_ABORT = unrelated_error(
     ),
     r"PyEval_SaveThread: the function must be called with the GIL held",
 )
+SENTENCEPIECE_CRASH = unrelated_error(
+    "sentencepiece-crash",
+    Verdict.FAILS,
+    (
+        "this sentencepiece crashes a torch that was imported before it",
+        "With torch before 1.5, some of its Linux wheels end the process with a segmentation fault. "
+        "transformers 2 and 3 import it.",
+        "Use sentencepiece 0.1.91, 0.1.95 to 0.1.97 or 0.2, or a newer torch.",
+    ),
+    r"(?s)Segmentation fault.*sentencepiece",
+)
 NUMPY_ABI = unrelated_error(
     "numpy-abi",
     Verdict.UNUSABLE,
