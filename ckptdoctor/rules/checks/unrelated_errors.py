@@ -19,7 +19,7 @@ SENTENCEPIECE_CRASH = unrelated_error(
     Verdict.FAILS,
     (
         "this sentencepiece crashes a torch that was imported before it",
-        "With torch before 1.5, some of its Linux wheels end the process with a segmentation fault. "
+        "With torch before 1.5, some of its Linux wheels end the process in a segmentation fault. "
         "transformers 2 and 3 import it.",
         "Use sentencepiece 0.1.91, 0.1.95 to 0.1.97 or 0.2, or a newer torch.",
     ),
