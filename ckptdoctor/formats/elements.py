@@ -103,6 +103,15 @@ def swapped(content: Source, dtype: Dtype) -> Source:
     )
 
 
+def sign_bytes(tensor: Tensor) -> set[int] | None:
+    """The bytes of an element whose top bit `conj` and `neg` invert. None for another dtype."""
+    size, is_complex = dtypes.named(tensor.dtype).size, tensor.dtype.startswith("complex")
+    if not (is_complex or tensor.dtype in ("float16", "bfloat16", "float32", "float64")):
+        return None
+    signs = {size - 1, size // 2 - 1 if is_complex else size - 1} if "neg" in tensor.bits else set()
+    return signs ^ ({size - 1} if is_complex and "conj" in tensor.bits else set())
+
+
 def with_signs_flipped(content: Source, size: int, signs: Sequence[int]) -> Source:
     """`signs` are the bytes of each element whose top bit is inverted."""
     flip = bytes(byte ^ 0x80 for byte in range(256))

@@ -4,16 +4,14 @@ import functools
 from collections import defaultdict
 from dataclasses import replace
 
-from ckptdoctor.conversion.edits import arrays
 from ckptdoctor.conversion.graph_editor import Edit, GraphEditor
-from ckptdoctor.formats import elements
+from ckptdoctor.formats import elements, pickled_arrays
 from ckptdoctor.formats.graph import (
     DENSE,
     FROM_CPU,
     FROM_NUMPY,
     SPARSE,
     TYPED,
-    Tensor,
     torch_function,
 )
 from ckptdoctor.model import dtypes
@@ -110,7 +108,7 @@ def from_device(editor: GraphEditor, node: Node) -> Node:
         return node
     wanted = editor.graph.tensor(node)
     stored = content = None
-    if wanted and (array := arrays.array_of(wanted.parts[0])):
+    if wanted and (array := pickled_arrays.array_of(wanted.parts[0])):
         stored, content = array.as_tensor(), array.content()
     elif wanted and (stored := editor.graph.tensor(wanted.parts[0])) and stored.storage:
         content = elements.content_of(stored.storage)
@@ -122,14 +120,6 @@ def from_device(editor: GraphEditor, node: Node) -> Node:
     editor.note(node, f"a tensor on {wanted.device} moves to the CPU")
     storage = editor.storage(content, dtype)
     return editor.dense(stored._replace(dtype=wanted.dtype), storage, node.arguments[3] is True)
-
-
-def _sign_bytes(tensor: Tensor) -> set[int] | None:
-    size, is_complex = dtypes.named(tensor.dtype).size, tensor.dtype.startswith("complex")
-    if not (is_complex or tensor.dtype in ("float16", "bfloat16", "float32", "float64")):
-        return None
-    signs = {size - 1, size // 2 - 1 if is_complex else size - 1} if "neg" in tensor.bits else set()
-    return signs ^ ({size - 1} if is_complex and "conj" in tensor.bits else set())
 
 
 def resolved_bits(editor: GraphEditor) -> Edit:
@@ -145,7 +135,7 @@ def resolved_bits(editor: GraphEditor) -> Edit:
         tensor = editor.graph.tensor(node)
         if tensor is None or tensor.storage is None or not tensor.bits:
             return replace(node, arguments=node.arguments[:6])
-        storage, signs = tensor.storage, _sign_bytes(tensor)
+        storage, signs = tensor.storage, elements.sign_bytes(tensor)
         if signs is None or len(readings[id(storage)]) > 1:
             raise editor.refusal(node, "a conjugated view shares its memory, which needs torch 2")
         if id(storage) not in flipped:

@@ -5,6 +5,7 @@ import math
 from ckptdoctor.conversion.edits import arrays
 from ckptdoctor.conversion.graph_editor import GraphEditor
 from ckptdoctor.formats import elements, nested
+from ckptdoctor.formats.pickled_arrays import PickledArray, array_of, numpy_function
 from ckptdoctor.libraries.common.plain_forms import NoPlainForm, PlainForm, becoming
 from ckptdoctor.model import dtypes
 from ckptdoctor.model.facts import Global
@@ -17,7 +18,7 @@ def _shaped(items: list[Node], shape: tuple[int, ...]) -> Node:
     return List(items) if shape else items[0]
 
 
-def _strings(array: arrays.PickledArray) -> list[Node] | None:
+def _strings(array: PickledArray) -> list[Node] | None:
     raw, count = nested.bytes_of(array.data), math.prod(array.shape)
     if raw is None or (array.is_fortran and array.shape[1:]):
         return None
@@ -34,8 +35,8 @@ def _strings(array: arrays.PickledArray) -> list[Node] | None:
         return None
 
 
-def _convert_array(editor: GraphEditor, node: CallNode, array: arrays.PickledArray) -> PlainForm:
-    is_scalar, content = arrays.numpy_function(node) == "scalar", array.content()
+def _convert_array(editor: GraphEditor, node: CallNode, array: PickledArray) -> PlainForm:
+    is_scalar, content = numpy_function(node) == "scalar", array.content()
     if content and array.dtype and is_scalar and array.dtype.name in elements.LETTERS:
         number = elements.decode(content.read(), array.dtype.name)[0]
         return becoming(number, "numpy value", "Python number")
@@ -66,7 +67,7 @@ def _dtype_text(node: CallNode) -> str:
 
 
 def convert(editor: GraphEditor, node: CallNode, cls: Global) -> PlainForm:
-    if array := arrays.array_of(node):
+    if array := array_of(node):
         return _convert_array(editor, node, array)
     if cls == ("numpy", "dtype"):
         return becoming(_dtype_text(node), cls, "str")
