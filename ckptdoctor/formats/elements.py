@@ -103,6 +103,13 @@ def swapped(content: Source, dtype: Dtype) -> Source:
     )
 
 
+def column(content: Source, size: int, start: int, width: int) -> Source:
+    """Of each record of `size` bytes, the `width` bytes from `start` on."""
+    return Mapped(
+        content, size, width, lambda d: _interleaved([d[start + n :: size] for n in range(width)])
+    )
+
+
 def sign_bytes(tensor: Tensor) -> set[int] | None:
     """The bytes of an element whose top bit `conj` and `neg` invert. None for another dtype."""
     size, is_complex = dtypes.named(tensor.dtype).size, tensor.dtype.startswith("complex")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckptdoctor.formats import torch_zip, zip_archive
-from ckptdoctor.formats.graph import Reading, Tensor
+from ckptdoctor.formats.graph import Contents, Reading, Tensor, stored_tensor
 from ckptdoctor.formats.registry import FileFormat, ReadPart
 from ckptdoctor.formats.zip_archive import Directory, Member
 from ckptdoctor.model import dtypes, limits
@@ -60,6 +60,11 @@ class _Archive:
         self.size = 0
         self.devices: set[str] = set()
         self.unchecked: str | None = None
+        self.weights: list[tuple[str, Tensor | Member]] = []
+
+    def contents(self, path: str | None) -> Contents:
+        for key, weight in self.weights:
+            yield key, weight if isinstance(weight, Tensor) else weight.open()
 
     def member(self, name: str) -> Member | None:
         self.current = name
@@ -73,7 +78,7 @@ class _Archive:
         limits.DESCRIPTION.check(member.size)
         return member.open().read().decode("utf-8")
 
-    def saved(self, name: str, holds_weights: bool = True) -> None:
+    def saved(self, name: str, holds_weights: bool = True, key: str = "") -> None:
         """A member that `torch.save` wrote. An empty one stands for no values."""
         if (member := self.member(name)) and member.size:
             facts = self.read(member.open())
@@ -82,8 +87,9 @@ class _Archive:
             if holds_weights:
                 self.kinds.update(dict(facts.tensors.dtypes))
                 self.size += facts.tensors.bytes
+                self.weights.append((key, member))
 
-    def raw(self, name: str, meta: Any) -> None:
+    def raw(self, key: str, name: str, meta: Any) -> None:
         sizes, strides = (tuple(int(n["as_int"]) for n in meta[k]) for k in ("sizes", "strides"))
         dtype = dtypes.named(SCALAR_TYPES.get(meta["dtype"], "unknown"))
         kind, index = meta["device"]["type"], meta["device"].get("index")
@@ -95,6 +101,8 @@ class _Archive:
             self.unchecked = "a weight of an unknown dtype"
         if member := self.member(name):
             self.size += member.size
+            stored = stored_tensor(dtype.name, sizes, member.size, member.open)
+            self.weights.append((key, stored._replace(start=tensor.start, strides=strides)))
             if 0 < member.size < needed:  # an empty one stands for a fake tensor
                 what = f"it holds {member.size:,} bytes, and its tensor needs {needed:,}"
                 self.damage.append(Damage(DamageKind.CORRUPT, what, name))
@@ -104,14 +112,14 @@ class _Archive:
             self.saved(f"data/{kind}/model.pt")
             return
         config = json.loads(self.text(f"data/{kind}/model_{kind}_config.json"))["config"]
-        for entry in config.values():
+        for key, entry in config.items():
             name = f"data/{kind}/{entry['path_name']}"
             if "_obj_" in entry["path_name"]:
                 self.unchecked = "a custom object"
             elif entry["use_pickle"]:
-                self.saved(name)
+                self.saved(name, key=key)
             else:
-                self.raw(name, entry["tensor_meta"])
+                self.raw(key, name, entry["tensor_meta"])
 
     def flat_members(self, schema: tuple[int, ...]) -> Iterator[str]:
         for kind in ("state_dict", "constants", "example_inputs"):
@@ -182,7 +190,9 @@ def _read(source: Source, directory: Directory, read_part: ReadPart) -> Reading 
         versions=(("torch", saved_by),) if saved_by else (),
         tensors=TensorSummary(archive.kinds.total(), archive.size, (*archive.kinds.most_common(),)),
     )
-    return Reading(facts, bad_checksums=functools.partial(torch_zip.bad_checksums, members))
+    checksums = functools.partial(torch_zip.bad_checksums, members)
+    contents = None if record.unchecked else archive.contents
+    return Reading(facts, bad_checksums=checksums, contents=contents)
 
 
 LOAD = Loader(EXPORT_LOAD)

@@ -1,6 +1,6 @@
 """A file's value: the graph of its pickle, with the storages and tensors that it refers to."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -103,6 +103,22 @@ def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     for axis in reversed(range(len(shape) - 1)):
         strides[axis] = strides[axis + 1] * max(1, shape[axis + 1])
     return tuple(strides)
+
+
+def stored_tensor(
+    dtype: str,
+    shape: tuple[int, ...],
+    size: int,
+    content: Callable[[], Source] | None,
+    is_fortran: bool = False,
+    big_endian: bool = False,
+) -> Tensor:
+    """A tensor that fills `size` bytes of its own."""
+    stored = dtypes.named(dtype)
+    storage = Storage("", stored, "cpu", size // stored.size, content=content)
+    storage.big_endian = big_endian
+    strides = row_major(shape[::-1])[::-1] if is_fortran else row_major(shape)
+    return Tensor(dtype, shape, "cpu", storage=storage, strides=strides)
 
 
 def dense_node(
@@ -242,6 +258,10 @@ class Bundle:
     with_parts: Callable[[Mapping[str, Source]], Source]  # the archive, with some parts replaced
 
 
+# By key: a tensor, or a graph or a file that holds more of them.
+Contents = Iterable[tuple[str, Tensor | Graph | Source]]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Reading:
     """Facts for the rules, and the content for whatever needs more than facts."""
@@ -259,6 +279,8 @@ class Reading:
     beside: tuple[Extras, ...] = ()  # what each wrapper holds besides the file
     close: Callable[[], None] | None = None  # closes the files that a folder's reader has opened
     bundle: Bundle | None = None
+    # Lists the tensors that are not in the graph. It gets the file's path, if that is a local one.
+    contents: Callable[[str | None], Contents] | None = None
 
     def with_facts(self, **changes: Any) -> "Reading":
         return replace(self, facts=replace(self.facts, **changes))

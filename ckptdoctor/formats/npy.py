@@ -4,6 +4,7 @@ A .npz is a zip of these, which numpy reads with `zipfile`, and so is it read he
 """
 
 import ast
+import functools
 import lzma
 import math
 import re
@@ -16,7 +17,7 @@ from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 from ckptdoctor.formats import zip_archive
-from ckptdoctor.formats.graph import Reading
+from ckptdoctor.formats.graph import Contents, Reading, Tensor, stored_tensor
 from ckptdoctor.formats.registry import FileFormat, ReadPart
 from ckptdoctor.model import dtypes, limits
 from ckptdoctor.model.call import NUMPY_LOAD, Loader
@@ -58,6 +59,8 @@ class _Array(NamedTuple):
     shape: ArrayShape
     dtype: str
     size: int
+    start: int  # of its data
+    header: dict[str, Any]
     pickle: Facts | None = None  # of an array of objects
 
 
@@ -123,16 +126,40 @@ def _array(stream: IO[bytes], size: int, rest: Callable[[], Source], read: ReadP
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError) as error:
         raise _Damaged(DamageKind.CORRUPT, f"its header is wrong ({error})") from None
     shape = ArrayShape(version, len(text), len(header["shape"]), frozenset(codes))
+    start = stream.tell()
     if "O" in codes:
         pickle = read(rest())
         if pickle.damage or pickle.format is not Format.PICKLE:
             damage = (*pickle.damage, Damage(DamageKind.CORRUPT, "its objects are no pickle"))[0]
             raise _Damaged(damage.harm, damage.what, damage.missing_bytes)
-        return _Array(shape, "object", pickle.size, pickle)
-    if (missing := stream.tell() + needed - size) > 0:
+        return _Array(shape, "object", pickle.size, start, header, pickle)
+    if (missing := start + needed - size) > 0:
         raise _Damaged(DamageKind.TRUNCATED, "it ends inside the array", missing)
     code = min(codes) if isinstance(header["descr"], str) else "structured"
-    return _Array(shape, dtypes.BY_NUMPY[code].name if code in dtypes.BY_NUMPY else code, needed)
+    dtype = dtypes.BY_NUMPY[code].name if code in dtypes.BY_NUMPY else code
+    return _Array(shape, dtype, needed, start, header)
+
+
+def _content(array: _Array, open_file: Callable[[], Source]) -> Tensor | Source:
+    """For an array of objects, its pickle."""
+    if array.pickle:
+        return open_file().slice(array.start)
+    return stored_tensor(
+        array.dtype,
+        array.header["shape"],
+        array.size,
+        lambda: open_file().slice(array.start, array.size),
+        array.header["fortran_order"],
+        big_endian=str(array.header["descr"]).startswith(">"),
+    )
+
+
+def _members(source: Source, arrays: dict[str | None, _Array], path: str | None) -> Contents:
+    """Unlike `zipfile`, this reader of zips can leave a stored member where it is."""
+    for entry in zip_archive.directory(source)[0]:
+        if array := arrays.get(entry.name):
+            opener = zip_archive.member(source, entry).open
+            yield entry.name.removesuffix(".npy"), _content(array, opener)
 
 
 def _facts(size: int, record: NumpyRecord, arrays: dict[str | None, _Array]) -> Facts:
@@ -154,7 +181,8 @@ def _read_array(source: Source, read_pickle: ReadPart) -> Reading:
         array = _array(stream, source.size, lambda: source.slice(stream.tell()), read_pickle)
     except _Damaged as error:
         return Reading(Facts(Format.NUMPY, source.size, NumpyRecord(), damage=(error.damage,)))
-    return Reading(_facts(source.size, NumpyRecord(), {None: array}))
+    facts = _facts(source.size, NumpyRecord(), {None: array})
+    return Reading(facts, contents=lambda path: [("", _content(array, lambda: source))])
 
 
 def _rest(stream: IO[bytes]) -> Iterator[bytes]:
@@ -207,7 +235,8 @@ def _read_archive(source: Source, read_pickle: ReadPart) -> Reading:
         except _Damaged as error:
             damaged.append(replace(error.damage, member=member.filename))
     facts = _facts(source.size, NumpyRecord(True, damage=tuple(damaged)), arrays)
-    return Reading(facts, bad_checksums=lambda: _bad_checksums(archive))
+    contents = functools.partial(_members, source, arrays)
+    return Reading(facts, bad_checksums=lambda: _bad_checksums(archive), contents=contents)
 
 
 def _read(source: Source, head: bytes, read_pickle: ReadPart) -> Reading | None:

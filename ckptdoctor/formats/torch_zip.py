@@ -206,7 +206,8 @@ def _read_members(everything: Mapping[str, Member], root: str, size: int) -> Rea
     if not is_script:
         return Reading(facts, graphs[0], checksums, members=members)
     facts, weights = torchscript.describe(facts, record, members, graphs[1:])
-    return Reading(facts, graphs[0], checksums, weights, members)
+    constants = [("constants", graph) for graph in graphs[1:]]
+    return Reading(facts, graphs[0], checksums, weights, members, contents=lambda path: constants)
 
 
 def _with_gaps(reading: Reading, source: Source, entries: list[ZipEntry], is_cut: bool) -> Reading:

@@ -7,7 +7,7 @@ summaries take no part in comparisons. That lets similar files share one survey 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
 
 Shape = TypeVar("Shape")
 
@@ -179,6 +179,8 @@ class Wrapper:
 class Record:
     """What is particular to one format. A check declares the kind of record that it reads."""
 
+    has_unread_values: ClassVar[bool] = False  # it may hold numbers in a form that is not read
+
     def native_loader(self) -> str | None:
         """The call that such a file is meant for, where the format alone doesn't say."""
         return None
@@ -209,6 +211,8 @@ class ZipRecord(Record):
 class OtherRecord(Record):
     name: str
     loader: str
+
+    has_unread_values = True
 
     def native_loader(self) -> str:
         return self.loader

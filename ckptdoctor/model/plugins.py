@@ -28,6 +28,7 @@ class Library:
     # Its rules apply if the loader's name, or a module that a pickle names, contains one of these.
     imports: tuple[str, ...] = ()
     top_key: str | None = None  # of the dict that it saves, which may name none of its modules
+    nan_means_missing: bool = False  # in the arrays that its objects hold
 
     @property
     def folder(self) -> str:

@@ -55,6 +55,7 @@ class DatasetsRecord(LibraryRecord):
     datasets: tuple[Dataset, ...] = ()
 
     data_suffixes = (".arrow",)
+    has_unread_values = True
 
     def is_partly_unread(self) -> bool:
         return any(dataset.pickled_columns for dataset in self.datasets)

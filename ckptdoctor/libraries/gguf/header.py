@@ -42,10 +42,21 @@ TENSOR_TYPES = {
 }  # fmt: skip
 
 
+class TensorInfo(NamedTuple):
+    name: bytes
+    type_name: str
+    lengths: tuple[int, ...]  # the innermost first
+    offset: int  # from the start of the tensors' data
+    size: int
+
+
 class Header(NamedTuple):
     splits: int = 0  # the number of files that hold the model, if it says so
     tensors: TensorSummary = TensorSummary()
     unchecked: str | None = None  # what could not be checked for damage
+    infos: tuple[TensorInfo, ...] = ()
+    data_start: int = 0
+    is_big_endian: bool = False
 
 
 class _Cursor:
@@ -115,15 +126,16 @@ def _numeric_settings(cursor: _Cursor, count: int) -> dict[bytes, int]:
     return settings
 
 
-def _tensors(cursor: _Cursor, count: int, alignment: int) -> tuple[TensorSummary, set[int]]:
-    """Checks that every tensor ends inside the file. Also returns the types that aren't known."""
+def _tensors(cursor: _Cursor, count: int, alignment: int) -> Header:
+    """Checks that every tensor ends inside the file."""
     types: Counter[str] = Counter()
-    unknown, total, end = set(), 0, 0
+    unknown, infos, total, end = set(), [], 0, 0
     for _ in range(count):
-        if not cursor.name():
+        if not (key := cursor.name()):
             raise cursor.corrupt("a tensor without a name")
         DIMENSIONS.check(rank := cursor.number(4))
-        elements = math.prod(cursor.number(8) for _ in range(rank))
+        lengths = tuple(cursor.number(8) for _ in range(rank))
+        elements = math.prod(lengths)
         kind, offset = cursor.number(4), cursor.number(8)
         if elements >= 1 << 63:
             raise cursor.corrupt("a shape that is too large")
@@ -132,12 +144,16 @@ def _tensors(cursor: _Cursor, count: int, alignment: int) -> tuple[TensorSummary
             unknown.add(kind)
         size = elements // block_elements * block_bytes
         types[name] += 1
+        infos.append(TensorInfo(key, name, lengths, offset, size))
         total, end = total + size, max(end, offset + size)
-    needed = cursor.position + -cursor.position % alignment + end
+    start = cursor.position + -cursor.position % alignment
+    needed = start + end
     if count and needed > cursor.size:
         what = f"it has {cursor.size:,} bytes, and its tensors need {needed:,}"
         raise FlawError(FlawKind.CUT, what)
-    return TensorSummary(count, total, tuple(types.most_common())), unknown
+    summary = TensorSummary(count, total, tuple(types.most_common()))
+    unchecked = f"the size of its tensors of type {min(unknown)} is not known" if unknown else None
+    return Header(0, summary, unchecked, tuple(infos), start, cursor.byte_order == "big")
 
 
 def read(source: Source) -> Header:
@@ -159,6 +175,4 @@ def read(source: Source) -> Header:
     alignment = settings.get(ALIGNMENT, DEFAULT_ALIGNMENT)
     if alignment.bit_count() != 1:
         raise cursor.corrupt(f"an alignment of {alignment}, which is no power of two")
-    summary, unknown = _tensors(cursor, tensor_count, alignment)
-    unchecked = f"the size of its tensors of type {min(unknown)} is not known" if unknown else None
-    return Header(settings.get(SPLIT_COUNT, 0), summary, unchecked)
+    return _tensors(cursor, tensor_count, alignment)._replace(splits=settings.get(SPLIT_COUNT, 0))

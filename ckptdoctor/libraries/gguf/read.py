@@ -1,12 +1,14 @@
 """Reads a GGUF file, and looks for the other splits of its model."""
 
+import functools
 import os
 import re
 from dataclasses import dataclass, replace
 
 from ckptdoctor.formats import small_files
-from ckptdoctor.formats.graph import Reading
+from ckptdoctor.formats.graph import Contents, Reading, stored_tensor
 from ckptdoctor.libraries.gguf import FORMAT, LOADER, header
+from ckptdoctor.model import dtypes
 from ckptdoctor.model.facts import Facts, Format
 from ckptdoctor.model.library_records import Flaw, FlawKind, LibraryRecord
 from ckptdoctor.model.source import File, Source
@@ -21,6 +23,7 @@ class GgufRecord(LibraryRecord):
     other_splits: tuple[str, ...] = ()  # empty where they were not looked for
 
     names_files_beside_it = True
+    has_unread_values = True  # unless its reading lists them
 
     def files_beside(self) -> tuple[str, ...]:
         return self.other_splits
@@ -46,9 +49,26 @@ class GgufRecord(LibraryRecord):
         return replace(self, flaws=flaws.with_missing_as_one(), other_splits=others)
 
 
+def _contents(source: Source, found: header.Header, path: str | None) -> Contents:
+    for info in found.infos:
+        plain = dtypes.BY_SAFETENSORS.get(info.type_name)  # both formats spell these alike
+        tensor = stored_tensor(
+            plain.name if plain else info.type_name,
+            info.lengths[::-1],
+            info.size,
+            functools.partial(source.slice, found.data_start + info.offset, info.size),
+            big_endian=found.is_big_endian,
+        )
+        yield info.name.decode(errors="replace"), tensor
+
+
 def read(source: Source) -> Reading:
     flaws, found = small_files.Flaws(), header.Header()
     with flaws.noting(""):
         found = header.read(source)
     record = GgufRecord(FORMAT.title, LOADER, tuple(flaws), found.splits, found.unchecked)
-    return Reading(Facts(Format.OTHER, source.size, record, tensors=found.tensors))
+    facts = Facts(Format.OTHER, source.size, record, tensors=found.tensors)
+    is_listed = not flaws and not found.unchecked
+    return Reading(
+        facts, contents=functools.partial(_contents, source, found) if is_listed else None
+    )

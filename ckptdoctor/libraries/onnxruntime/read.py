@@ -1,5 +1,6 @@
 """Reads an ONNX model without its weights."""
 
+import functools
 import json
 import os
 from collections import Counter, defaultdict
@@ -7,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.formats.small_files import FlawError, Flaws
-from ckptdoctor.libraries.onnxruntime import FORMAT, LOAD, protobuf, tensors
+from ckptdoctor.libraries.onnxruntime import FORMAT, LIBRARY, LOAD, protobuf, tensors
 from ckptdoctor.libraries.onnxruntime.protobuf import Message, Reader
 from ckptdoctor.libraries.onnxruntime.schema import (
     ELEMENT_TYPES,
@@ -146,7 +147,8 @@ def _read_model(source: Source) -> Facts:
 
 def read(source: Source) -> Reading:
     try:
-        return Reading(_read_model(source))
+        contents = functools.partial(LIBRARY.lazy("weights.contents"), source)
+        return Reading(_read_model(source), contents=contents)
     except FlawError as error:
         flaw = Flaw(error.fault, "", str(error))
     except LimitExceeded as error:

@@ -4,7 +4,7 @@ from ckptdoctor.model.call import Loader
 from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.plugins import Library
 
-LIBRARY = Library("pandas", __name__, imports=("pandas",))
+LIBRARY = Library("pandas", __name__, imports=("pandas",), nan_means_missing=True)
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zip": "zip"}  # it goes by the suffix
 ALONE = "pandas object alone"  # the form of a pickle that holds nothing else
 

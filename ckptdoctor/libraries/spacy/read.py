@@ -42,6 +42,8 @@ class PipelineRecord(LibraryRecord):
     functions: tuple[Function, ...] = ()
     package_code: tuple[str, ...] = ()  # Python files of the package around the pipeline
 
+    has_unread_values = True
+
 
 def _check_msgpack(path: str) -> None:
     small_files.require(path)
