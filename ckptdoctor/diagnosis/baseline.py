@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from ckptdoctor.diagnosis.examination import with_values
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.diagnosis.result import FileReport
@@ -75,7 +76,7 @@ class Baseline:
         call = file.call or self.judge.call_for(file.facts, file.path)
         if self.lacks_weights_only:
             call = replace(call, weights_only=None, safe_globals=frozenset())
-        before = tuple(self.judge.findings(file.facts, call))
+        before = tuple(with_values(self.judge.findings(file.facts, call), file.facts, file.values))
         old, new = ([f for f in s if f.code not in self.ignored] for s in (before, file.findings))
         return Compared(**vars(file), before=before, change=change_of(old, new))
 

@@ -8,21 +8,31 @@ from dataclasses import dataclass, is_dataclass, replace
 from ckptdoctor.diagnosis import inputs, writer_versions
 from ckptdoctor.diagnosis.judge import Judge
 from ckptdoctor.diagnosis.options import Depth
-from ckptdoctor.diagnosis.result import FileReport, LibraryVerdict, Survey, TensorEntry
+from ckptdoctor.diagnosis.result import (
+    FileReport,
+    LibraryVerdict,
+    MeasuredTensor,
+    Survey,
+    TensorEntry,
+    Tensors,
+)
 from ckptdoctor.formats.graph import Reading
 from ckptdoctor.knowledge import profile
 from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.errors import LimitExceeded, Unreadable
 from ckptdoctor.model.facts import Damage, DamageKind, Facts, Use
-from ckptdoctor.model.findings import CHECKED_CODE, Verdict, verdict_of
+from ckptdoctor.model.findings import CHECKED_CODE, Finding, Verdict, verdict_of
+from ckptdoctor.model.library_records import LibraryRecord
 from ckptdoctor.model.source import Source
+from ckptdoctor.model.values import Values
 from ckptdoctor.pickles.walk import key_paths
 from ckptdoctor.remote import urls
+from ckptdoctor.rules import registry
+from ckptdoctor.rules.checks import numbers
 from ckptdoctor.rules.checks.damage import UNREADABLE
 from ckptdoctor.runtime import wording
 
 _origins = functools.lru_cache(256)(writer_versions.infer)
-Tensors = tuple[TensorEntry, ...] | None
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,7 @@ class Observation:
     facts: Facts
     tensors: Tensors
     key_paths: Mapping[int, str]  # for every offset that a finding may name
+    values: Values | None = None
 
 
 def _changed_content(reading: Reading, source: Source | None, depth: Depth) -> Iterator[Damage]:
@@ -64,11 +75,40 @@ def _tensors(reading: Reading) -> Tensors:
     return tuple(TensorEntry(key, t.dtype, t.shape, t.device) for key, t in keyed)
 
 
-def _library_verdict(facts: Facts, call: LoadCall, judge: Judge) -> LibraryVerdict | None:
+def _contents(reading: Reading, path: str, depth: Depth) -> tuple[Tensors, Values | None]:
+    if not depth.values:
+        return _tensors(reading) if depth.tensors else None, None
+    from ckptdoctor.values import require_numpy
+
+    require_numpy("--values")  # a cluster's worker may lack it
+    from ckptdoctor.values.scanning import scan
+
+    values, rows = scan(reading, None if urls.is_url(path) else path, depth.tensors)
+    measured = []
+    for key, tensor, found in rows if depth.tensors else ():
+        known = (
+            (found.min, found.max, found.mean, found.norm, found.nan, found.inf) if found else ()
+        )
+        measured.append(MeasuredTensor(key, tensor.dtype, tensor.shape, tensor.device, *known))
+    return tuple(measured) if depth.tensors else None, values
+
+
+def with_values(findings: list[Finding], facts: Facts, values: Values | None) -> list[Finding]:
+    """These are added after the judge, who gives alike files the same findings."""
+    if values is None:
+        return findings
+    flaws = facts.record.all_flaws() if isinstance(facts.record, LibraryRecord) else ()
+    is_damaged = any(flaw.is_needed for flaw in flaws) or any(f.damage for f in facts.with_parts())
+    return registry.in_order([*findings, *numbers.findings(values, is_damaged)])
+
+
+def _library_verdict(
+    facts: Facts, values: Values | None, call: LoadCall, judge: Judge
+) -> LibraryVerdict | None:
     loader = judge.library_loader(facts, call)
     if loader is None:
         return None
-    findings = judge.findings(facts, replace(call, loader=loader.name))
+    findings = with_values(judge.findings(facts, replace(call, loader=loader.name)), facts, values)
     verdict = verdict_of(findings)
     cause = None if verdict is Verdict.LOADS else findings[0].message
     return LibraryVerdict(loader.name, verdict, cause)
@@ -78,11 +118,12 @@ def _report(
     path: str,
     facts: Facts,
     tensors: Tensors,
+    values: Values | None,
     locate: Callable[[set[int]], Mapping[int, str]],
     judge: Judge,
 ) -> FileReport:
     call = judge.call_for(facts, path)
-    judged = judge.findings(facts, call)
+    judged = with_values(judge.findings(facts, call), facts, values)
     findings = [finding for finding in judged if finding.code != CHECKED_CODE]
     checked = tuple(finding for finding in judged if finding.code == CHECKED_CODE)
     paths = locate({finding.offset for finding in findings if finding.offset is not None})
@@ -95,9 +136,18 @@ def _report(
     survey = judge.survey(facts, call)
     origins, shown = _origins(facts), urls.shown(path)
     report = FileReport(
-        shown, located, call.loader, survey, origins, tensors, facts, checked, call=call
+        shown,
+        located,
+        call.loader,
+        survey,
+        origins,
+        tensors,
+        facts,
+        checked,
+        call=call,
+        values=values,
     )
-    if by_library := _library_verdict(facts, call, judge):
+    if by_library := _library_verdict(facts, values, call, judge):
         report = replace(report, by_library=by_library)
     if survey and report.verdict in (Verdict.FAILS, Verdict.UNUSABLE):
         return replace(report, is_torch_blameless=_holds_every_target(survey, judge))
@@ -115,12 +165,16 @@ def judge_again(report: FileReport, judge: Judge) -> FileReport:
     if report.facts is None:
         return report
     known = {f.offset: f.key_path for f in report.findings if f.offset is not None and f.key_path}
-    return _report(report.path, report.facts, report.tensors, lambda offsets: known, judge)
+    return _report(
+        report.path, report.facts, report.tensors, report.values, lambda offsets: known, judge
+    )
 
 
 def report_on(reading: Reading, path: str, judge: Judge, list_tensors: bool = False) -> FileReport:
     tensors = _tensors(reading) if list_tensors else None
-    return _report(path, reading.facts, tensors, functools.partial(_key_paths, reading), judge)
+    return _report(
+        path, reading.facts, tensors, None, functools.partial(_key_paths, reading), judge
+    )
 
 
 def unreadable(path: str, error: Exception) -> FileReport:
@@ -139,7 +193,8 @@ def _read(path: str, depth: Depth) -> Iterator[Reading]:
 def examine(path: str, judge: Judge, depth: Depth) -> FileReport:
     try:
         with _read(path, depth) as reading:
-            return report_on(reading, path, judge, depth.tensors)
+            locate = functools.partial(_key_paths, reading)
+            return _report(path, reading.facts, *_contents(reading, path, depth), locate, judge)
     except Unreadable as error:
         return unreadable(path, error)
 
@@ -163,9 +218,11 @@ def observe(path: str, depth: Depth) -> Observation:
             pickle = reading.graph.pickle
             groups = pickle.calls, pickle.persistents, pickle.names.values()
             offsets &= {node.offset for nodes in groups for node in nodes}
-        tensors = _tensors(reading) if depth.tensors else None
-        return Observation(path, reading.facts, tensors, _key_paths(reading, offsets))
+        tensors, values = _contents(reading, path, depth)
+        return Observation(path, reading.facts, tensors, _key_paths(reading, offsets), values)
 
 
 def conclude(seen: Observation, judge: Judge) -> FileReport:
-    return _report(seen.path, seen.facts, seen.tensors, lambda offsets: seen.key_paths, judge)
+    return _report(
+        seen.path, seen.facts, seen.tensors, seen.values, lambda _: seen.key_paths, judge
+    )

@@ -42,6 +42,7 @@ class Depth:
     tensors: bool = False  # list them
     deep: bool = False  # compare the checksums in the file
     sha256: str | None = None
+    values: bool = False  # read the numbers
 
     def __post_init__(self) -> None:
         if self.sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{8,64}", self.sha256):

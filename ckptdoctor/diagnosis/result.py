@@ -7,6 +7,7 @@ from ckptdoctor.model.bugs import INTERNAL_ERROR
 from ckptdoctor.model.call import LoadCall
 from ckptdoctor.model.facts import Facts
 from ckptdoctor.model.findings import Finding, Verdict, verdict_of
+from ckptdoctor.model.values import Values
 
 UNREADABLE = "unreadable"
 NOT_JUDGED = (UNREADABLE, INTERNAL_ERROR)  # the codes that say nothing about a file's content
@@ -17,6 +18,24 @@ class TensorEntry(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     device: str
+
+
+class MeasuredTensor(NamedTuple):
+    """With `--values`. The statistics cover the finite elements. None: there is no such number."""
+
+    key: str
+    dtype: str
+    shape: tuple[int, ...]
+    device: str
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+    norm: float | None = None
+    nan: int | None = None
+    inf: int | None = None
+
+
+Tensors = tuple[TensorEntry | MeasuredTensor, ...] | None
 
 
 class WriterVersions(NamedTuple):
@@ -52,7 +71,7 @@ class FileReport:
     loader: str | None = None
     survey: Survey | None = None
     origins: tuple[WriterVersions, ...] = ()
-    tensors: tuple[TensorEntry, ...] | None = None
+    tensors: Tensors = None
     facts: Facts | None = field(default=None, repr=False)  # internal; None: it was not read
     checked: tuple[Finding, ...] = ()  # the checks of a library that found no fault
     part_of: str | None = None  # the path of the library's folder that it belongs to
@@ -60,6 +79,7 @@ class FileReport:
     # It doesn't load, though its survey has the target's torch among the releases that load it.
     is_torch_blameless: bool = field(default=False, repr=False)
     by_library: LibraryVerdict | None = None  # takes no part in `verdict`
+    values: Values | None = None  # None: they were not asked for
 
     @property
     def verdict(self) -> Verdict:

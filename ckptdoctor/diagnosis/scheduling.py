@@ -44,7 +44,9 @@ def _pool(
     paths: Sequence[str], judge: Judge, depth: Depth, jobs: int | None, executor: "Executor | None"
 ) -> "WorkerPool | None":
     is_remote = 2 * sum(map(urls.is_url, paths)) > len(paths)
-    if jobs is None:
+    if jobs is None and depth.values and sum(not os.path.isdir(path) for path in paths) < 2:
+        jobs = 1  # only this process can show the progress within a file
+    elif jobs is None:
         jobs = REQUESTS_AT_ONCE if is_remote else 1 if _is_little(paths) else cores()
     jobs = max(1, min(jobs, len(paths)))
     if executor is None and jobs <= 1:

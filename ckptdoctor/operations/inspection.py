@@ -6,7 +6,7 @@ from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ckptdoctor.diagnosis import discovery, scheduling
+from ckptdoctor.diagnosis import discovery, folder_values, scheduling
 from ckptdoctor.diagnosis.baseline import Baseline, Compared, Transition
 from ckptdoctor.diagnosis.entries import PassedOver
 from ckptdoctor.diagnosis.folder_parts import FolderParts
@@ -61,6 +61,10 @@ class Inspection:
         baseline: str | None = None,
         ignored: Collection[str] = (),
     ) -> None:
+        if depth.values:
+            from ckptdoctor.values import require_numpy
+
+            require_numpy("--values")
         self.judge, self.depth = judge, depth
         self.baseline = None if baseline is None else Baseline(baseline, judge.options, ignored)
         self.baseline_labels = self.baseline.judge.labels if self.baseline else ()
@@ -80,7 +84,10 @@ class Inspection:
     ) -> Generator[FileReport, None, None]:
         reports = scheduling.reports(self.paths, self.judge, self.depth, jobs, executor)
         with contextlib.closing(reports):
-            for entry, alone in zip(self.entries, reports, strict=True):
+            whole: Iterable[FileReport] = reports
+            if self.depth.values:
+                whole = folder_values.completed(self.paths, reports, self.judge)
+            for entry, alone in zip(self.entries, whole, strict=True):
                 if report := self.folder_parts.settle(entry, alone):
                     report = self.baseline.compare(report) if self.baseline else report
                     self.summary.add(report)
@@ -92,6 +99,7 @@ def inspect(
     *,
     tensors: bool = False,
     deep: bool = False,
+    values: bool = False,
     sha256: str | None = None,
     baseline: PathLike | None = None,
     jobs: int | None = 1,
@@ -99,6 +107,8 @@ def inspect(
     **judging: "Unpack[Judging]",
 ) -> Report:
     """Says whether files, or the files in folders or under URLs, load. Nothing in them is run.
+
+    `values` reads the tensors' numbers too, which needs numpy.
 
     `jobs` is the number of workers to start, or None for as many as pay off. With an `executor`,
     its workers read the files, and they are judged here; it is left running. `jobs` then says how
@@ -108,6 +118,6 @@ def inspect(
     CkptDoctorError.
     """
     before = None if baseline is None else os.fspath(baseline)
-    depth, judge = Depth(tensors, deep, sha256), Judge(options_of(judging))
+    depth, judge = Depth(tensors, deep, sha256, values), Judge(options_of(judging))
     work = Inspection(several(paths), judge, depth, before)
     return Report(tuple(work.reports(jobs, executor)), work.judge.labels, work.passed_over)

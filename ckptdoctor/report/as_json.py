@@ -1,19 +1,40 @@
 """Reports as JSON. The schema only ever gains fields; `schema.json` describes it."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
 from ckptdoctor.diagnosis.result import FileReport, LibraryVerdict
 from ckptdoctor.model.facts import Facts, ZipRecord
 from ckptdoctor.model.findings import Finding
+from ckptdoctor.model.values import Values
 from ckptdoctor.report.commands import Invocation, help_for
+from ckptdoctor.rules.checks.numbers import zero_weights
 
 SCHEMA = 1
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def with_finite_numbers(fields: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity, so a number that is too large for float64 becomes null."""
+    too_large = (k for k, v in fields.items() if isinstance(v, float) and not math.isfinite(v))
+    return fields | dict.fromkeys(too_large)
+
+
+def _value_fields(values: Values) -> dict[str, Any]:
+    fields: dict[str, Any] = {"tensors": 0, "elements": 0}
+    for member, file in ((None, values), *values.parts):
+        fields["tensors"] += file.tensors
+        fields["elements"] += file.elements
+        lists = {"nan": file.nan, "missing": file.missing, "inf": file.inf}
+        for name, listed in (*lists.items(), ("zero", zero_weights(file)), ("unread", file.unread)):
+            entries = [_present({"member": member, **each._asdict()}) for each in listed]
+            fields.setdefault(name, []).extend(entries)
+    return fields
 
 
 def finding_fields(finding: Finding, help_lines: Iterable[str]) -> dict[str, Any]:
@@ -69,6 +90,7 @@ def _fact_fields(facts: Facts) -> dict[str, Any]:
 def file_fields(file: FileReport, invocation: Invocation) -> dict[str, Any]:
     helped = zip(file.findings, help_for(file, invocation), strict=True)
     survey = file.survey
+    rows = [with_finite_numbers(tensor._asdict()) for tensor in file.tensors or ()]
     return _present(
         {
             "path": file.path,
@@ -87,7 +109,8 @@ def file_fields(file: FileReport, invocation: Invocation) -> dict[str, Any]:
                 "given": list(survey.given),
                 "verdicts": {release: verdict.value for release, verdict in survey.verdicts},
             },
-            "tensor_list": None if file.tensors is None else [t._asdict() for t in file.tensors],
+            "tensor_list": None if file.tensors is None else rows,
+            "values": file.values and _value_fields(file.values),
         }
     )
 

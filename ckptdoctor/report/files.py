@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ckptdoctor.diagnosis.baseline import Compared, Transition
-from ckptdoctor.diagnosis.result import FileReport, Survey
+from ckptdoctor.diagnosis.result import FileReport, MeasuredTensor, Survey
 from ckptdoctor.formats import registry
 from ckptdoctor.model.facts import Facts, Format, ZipRecord
 from ckptdoctor.model.findings import NOT_CHECKED_CODE, Evidence, Finding, Severity, Verdict
@@ -106,6 +106,16 @@ def _checked_rows(file: FileReport) -> Iterator[tuple[str, str]]:
         yield "" if number else "checked", f"{where}{check.message} ({EVIDENCE[check.evidence]})"
 
 
+def _statistics(entry: MeasuredTensor) -> Iterator[str]:
+    sums = {"min": entry.min, "max": entry.max, "mean": entry.mean, "norm": entry.norm}
+    for label, number in sums.items():
+        if number is not None:
+            yield f"{label} {number}" if isinstance(number, int) else f"{label} {number:.6g}"
+    for label, count in (("NaN", entry.nan), ("infinite", entry.inf)):
+        if count:
+            yield f"{count:,} {label}"
+
+
 def show(
     out: Terminal,
     file: FileReport,
@@ -132,9 +142,9 @@ def show(
         rows.append(("intact", wording.some(healthy_parts)))
     out.rows(rows)
     for entry in file.tensors or ():
-        out.line(
-            f"    {entry.key or '(the value)'}  {list(entry.shape)}  {entry.dtype}  {entry.device}"
-        )
+        columns = [entry.key or "(the value)", str(list(entry.shape)), entry.dtype, entry.device]
+        columns += _statistics(entry) if isinstance(entry, MeasuredTensor) else []
+        out.line("    " + "  ".join(columns))
     if not brief or any(finding.severity is not Severity.NOTE for finding in file.findings):
         show_findings(out, file, invocation)
         out.line()

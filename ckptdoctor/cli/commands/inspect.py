@@ -66,6 +66,9 @@ def command(
     ],
     tensors: Annotated[bool, typer.Option("--tensors", help="List keys and shapes.")] = False,
     deep: Annotated[bool, typer.Option("--deep", help="Read everything; check the CRCs.")] = False,
+    values: Annotated[
+        bool, typer.Option("--values", help="Read the numbers; find NaN and zeroed weights.")
+    ] = False,
     sha256: Annotated[
         str | None, typer.Option(metavar="HEX", help="The hash that the file should have.")
     ] = None,
@@ -94,7 +97,7 @@ def command(
 
     if jsonl and run.as_json:
         raise UsageError("--json and --jsonl exclude each other")
-    depth, asked = Depth(tensors, deep, sha256), Targets(run.options)
+    depth, asked = Depth(tensors, deep, sha256, values), Targets(run.options)
 
     from ckptdoctor.diagnosis.baseline import counted
     from ckptdoctor.diagnosis.judge import Judge
@@ -117,7 +120,7 @@ def command(
             executor = stack.enter_context(cluster.connected(scheduler))
             jobs = (executor.threads or None) if jobs is None else jobs
         reports = stack.enter_context(contextlib.closing(work.reports(jobs, executor)))
-        watched = tracked(shown(reports), len(work.paths), prints=not run.as_json)
+        watched = tracked(shown(reports), len(work.paths), not run.as_json, by_reads=values)
         stack.callback(watched.close)
         if jsonl or run.as_json:
             _print_json(run, watched, work, jsonl)
