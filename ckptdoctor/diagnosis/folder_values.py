@@ -51,6 +51,7 @@ def completed(
     to_come = Counter(map(os.path.abspath, paths))
     known: dict[str, Values] = {}
     waiting: deque[tuple[FileReport, dict[str, str]]] = deque()
+    progress.expect(len(paths))
     for path, latest in zip(map(os.path.abspath, paths), reports, strict=True):
         progress.finish_file()
         to_come[path] -= 1

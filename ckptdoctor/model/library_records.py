@@ -1,8 +1,9 @@
 """What all files and folders of libraries have in common. Each library adds its own record."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ckptdoctor.model.facts import Record
 from ckptdoctor.model.fixes import LibraryFix
@@ -66,6 +67,14 @@ class TrialLoad(NamedTuple):
     script: str | None = None  # its function `load` gets the path and the loader's name instead
 
 
+class Settings(NamedTuple):
+    """Some settings of a file in one spelling. A library's `diffing.settings` yields these."""
+
+    member: str
+    values: Mapping[str, Any]
+    neutral: Collection[str] = ()  # the names of those that mean the same when they are left out
+
+
 @dataclass(frozen=True)
 class LibraryRecord(Record):
     label: str
@@ -101,6 +110,10 @@ class LibraryRecord(Record):
 
     def loaded_weight_files(self) -> tuple[str, ...]:
         """The members that a current release reads as a model's weights."""
+        return ()
+
+    def state_files(self) -> tuple[str, ...]:
+        """The other members that hold tensors, such as an optimizer's state."""
         return ()
 
     def fixes_after_cast(self, casts: tuple[tuple[str, str], ...]) -> tuple[LibraryFix, ...]:

@@ -5,30 +5,34 @@ import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
-Watcher = Callable[[float], None]  # it gets the number of files that are done
+Watcher = Callable[[float], None]  # it gets the share of the work that is done
 _watcher: ContextVar[tuple[int, Watcher] | None] = ContextVar("watcher", default=None)
-_files_done: ContextVar[int] = ContextVar("files_done", default=0)
+_files: ContextVar[tuple[int, int]] = ContextVar("files", default=(0, 1))  # done, and in all
 
 
 @contextlib.contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
     _watcher.set((os.getpid(), watcher))
-    _files_done.set(0)
     try:
         yield
     finally:
         _watcher.set(None)
 
 
-def _tell(done: float) -> None:
-    watching = _watcher.get()
+def _tell(share_of_file: float) -> None:
+    watching, (done, total) = _watcher.get(), _files.get()
     if watching and watching[0] == os.getpid():  # a forked worker inherits it
-        watching[1](done)
+        watching[1](min(1.0, (done + share_of_file) / total))
+
+
+def expect(files: int) -> None:
+    _files.set((0, max(1, files)))
 
 
 def finish_file() -> None:
-    _files_done.set(_files_done.get() + 1)
-    _tell(_files_done.get())
+    done, total = _files.get()
+    _files.set((done + 1, total))
+    _tell(0.0)
 
 
 class Meter:
@@ -39,4 +43,4 @@ class Meter:
 
     def add(self, amount: int) -> None:
         self.done = min(self.total, self.done + amount)
-        _tell(_files_done.get() + self.done / self.total)
+        _tell(self.done / self.total)

@@ -60,9 +60,9 @@ def _is_terminal() -> bool:
 
 
 @contextlib.contextmanager
-def watching_reads(label: str, total: int) -> Iterator[_Bar]:
+def watching_reads(label: str) -> Iterator[_Bar]:
     """A bar that follows the reading of values."""
-    bar = _Bar(label, total, counts_files=False)
+    bar = _Bar(label, 1, counts_files=False)
     try:
         with watched_by(bar.show) if _is_terminal() else contextlib.nullcontext():
             yield bar
@@ -80,7 +80,7 @@ def tracked(
     shares_screen = prints and sys.stdout.isatty()
     with contextlib.ExitStack() as stack:
         if by_reads:
-            bar = stack.enter_context(watching_reads("Reading values", total))
+            bar = stack.enter_context(watching_reads("Reading values"))
         else:
             bar = _Bar("Inspecting", total, counts_files=True)
             stack.callback(bar.hide)

@@ -1,4 +1,4 @@
-"""Reads the numbers of tensors in constant memory. Only `arrays` works without numpy."""
+"""Reads the numbers of tensors in constant memory. Listing and opening them needs no numpy."""
 
 import importlib
 

@@ -1,35 +1,28 @@
 """Lists the tensors and numpy arrays of a file, each with the place of its numbers."""
 
-import functools
 import itertools
-import math
 import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from ckptdoctor.formats import detect, elements, nested, pickled_arrays
+from ckptdoctor.formats import detect, pickled_arrays
 from ckptdoctor.formats.graph import (
     PARAMETERS,
     TYPED,
     Graph,
     Reading,
-    Storage,
     Tensor,
     inner_call,
     stored_tensor,
     torch_function,
 )
-from ckptdoctor.formats.zip_archive import BadZip
 from ckptdoctor.model import dtypes, plugins
-from ckptdoctor.model.errors import LimitExceeded, Refusal
-from ckptdoctor.model.source import Memory, Source
+from ckptdoctor.model.source import Memory
 from ckptdoctor.pickles import nodes, walk
-from ckptdoctor.pickles.nodes import CallNode, List, Node, Span, callee_of, fields, sequence
+from ckptdoctor.pickles.nodes import CallNode, List, Node, Span, callee_of, sequence
+from ckptdoctor.values import numpy_arrays
 
-# Each of these says why the values of one tensor can't be had.
-READ_ERRORS = (Refusal, BadZip, LimitExceeded)
 QUANTIZED = {"qint8": "int8", "quint8": "uint8", "qint32": "int32"}
 PACKED = ("quint4x2", "quint2x4")
 ARRAY_MAKERS = ("_reconstruct", "_frombuffer", "_mareconstruct")
@@ -56,53 +49,8 @@ def _plain(tensor: Tensor) -> Array:
     return Array(tensor, flat)
 
 
-def _record_fields(node: CallNode, array: pickled_arrays.PickledArray) -> Keyed:
-    """Each field of a structured array, if all are plain numbers. Otherwise nothing."""
-    match node.state[2] if type(node.state) is tuple else node.arguments[1]:
-        case CallNode(state=(_, _, _, _, described, int(size), *_)) if size > 0:
-            listed = fields(described)
-        case _:
-            return
-    found, count = [], math.prod(array.shape)
-    for name, field in listed.items():
-        match field:
-            case (CallNode(arguments=(str(code), *_), state=(_, order, *_)), int(at), *_) if (
-                code in dtypes.BY_NUMPY and 0 <= at <= size - dtypes.BY_NUMPY[code].size
-            ):
-                dtype = dtypes.BY_NUMPY[code]
-            case _:
-                return
-        content = functools.partial(_column, array.data, size, at, dtype.size)
-        layout = array.is_fortran, order == ">"
-        tensor = stored_tensor(dtype.name, array.shape, count * dtype.size, content, *layout)
-        found.append((walk.step_for(name), _plain(tensor)))
-    yield from found
-
-
-def _bytes(data: Node) -> Source:
-    return nested.bytes_of(data) or Memory(b"")
-
-
-def _column(data: Node, size: int, start: int, width: int) -> Source:
-    return elements.column(_bytes(data), size, start, width)
-
-
-def _numpy_array(node: CallNode) -> list[tuple[str, Array]]:
-    """By the step that leads to it: the array, or its fields. Nothing for an array of objects."""
-    if pickled_arrays.numpy_function(node) == "_reconstruct":  # perhaps of a subclass
-        node = replace(node, arguments=(nodes.name("numpy.ndarray"),))
-    array = pickled_arrays.array_of(node)
-    if array is None:
-        return [("", _plain(Tensor("numpy array", (), "cpu", "masked or unusual")))]
-    if array.code.startswith("O"):
-        return []
-    if array.code.startswith("V") and (columns := list(_record_fields(node, array))):
-        return columns
-    dtype = array.dtype
-    size = math.prod(array.shape) * dtype.size if dtype else _bytes(array.data).size
-    content = functools.partial(_bytes, array.data)
-    name, layout = dtype.name if dtype else array.code, (array.is_fortran, array.is_big_endian)
-    return [("", _plain(stored_tensor(name, array.shape, size, content, *layout)))]
+def _numpy_arrays(node: CallNode) -> list[tuple[str, Array]]:
+    return [(step, _plain(tensor)) for step, tensor in numpy_arrays.tensors_of(node)]
 
 
 def _spread(graph: Graph, node: Node, shape: tuple[int, ...], axis: Node) -> Tensor | None:
@@ -145,7 +93,7 @@ def _torch_array(graph: Graph, node: Node, tensor: Tensor) -> Array:
     if parts:  # a sparse tensor, or the copy of one that was on a device such as XLA
         return Array(tensor, parts[-1], indices=tuple(parts[:-1]))
     if tensor.parts and pickled_arrays.numpy_function(tensor.parts[0]):
-        for _, copy in _numpy_array(tensor.parts[0]):
+        for _, copy in _numpy_arrays(tensor.parts[0]):
             return Array(tensor, copy.numbers)
     return _quantized(graph, node, tensor) if tensor.dtype in QUANTIZED else _plain(tensor)
 
@@ -165,7 +113,7 @@ class _Search:
         if tensor := self.graph.tensor(node):
             return [("", _torch_array(self.graph, node, tensor))]
         if pickled_arrays.numpy_function(node) in ARRAY_MAKERS:
-            return _numpy_array(node)
+            return _numpy_arrays(node)
         if reference := self.graph.references.get(id(node)):  # a storage that was saved by itself
             storage, start = reference
             dtype = "uint8" if storage.dtype is dtypes.UNTYPED else storage.dtype.name
@@ -235,38 +183,3 @@ def arrays_of(reading: Reading, path: str | None) -> dict[str, Array]:
         seen[key] += 1
         found[key if seen[key] == 1 else f"{key}#{seen[key]}"] = array
     return found
-
-
-class Opener:
-    """Opens the storages of one file. It keeps the last, which may have had to be unpacked."""
-
-    def __init__(self) -> None:
-        self.last: tuple[Storage, Source] | None = None
-
-    def open(self, tensor: Tensor) -> Tensor:
-        """The same view of bytes that are little-endian and need no sign changed."""
-        storage, dtype = tensor.storage, dtypes.named(tensor.dtype)
-        if storage is None or len(tensor.shape) != len(tensor.strides):
-            raise Refusal(
-                f"a {tensor.layout} tensor on {tensor.device} has no plain array of values"
-            )
-        if storage.content is None:
-            raise Refusal("the bytes of a tensor are lost; --salvage keeps the whole ones")
-        if self.last is None or self.last[0] is not storage:
-            self.last = None  # frees the one before first
-            self.last = storage, storage.content()
-        content = self.last[1]
-        is_inside = min((tensor.start, *tensor.strides, *tensor.shape)) >= 0
-        if not is_inside or tensor.extent * dtype.size > content.size:
-            raise Refusal("a tensor reaches beyond its stored bytes")
-        if storage.big_endian and dtype.size > 1:
-            content = elements.swapped(content, dtype)
-        if tensor.bits:
-            if (signs := elements.sign_bytes(tensor)) is None:
-                raise Refusal("its stored numbers are not its values")
-            content = elements.with_signs_flipped(content, dtype.size, sorted(signs))
-        opened = Storage("", dtype, "cpu", content.size // dtype.size, content=lambda: content)
-        return tensor._replace(storage=opened, bits=())
-
-    def views(self, array: Array) -> Sequence[Tensor]:
-        return [self.open(array.numbers), *map(Opener().open, array.scaling)]

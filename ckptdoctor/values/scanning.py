@@ -8,7 +8,8 @@ from ckptdoctor.model.facts import Format
 from ckptdoctor.model.progress import Meter
 from ckptdoctor.model.values import Counted, Statistics, Unread, Values
 from ckptdoctor.values import statistics
-from ckptdoctor.values.arrays import READ_ERRORS, Array, Opener, arrays_of, is_listed
+from ckptdoctor.values.arrays import Array, arrays_of, is_listed
+from ckptdoctor.values.opening import READ_ERRORS, Opener
 
 NO_NUMBERS = re.compile(r"[USaMm]\d*|string|bits\w+")  # text, times and raw bits
 Row = tuple[str, Tensor, Statistics | None]
@@ -72,21 +73,22 @@ def scan(reading: Reading, path: str | None, with_sums: bool) -> tuple[Values, l
         return Values(unread=(Unread(None, str(error)),)), []
     results = _measure_all(reading, arrays, with_sums)
     rows: list[Row] = []
-    nan: list[Counted] = []
-    missing, inf, zero, unread = nan.copy(), [], [], []
+    nan, missing, inf, zero = (list[Counted]() for _ in range(4))
+    unread = []
     for key, array in arrays.items():
         found = results.get((array.numbers, array.scaling))
-        rows.append((key, array.tensor, found if isinstance(found, Statistics) else None))
-        if isinstance(found, str):
-            unread.append(Unread(key, found))
-        elif found:
-            if found.nan:
-                listed = missing if array.nan_means_missing else nan
-                listed.append(Counted(key, found.nan, found.elements))
-            if found.inf:
-                inf.append(Counted(key, found.inf, found.elements))
-            if found.is_zero and _is_matrix(array.tensor):
-                zero.append(Counted(key, found.elements, found.elements))
+        if not isinstance(found, Statistics):
+            rows.append((key, array.tensor, None))
+            unread += [Unread(key, found)] if found else []
+            continue
+        rows.append((key, array.tensor, found))
+        if found.nan:
+            listed = missing if array.nan_means_missing else nan
+            listed.append(Counted(key, found.nan, found.elements))
+        if found.inf:
+            inf.append(Counted(key, found.inf, found.elements))
+        if found.is_zero and _is_matrix(array.tensor):
+            zero.append(Counted(key, found.elements, found.elements))
     counts = [found.elements for _, _, found in rows if found]
     lists = tuple(nan), tuple(missing), tuple(inf), tuple(zero), tuple(unread)
     return Values(len(counts), sum(counts), *lists), rows

@@ -61,6 +61,8 @@ def _external(tensor: Message, path: str | None) -> Source:
 
 
 def _content(locator: _Locator, tensor: Message, bits: int, path: str | None) -> Source:
+    if not bits:
+        raise Refusal("it holds text, or elements of a type that is not known")
     if tensor.get("data_location") == tensors.EXTERNAL:
         try:
             return _external(tensor, path)
@@ -89,7 +91,7 @@ def contents(source: Source, path: str | None) -> Contents:
     for tensor in locator.messages["Tensor"]:
         number = tensor.get("data_type", 0)
         name, bits, _ = ELEMENT_TYPES.get(number, (f"type {number}", 0, 0))
-        content = functools.partial(_content, locator, tensor, bits, path) if bits else None
+        content = functools.partial(_content, locator, tensor, bits, path)
         shape, size = tuple(tensor.get("dims", ())), tensors.size_of(tensor)
         key = outputs.get(id(tensor)) or tensor.get("name", "")
         yield key, stored_tensor(TORCH_NAMES.get(name, name), shape, size, content)

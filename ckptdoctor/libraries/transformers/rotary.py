@@ -34,7 +34,7 @@ def old_scaling(parameters: dict[str, Any], given: dict[str, Any]) -> dict[str, 
     return {"type" if has_old_name else "rope_type": kind, **scaling}
 
 
-def _wanted(parameters: dict[str, Any], given: dict[str, Any]) -> list[Wanted] | None:
+def in_old_spelling(parameters: dict[str, Any], given: dict[str, Any]) -> list[Wanted] | None:
     """None if release 4 has no way to say the same."""
     local: list[Wanted] = []
     if any(isinstance(value, dict) for value in parameters.values()):
@@ -75,7 +75,7 @@ def findings(section: Section, writer: Version, reader: Release) -> Iterator[Fin
     parameters, is_new = section.given.get(NAME), reader.numbers >= FIRST_RELEASE
     if not isinstance(parameters, dict) or not parameters:
         return
-    wanted, upgrade = _wanted(parameters, section.given), ("use transformers>=5",)
+    wanted, upgrade = in_old_spelling(parameters, section.given), ("use transformers>=5",)
     if wanted is None:
         if not is_new:
             yield ignored_finding(section, NAME, reader, effect=Verdict.UNKNOWN, advice=upgrade)

@@ -77,7 +77,7 @@ def _usual_layer_types(section: Section, count: int) -> list[str]:
     return [] if is_sliding else [FULL] * count
 
 
-def _is_implied(section: Section, name: str) -> bool:
+def is_implied(section: Section, name: str) -> bool:
     """Whether the value is what a release without the setting works out from the others."""
     given = section.given
     value, heads = given[name], given.get("num_attention_heads")
@@ -94,9 +94,15 @@ def _is_implied(section: Section, name: str) -> bool:
     return name == "num_key_value_heads" and value == heads
 
 
+def defaults_of(section: Section, name: str) -> list[object]:
+    """Each default that a measured release has for a setting, unless it computes that."""
+    rows = intervals.library_table(LIBRARY).rows(f"settings {section.model_type}")
+    return [json.loads(default) for _, default in rows.get(name, ()) if default != COMPUTED]
+
+
 def changes_nothing(section: Section, name: str) -> bool:
     """Whether a setting is harmless, implied by the others, or at its default."""
-    if HARMLESS.fullmatch(name) or _is_implied(section, name):
+    if HARMLESS.fullmatch(name) or is_implied(section, name):
         return True
     rows = intervals.library_table(LIBRARY).rows(f"settings {section.model_type}")
     defaults = {default for _, default in rows.get(name, ())} - {COMPUTED}

@@ -90,6 +90,13 @@ class CheckpointRecord(LibraryRecord):
             return self.inner.loaded_weight_files()
         return self.weights.files if self.weights else ()
 
+    def state_files(self) -> tuple[str, ...]:
+        return tuple(filter(_is_state, sorted(self.names)))
+
+
+def _is_state(name: str) -> bool:
+    return name in (OPTIMIZER, SCHEDULER, SCALER) or bool(RANDOM_STATE.fullmatch(name))
+
 
 def _moment_shape(graph: Graph, state: Node) -> tuple[int, ...] | None:
     values = fields(state)
@@ -111,14 +118,18 @@ def _optimizer(graph: Graph) -> Optimizer | None:
     return Optimizer(tuple(shapes), "amsgrad" in groups[0], is_split)
 
 
-def _from_arguments(folder: str) -> dict[str, int]:
-    """Newer releases copy these from the training arguments into the state."""
+def saved_arguments(folder: str) -> dict[str, Node]:
     path = os.path.join(folder, ARGUMENTS)
     if not os.path.isfile(path):
         return {}
     with File.open(path) as file:
         graph = detect.read(file).graph
-        values = fields(getattr(graph.pickle.root, "state", None)) if graph else {}
+        return fields(getattr(graph.pickle.root, "state", None)) if graph else {}
+
+
+def _from_arguments(folder: str) -> dict[str, int]:
+    """Newer releases copy these from the training arguments into the state."""
+    values = saved_arguments(folder)
     numbers = {name: value for name, value in values.items() if type(value) is int}
     found = {name: numbers[name] for name in INTERVALS if name in numbers}
     size = numbers.get("per_gpu_train_batch_size") or numbers.get("per_device_train_batch_size")
@@ -167,7 +178,7 @@ def read(folder: str) -> Reading:
     weights = read_weights(folder, present[0], parts, "Trainer") if present else None
     saved_keys, optimizer = {}, None
     for name in sorted(names):
-        if name in (OPTIMIZER, SCHEDULER, SCALER) or RANDOM_STATE.fullmatch(name):
+        if _is_state(name):
             with flaws.noting(name):
                 small_files.require(os.path.join(folder, name))
                 with File.open(os.path.join(folder, name)) as file:
