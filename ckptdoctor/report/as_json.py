@@ -8,7 +8,7 @@ from typing import Any
 from ckptdoctor.diagnosis.result import FileReport, LibraryVerdict
 from ckptdoctor.model.facts import Facts, ZipRecord
 from ckptdoctor.model.findings import Finding
-from ckptdoctor.model.values import Values
+from ckptdoctor.model.values import Counted, Unread, Values
 from ckptdoctor.report.commands import Invocation, help_for
 from ckptdoctor.rules.checks.numbers import zero_weights
 
@@ -30,8 +30,14 @@ def _value_fields(values: Values) -> dict[str, Any]:
     for member, file in ((None, values), *values.parts):
         fields["tensors"] += file.tensors
         fields["elements"] += file.elements
-        lists = {"nan": file.nan, "missing": file.missing, "inf": file.inf}
-        for name, listed in (*lists.items(), ("zero", zero_weights(file)), ("unread", file.unread)):
+        lists: dict[str, Iterable[Counted | Unread]] = {
+            "nan": file.nan,
+            "missing": file.missing,
+            "inf": file.inf,
+            "zero": zero_weights(file),
+            "unread": file.unread,
+        }
+        for name, listed in lists.items():
             entries = [_present({"member": member, **each._asdict()}) for each in listed]
             fields.setdefault(name, []).extend(entries)
     return fields

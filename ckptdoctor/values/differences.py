@@ -49,18 +49,19 @@ def distance(
     if len(sizes) > 1:
         raise Refusal("the two store different numbers of values")
     gap_sums, first_sums, outside, not_finite = Sums(), Sums(), 0, 0
-    for bits, weights in blocks([*first, *second]):
-        one = decoding.numbers(bits[: len(first)], first)
-        other = decoding.numbers(bits[len(first) :], second)
-        weights = decoding.weights_of_numbers(weights, first[0].dtype)
-        gaps = _gaps(one, other)
-        if not (is_finite := numpy.isfinite(gaps)).all():
-            is_same = (one == other) | (numpy.isnan(one) & numpy.isnan(other))
-            not_finite += count_of(~is_finite & ~is_same, weights)
-            one, other, gaps = one[is_finite], other[is_finite], gaps[is_finite]
-            weights = weights_at(is_finite, weights)
-        outside += count_of(gaps > (atol + rtol * magnitudes(other) if rtol else atol), weights)
-        gap_sums.add(gaps, weights)
-        first_sums.add(magnitudes(one), weights)
+    with numpy.errstate(all="ignore"):
+        for bits, weights in blocks([*first, *second]):
+            one = decoding.numbers(bits[: len(first)], first)
+            other = decoding.numbers(bits[len(first) :], second)
+            weights = decoding.weights_of_numbers(weights, first[0].dtype)
+            gaps = _gaps(one, other)
+            if not (is_finite := numpy.isfinite(gaps)).all():
+                is_same = (one == other) | (numpy.isnan(one) & numpy.isnan(other))
+                not_finite += count_of(~is_finite & ~is_same, weights)
+                one, other, gaps = one[is_finite], other[is_finite], gaps[is_finite]
+                weights = weights_at(is_finite, weights)
+            outside += count_of(gaps > (atol + rtol * magnitudes(other) if rtol else atol), weights)
+            gap_sums.add(gaps, weights)
+            first_sums.add(magnitudes(one), weights)
     relative = gap_sums.norm / first_sums.norm if first_sums.norm else None
     return Distance(max(0.0, gap_sums.high), relative, outside + not_finite, not_finite)

@@ -53,24 +53,26 @@ def measure(views: Sequence[Tensor], with_sums: bool, meter: Meter) -> Statistic
     for view in views:
         decoding.require_known(view.dtype)
     sums, nan, inf, is_zero = Sums(), 0, 0, True
-    for bits, weights in blocks(views):
-        meter.add(bits[0].nbytes)
-        peak = decoding.finite_peak(bits[0], dtype)
-        if peak is not None and not with_sums:
-            is_zero = is_zero and peak == 0
-            continue
-        numbers = decoding.numbers(bits, views)
-        weights = decoding.weights_of_numbers(weights, dtype)
-        is_zero = is_zero and not numbers.any()
-        if peak is None and not (is_finite := numpy.isfinite(numbers)).all():
-            found = count_of(numpy.isnan(numbers), weights)
-            nan, inf = nan + found, inf + count_of(~is_finite, weights) - found
-            numbers, weights = numbers[is_finite], weights_at(is_finite, weights)
-        if with_sums:
-            sums.add(magnitudes(numbers) if numbers.dtype.kind == "c" else numbers, weights)
+    with numpy.errstate(all="ignore"):
+        for bits, weights in blocks(views):
+            meter.add(bits[0].nbytes)
+            peak = decoding.finite_peak(bits[0], dtype)
+            if peak is not None and not with_sums:
+                is_zero = is_zero and peak == 0
+                continue
+            numbers = decoding.numbers(bits, views)
+            weights = decoding.weights_of_numbers(weights, dtype)
+            is_zero = is_zero and not numbers.any()
+            if peak is None and not (is_finite := numpy.isfinite(numbers)).all():
+                found = count_of(numpy.isnan(numbers), weights)
+                nan, inf = nan + found, inf + count_of(~is_finite, weights) - found
+                numbers, weights = numbers[is_finite], weights_at(is_finite, weights)
+            if with_sums:
+                sums.add(magnitudes(numbers) if numbers.dtype.kind == "c" else numbers, weights)
     count = math.prod(views[0].shape) * decoding.per_element(dtype)
     counts = Statistics(count, nan, inf, is_zero and count > 0)
     if not with_sums or count == nan + inf:
         return counts
-    mean = min(max(sums.total / (count - nan - inf), sums.low), sums.high)
+    mean = sums.total / (count - nan - inf)
+    mean = min(max(mean, Fraction(sums.low)), Fraction(sums.high))  # rounding may have crossed one
     return counts._replace(min=sums.low, max=sums.high, mean=float(mean), norm=sums.norm)

@@ -226,3 +226,14 @@ def test_a_server_that_stays_busy_is_given_up(web, waits):
     web.busy_answers = [(429, "1")] * 10
     assert "is busy" in refusal(f"{web.url}/a.pt")
     assert len(web.requests) == 3
+
+
+def test_values_are_read_once_and_in_large_ranges(web):
+    weights = {f"layers.{n}.weight": torch.ones(256, 256).t() for n in range(120)}
+    weights["layers.7.weight"][3, 3] = torch.nan
+    torch.save(weights, web.folder / "a.pt")
+    file = only(f"{web.url}/a.pt", values=True)
+    assert [(each.key, each.found) for each in file.values.nan] == [("layers.7.weight", 1)]
+    assert len(web.requests) < 20
+    assert web.sent < 1.05 * (web.folder / "a.pt").stat().st_size
+    assert ckptdoctor.diff(f"{web.url}/a.pt", web.folder / "a.pt", deep=True).equal == 120
