@@ -4,7 +4,6 @@ A shard is many outputs of `torch.save`, end to end: one for each chunk of a ten
 each other value. The graph holds the state_dict with its tensors put together.
 """
 
-import functools
 import math
 import os
 from collections import Counter
@@ -12,43 +11,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ckptdoctor.formats import census, chunks, detect
+from ckptdoctor.formats import census, chunks, detect, elements
 from ckptdoctor.formats.chunks import Box
 from ckptdoctor.formats.extras import Extra
-from ckptdoctor.formats.graph import (
-    Graph,
-    Reading,
-    Storage,
-    dense_node,
-    integers,
-    row_major,
-    unread,
-)
+from ckptdoctor.formats.graph import Graph, Reading, integers, unread
+from ckptdoctor.formats.joining import AXES, Joiner
 from ckptdoctor.formats.layouts import FolderLayout
 from ckptdoctor.model import dtypes, limits, tree
 from ckptdoctor.model.call import DISTRIBUTED_LOAD, Loader
 from ckptdoctor.model.errors import LimitExceeded
 from ckptdoctor.model.facts import Damage, DamageKind, Facts, Format, Part, Record, TensorSummary
-from ckptdoctor.model.source import File, Memory, OpenFiles, Source
-from ckptdoctor.pickles import walk
-from ckptdoctor.pickles.nodes import (
-    CallNode,
-    Dict,
-    List,
-    Node,
-    Pickle,
-    elements,
-    fields,
-    named,
-    pairs,
-    sequence,
-)
+from ckptdoctor.model.source import File, Source
+from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, fields, named, pairs, sequence
 from ckptdoctor.runtime import wording
 
 METADATA = ".metadata"
-OPEN_SHARDS = 8
 INDEX = limits.Limit("items of a list in a state_dict", 1_000_000)
-AXES = limits.Limit("axes of a tensor", 64)
 
 
 @dataclass(frozen=True)
@@ -68,17 +46,6 @@ class _Place(NamedTuple):
     offset: int
     length: int
     transforms: tuple[str, ...]
-
-
-class _Shard(Source):
-    """A checkpoint can have more shards than a process may have open files."""
-
-    def __init__(self, path: str, opener: Callable[[str], File]) -> None:
-        super().__init__(opener(path).size)
-        self.path, self.opener = path, opener
-
-    def fetch(self, offset: int, size: int) -> bytes:
-        return self.opener(self.path).fetch(offset, size)
 
 
 def _state(node: Node) -> dict[str, Node]:
@@ -141,13 +108,11 @@ def _nested(values: dict[str, Node], paths: dict[str, Node]) -> Dict:
     return root
 
 
-class _Checkpoint:
+class _Checkpoint(Joiner):
     def __init__(self, folder: str, metadata: dict[str, Node]) -> None:
+        super().__init__()
         self.folder, self.places = folder, dict(_places(metadata.get("storage_data")))
-        self.graph = Graph(Pickle(Memory(b"")))
-        self.files = OpenFiles()
-        self.open = functools.lru_cache(OPEN_SHARDS)(self.files.open)
-        self.shards: dict[str, _Shard | None] = {}
+        self.shards: dict[str, Source | None] = {}
         self.damage: dict[str, Damage] = {}  # by shard
         self.parts: dict[Facts, str] = {}
         self.checksums: list[tuple[str, Callable[[], Iterator[str]]]] = []
@@ -155,12 +120,12 @@ class _Checkpoint:
         self.kinds: Counter[str] = Counter()
         self.size = 0
 
-    def shard(self, name: str) -> _Shard | None:
+    def shard(self, name: str) -> Source | None:
         if name not in self.shards:
             if os.path.isabs(name) or ".." in name.replace("\\", "/").split("/") or "\0" in name:
                 raise _Wrong(f"it names {name}, which lies outside the folder")
             path = os.path.join(self.folder, name)
-            self.shards[name] = _Shard(path, self.open) if os.path.isfile(path) else None
+            self.shards[name] = self.open(path) if os.path.isfile(path) else None
         return self.shards[name]
 
     def part(self, key: str, start: tuple[int, ...] | None) -> Graph | None:
@@ -195,30 +160,6 @@ class _Checkpoint:
             self.damage.setdefault(name, Damage(harm, what, name))
         return None
 
-    def adopt(self, part: Graph) -> Node:
-        graph, pickle = self.graph, self.graph.pickle
-        for _, node in walk.walk(part.pickle.root):
-            if type(node) is List:  # a Span lies in the part's own bytes
-                node.items = list(elements(node.items))
-        for storage in part.storages.values():
-            storage.key = str(len(graph.storages))
-            graph.storages[storage.key] = storage
-        graph.references |= part.references
-        pickle.shared |= part.pickle.shared
-        pickle.shared[id(part)] = part  # keeps the ids of its nodes taken
-        pickle.names |= part.pickle.names
-        pickle.calls += part.pickle.calls
-        pickle.irregular = pickle.irregular or part.pickle.irregular
-        return part.pickle.root
-
-    def dense(
-        self, dtype: dtypes.Dtype, shape: tuple[int, ...], content: Callable[[], Source] | None
-    ) -> Node:
-        stored = dtype if dtype.storage else dtypes.UNTYPED
-        count = math.prod(shape) * dtype.size // stored.size
-        storage = Storage(str(len(self.graph.storages)), stored, "cpu", count, content=content)
-        return dense_node(self.graph.add(storage), dtype, 0, shape, row_major(shape))
-
     def value(self, key: str, entry: dict[str, Node]) -> Node:
         if "chunks" not in entry:  # a lost one stands as a lost tensor, so that it is listed
             part = self.part(key, None)
@@ -243,7 +184,12 @@ class _Checkpoint:
         if sum(t.dtype == dtype.name and not (t.bits or t.parts) for _, t in found) < len(boxes):
             self.graph.pickle.irregular = f"the chunks of {key} are no plain {dtype.name} tensors"
         limits.expansion(sum(s.size for s in self.shards.values() if s)).check(size)
-        return self.dense(dtype, shape, lambda: chunks.assembled(found, shape, dtype.size))
+
+        def content() -> Source:
+            pieces = [(box, elements.in_order(tensor)) for box, tensor in found]
+            return chunks.assembled(pieces, shape, dtype.size)
+
+        return self.dense(dtype, shape, content)
 
     def bad_checksums(self) -> Iterator[str]:
         bad = (name for name, check in self.checksums if next(check(), None))
