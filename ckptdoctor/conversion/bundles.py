@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ckptdoctor.conversion import accounting
 from ckptdoctor.conversion.changes import Change, Requests
+from ckptdoctor.conversion.joins import JoinPlan
 from ckptdoctor.conversion.planning import Plan
 from ckptdoctor.formats import detect
 from ckptdoctor.formats.graph import Bundle, Reading
@@ -77,4 +78,6 @@ class BundlePlan(Plan):
 
 
 def plan_for(reading: Reading, source: Source | None) -> Plan:
+    if reading.join:
+        return JoinPlan(reading, reading.join)
     return BundlePlan(reading, source) if reading.bundle else Plan(reading, source)

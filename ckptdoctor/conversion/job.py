@@ -41,7 +41,7 @@ class Job:
     def _is_checkpoint(self, reading: Reading) -> bool:
         """Whether the output is one file. A distributed checkpoint is joined if it is edited."""
         facts = reading.facts
-        if facts.wrappers and facts.format is not Format.FOLDER:
+        if reading.join or (facts.wrappers and facts.format is not Format.FOLDER):
             return True
         if facts.format is not Format.FOLDER or reading.graph is None:
             return facts.format is not Format.FOLDER and not isinstance(facts.record, LibraryRecord)

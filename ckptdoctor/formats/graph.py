@@ -242,6 +242,14 @@ class Bundle:
     with_parts: Callable[[Mapping[str, Source]], Source]  # the archive, with some parts replaced
 
 
+class Join(NamedTuple):
+    """How the ranks' files in a folder become one file."""
+
+    changes: tuple[str, ...] = ()
+    gap: str = ""  # what is missing or damaged, so that only `--salvage` joins the rest
+    refusal: str = ""  # why they can't be joined at all
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Reading:
     """Facts for the rules, and the content for whatever needs more than facts."""
@@ -259,6 +267,7 @@ class Reading:
     beside: tuple[Extras, ...] = ()  # what each wrapper holds besides the file
     close: Callable[[], None] | None = None  # closes the files that a folder's reader has opened
     bundle: Bundle | None = None
+    join: Join | None = None
 
     def with_facts(self, **changes: Any) -> "Reading":
         return replace(self, facts=replace(self.facts, **changes))

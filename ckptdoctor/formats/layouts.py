@@ -31,6 +31,9 @@ class FolderLayout:
     # Another library reads the same folder, as a Trainer's checkpoint is also a model's folder.
     holds_another: bool = False
     is_outermost: bool = False  # it may hold even a layout that holds another
+    # Its files are checkpoints of their own, as the ranks of a run save them. Other files may lie
+    # among them, and it gives way to a layout that has weights in the folder.
+    is_loose: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,26 @@ def layout_of(folder: str, names: Names | None = None) -> FolderLayout | None:
     return next(_matching(folder, names), None)
 
 
+def _has_weights(layout: FolderLayout, folder: str) -> bool:
+    if layout.all_weight_files:
+        return bool(layout.all_weight_files(folder))
+    return layout.holds_tensors
+
+
 def _matching(folder: str, names: Names) -> Iterator[FolderLayout]:
     declared = plugins.declared(FolderLayout)
     ordered = sorted(declared, key=lambda each: (not each.is_outermost, not each.holds_another))
-    return (layout for layout in ordered if layout.matches(folder, names))
+    others = (each for each in ordered if not each.is_loose and each.matches(folder, names))
+    loose = next((each for each in ordered if each.is_loose and each.matches(folder, names)), None)
+    if loose is None:
+        return others
+    rivals = list(others)
+    return iter(rivals if any(_has_weights(each, folder) for each in rivals) else [loose])
+
+
+def is_loose(path: str) -> bool:
+    layout = layout_of(path) if os.path.isdir(path) else None
+    return layout is not None and layout.is_loose
 
 
 def inner_layout(folder: str, outer: FolderLayout | None = None) -> FolderLayout | None:

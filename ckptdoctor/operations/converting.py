@@ -49,6 +49,7 @@ class Conversion:
             requests = replace(requests, format=requests.format or "safetensors")
         named = [tree.without_end_separator(p) if os.path.isdir(p) else p for p in paths]
         found = routing.find_recovered(named, write_options.dry_run)
+        routing.settle_loose_folders(found, destination)
         self.passed_over = found.not_judged
         if output := destination.output or destination.out_dir:
             self.passed_over += routing.left_behind(found, named, output)

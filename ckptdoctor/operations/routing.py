@@ -10,7 +10,7 @@ from ckptdoctor.conversion.subjects import Subject
 from ckptdoctor.conversion.watching import identity
 from ckptdoctor.diagnosis import discovery, file_names
 from ckptdoctor.diagnosis.entries import Entry, Found, PassedOver
-from ckptdoctor.formats import shard_sets
+from ckptdoctor.formats import layouts, shard_sets
 from ckptdoctor.libraries.common.caches import INTERRUPTED
 from ckptdoctor.model import tree
 from ckptdoctor.model.errors import UsageError
@@ -47,6 +47,27 @@ def find_recovered(paths: Sequence[str], is_dry: bool) -> Found:
         interrupted = [entry.path for entry in found.entries if entry.kind is INTERRUPTED]
         if is_dry or not [folder for folder in interrupted if moving.recover(folder)]:
             return found
+
+
+def settle_loose_folders(found: Found, destination: Destination) -> None:
+    """A folder of ranks is joined into the file that -o names. Else each file is on its own."""
+    output = destination.output
+    names_a_file = output and os.path.basename(output) and not os.path.isdir(output)
+    joined: set[str] = set()  # such folders, and all that is in them
+    wholes: dict[str, str | None] = {}  # for each other loose folder, the whole that it is in
+    entries = []
+    for entry in found.entries:
+        whole = wholes.get(entry.whole or "", entry.whole)
+        if whole in joined:
+            joined.add(entry.path)
+        elif not layouts.is_loose(entry.path):
+            entries.append(entry._replace(whole=whole))
+        elif names_a_file and whole is None:
+            joined.add(entry.path)
+            entries.append(entry)
+        else:
+            wholes[entry.path] = whole
+    found.entries = entries
 
 
 def _without_earlier_outputs(

@@ -11,6 +11,7 @@ from ckptdoctor.model.call import (
     JIT_LOAD,
     OWN_LOADER,
     PICKLE_LOAD,
+    RANK_LOAD,
     SAFETENSORS_LOAD,
     SAFETENSORS_LOADERS,
     TORCH_LOAD,
@@ -111,7 +112,7 @@ RELEASE_ASSUMED = Rule(
     "Pass `--python`, so that the release is measured on the spot.",
 )
 
-TORCH_LOADERS = (TORCH_LOAD, JIT_LOAD, SAFETENSORS_LOAD)
+TORCH_LOADERS = (TORCH_LOAD, RANK_LOAD, JIT_LOAD, SAFETENSORS_LOAD)
 _MISLOADED: dict[tuple[str, str], str] = {
     (Format.PICKLE, TORCH_LOAD): "Invalid magic number; corrupt file?",
     (Format.ZIP, JIT_LOAD): "PytorchStreamReader failed locating file constants.pkl",
