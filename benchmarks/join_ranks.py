@@ -30,13 +30,14 @@ def save_rank(rank: int, folder: str) -> None:
     import torch
     import torch.distributed as dist
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.tensor import Shard, rand
+    from torch.distributed.tensor import DTensor, Shard
 
     store = dist.FileStore(os.path.join(folder, "store"), RANKS)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS)
     mesh, state = init_device_mesh("cpu", (RANKS,)), {}
     for number, (shape, axis) in enumerate(TENSORS):
-        state[f"weight{number}"] = rand(shape, device_mesh=mesh, placements=[Shard(axis)])
+        own = torch.rand([size // RANKS if n == axis else size for n, size in enumerate(shape)])
+        state[f"weight{number}"] = DTensor.from_local(own, mesh, [Shard(axis)])
     torch.save(state, os.path.join(folder, "ranks", f"rank{rank}.pt"))
     dist.barrier()
     dist.destroy_process_group()

@@ -42,11 +42,12 @@ class JoinPlan(Plan):
         if join.gap and not requests.salvage:
             raise Refusal(f"{join.gap}; --salvage keeps the tensors that are whole without it")
         _refuse_unjoined(graph, requests)
-        self.changes += map(Change, join.changes)
         if join.gap and not any(graph.is_whole(tensor) for _, tensor in graph.keyed_tensors()):
             raise Refusal(f"{join.gap}, and no tensor is whole without it")
-        if join.gap:
-            self._run(lambda editor, _: Pass(Container.ZIP, edits=[salvage.dropping_lost(editor)]))
+        self.changes += map(Change, join.changes)
+
+        def joining_pass(editor: GraphEditor, reading: Reading) -> Pass:
+            return Pass(Container.ZIP, edits=[salvage.dropping_lost(editor)] if join.gap else [])
+
+        self._run(joining_pass)
         super().request(replace(requests, salvage=False), [])
-        if self.source is None:
-            self._run(lambda *_: Pass(Container.ZIP))

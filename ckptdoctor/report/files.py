@@ -1,11 +1,13 @@
 """An inspection as the user reads it: each file, and the grid of releases."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ckptdoctor.diagnosis.baseline import Compared, Transition
 from ckptdoctor.diagnosis.result import FileReport, Survey
 from ckptdoctor.formats import registry
+from ckptdoctor.model.call import RANK_LOAD
 from ckptdoctor.model.facts import Facts, Format, ZipRecord
 from ckptdoctor.model.findings import NOT_CHECKED_CODE, Evidence, Finding, Severity, Verdict
 from ckptdoctor.report.commands import Invocation, help_for
@@ -75,7 +77,9 @@ def _rows(file: FileReport, facts: Facts) -> Iterator[tuple[str, str]]:
         yield "loads on", _range(file.survey)
 
 
-def _shared_cause(finding: Finding) -> str | None:
+def _shared_cause(finding: Finding, file: FileReport) -> str | None:
+    if file.loader == RANK_LOAD and finding.member:  # the files of ranks fail alike
+        return re.sub(r"\d+", "", finding.message)
     if finding.code == NOT_CHECKED_CODE:
         return finding.message.partition(": ")[2]  # why there was no evidence
     is_moved = finding.code == NAME_MISSING.code and "you have" in dict(finding.details)
@@ -86,8 +90,8 @@ def show_findings(out: Terminal, file: FileReport, invocation: Invocation) -> No
     """No advice is given twice, and findings with one cause are shown once."""
     given: set[str] = set()
     for finding, lines in zip(file.findings, help_for(file, invocation), strict=True):
-        if cause := _shared_cause(finding):
-            first, *others = (each for each in file.findings if _shared_cause(each) == cause)
+        if cause := _shared_cause(finding, file):
+            first, *others = (f for f in file.findings if _shared_cause(f, file) == cause)
             if finding is not first:
                 continue
             if others:

@@ -140,8 +140,10 @@ def test_the_result_suits_the_target_and_the_flags(runs):
     from safetensors.torch import load_file
 
     wanted = torch.load(runs / "model2.pt")
-    assert inspect(convert(runs / "model2", target=OLD).output, OLD).verdict == "loads"
-    assert_same(torch.load("out.pt"), wanted)
+    assert inspect(convert(runs / "model2", "old.pt", OLD).output, OLD).verdict == "loads"
+    assert_same(torch.load("old.pt"), wanted)
+    wide = converted(runs / "line3", cast={"float32": "float64"})
+    assert (wide["rows"].dtype, wide["columns"].dtype) == (torch.float64, torch.bfloat16)
     flat = load_file(convert(runs / "model2", "out.safetensors").output)
     assert_same({key: flat[key] for key in wanted}, wanted)
 

@@ -65,6 +65,20 @@ def test_only_stage_3_needs_the_optimizer(tmp_path, stage, expected):
     assert [code for code, _ in errors(tmp_path / "step")] == expected
 
 
+def test_in_a_models_folder_only_a_missing_rank_counts(tmp_path):
+    step = zero(tmp_path / "model" / "global_step5", 2)
+    (tmp_path / "model" / "config.json").write_text('{"model_type": "bert"}')
+    torch.save({"weight": torch.ones(2)}, tmp_path / "model" / "pytorch_model.bin")
+
+    def codes():
+        files = ckptdoctor.inspect(tmp_path / "model", target=NEW).files
+        return [finding.code for file in files for finding in file.findings]
+
+    assert not [code for code in codes() if code.startswith("rank-")]
+    (step / "mp_rank_00_model_states.pt").unlink()
+    assert "rank-missing" in codes()
+
+
 def test_a_rank_of_a_larger_run_is_named(tmp_path):
     name = "bf16_zero_pp_rank_3_mp_rank_00_optim_states.pt"
     (zero(tmp_path / "old", 2, size=4) / name).rename(zero(tmp_path / "step", 2) / name)

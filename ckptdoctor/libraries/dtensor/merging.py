@@ -43,7 +43,7 @@ def _scalar(node: Node) -> Hashable:
     if type(node) is float:
         return float, struct.pack("d", node)
     if node is None or node is ABSENT or isinstance(node, (int, str, bytes)):
-        return type(node), node
+        return type(node).__name__, node
     return (Name, node.path) if type(node) is Name else None
 
 
@@ -74,12 +74,12 @@ def _outline(node: Node) -> Hashable:
     if (members := _set_members(node)) is not None:
         return callee_of(node), getattr(node, "frozen", None), members
     if type(node) in (tuple, List, Set):
-        return type(node), len(_items(node))
+        return type(node).__name__, len(_items(node))
     if type(node) is CallNode:
         return CallNode, callee_of(node), node.how
     if type(node) is Blob:
         return Blob, node.kind, node.content.read()
-    return _scalar(node) or (type(node), named(node))
+    return _scalar(node) or (type(node).__name__, named(node))
 
 
 class Merger:
@@ -124,7 +124,8 @@ class Merger:
                 keys, values = by_key.setdefault(_key(key) or place, ([], []))
                 keys.append((file, key))
                 values.append((file, value))
-        merged, joined_before = [], self.joined
+        merged: list[Node] = []
+        joined_before = self.joined
         for keys, values in by_key.values():
             key, inner = self.merge(keys, path, depth), (path, walk.step_for(keys[0][1]))
             merged += key, self.merge(values, inner, depth)
@@ -141,7 +142,7 @@ class Merger:
 
     def _sequence(self, held: Held, path: walk.Path, depth: int, has_steps: bool = True) -> Node:
         first, files, joined_before = held[0][1], [file for file, _ in held], self.joined
-        node = first if type(first) is tuple else self._begin(held, replace(first))
+        node: Node = first if type(first) is tuple else self._begin(held, replace(first))
         merged = []
         for index, items in enumerate(zip(*(_items(each) for _, each in held), strict=True)):
             inner = (path, f"[{index}]") if has_steps else path

@@ -11,6 +11,7 @@ from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Graph, Join, Reading
 from ckptdoctor.formats.joining import Joiner, Unjoined
 from ckptdoctor.formats.zip_archive import BadZip
+from ckptdoctor.libraries.common.ranks import RANK_FOREIGN, RANK_MISSING
 from ckptdoctor.libraries.dtensor import holds_pieces, name_groups, pieces, rank_sets
 from ckptdoctor.libraries.dtensor.merging import Merger
 from ckptdoctor.libraries.dtensor.meshes import Mesh, NotUnderstood
@@ -24,7 +25,7 @@ from ckptdoctor.pickles import walk
 from ckptdoctor.pickles.nodes import Dict, Name, Node, Pickle
 from ckptdoctor.runtime import wording
 
-MISSING, TWICE, FOREIGN = "rank-missing", "rank-twice", "rank-foreign"
+MISSING, TWICE, FOREIGN = RANK_MISSING.code, "rank-twice", RANK_FOREIGN.code
 
 
 class RankOf(NamedTuple):
@@ -32,7 +33,7 @@ class RankOf(NamedTuple):
 
     cls: str
     rank: int | None
-    count: int
+    world_size: int
 
 
 class Fault(NamedTuple):

@@ -96,7 +96,7 @@ def _rank_of(case: Case) -> RankOf | None:
 def rank_file(case: Case) -> Iterator[Finding]:
     mark = _rank_of(case)
     if mark:
-        whose = "one rank" if mark.rank is None else f"rank {mark.rank} of {mark.count}"
+        whose = "one rank" if mark.rank is None else f"rank {mark.rank} of {mark.world_size}"
         message = f"this is the file of {whose}, with only its own pieces of the {mark.cls}s"
         yield RANK_FILE.finding(message, advice=(JOIN_ADVICE,))
 
@@ -126,7 +126,8 @@ def _join_flags(case: Case, record: RanksRecord) -> tuple[str, ...]:
     keys = [key for key, _ in record.unjoined]
     can_drop = all(key and not key.startswith("-") and "[..." not in key for key in keys)
     is_damaged = any(part.facts.damage for part in case.facts.parts)
-    if record.join.refusal or is_damaged or not (record.is_whole and can_drop):
+    is_joinable = record.is_whole and can_drop and not (record.join.refusal or is_damaged)
+    if not is_joinable or case.torch is None:
         return ()
     flags = ["--loader", TORCH_LOAD, *(["--salvage"] if record.join.gap else [])]
     if record.has_extras:

@@ -8,7 +8,8 @@ from ckptdoctor.formats import chunks, elements
 from ckptdoctor.formats.chunks import Box
 from ckptdoctor.formats.extras import Extra
 from ckptdoctor.formats.graph import Tensor, row_major
-from ckptdoctor.formats.joining import Joiner, Unjoined
+from ckptdoctor.formats.joining import Joiner, Unjoined, unjoined
+from ckptdoctor.libraries.common.ranks import RANK_FOREIGN
 from ckptdoctor.libraries.dtensor import pieces
 from ckptdoctor.libraries.dtensor.meshes import NotUnderstood
 from ckptdoctor.libraries.dtensor.pieces import PartialSum, Piece, PieceReader
@@ -48,15 +49,15 @@ class TensorJoiner:
         self.most_bytes = limits.expansion(sum(file.reading.facts.size for file in files))
         self.foreign: list[Foreign] = []
         self.extras: list[Extra] = []
-        self.storages: dict[object, CallNode] = {}  # by their chunks, so that tied tensors stay so
+        self.tensors: dict[object, CallNode] = {}  # by their chunks, so that tied tensors stay so
         self.size = 0
 
     def _foreign(self, files: Sequence[str], usual: str, why: str) -> Node:
         self.foreign.append(Foreign(tuple(files), usual, why))
-        return None
+        return Unjoined(RANK_FOREIGN.code, why).placeholder()
 
     def _disagreement(self, key: str, held: list[tuple[RankFile, Piece | None]]) -> Node:
-        """What stands for the value if the ranks don't describe one tensor, and else False."""
+        """A placeholder if the ranks don't describe one tensor, and else None."""
         described = {f.name: piece.description if piece else "not sharded" for f, piece in held}
         usual, odd = by_majority(held, list(described.values()))
         meshes = [piece.mesh.ranks for _, piece in (usual, *odd) if piece]
@@ -70,7 +71,7 @@ class TensorJoiner:
         lacking = sorted({self.names[rank] for rank in due if rank in self.names} - set(holders))
         if len(lacking) > len(holders):
             return self._foreign(holders, lacking[0], f"it has {key}, which the others lack")
-        return self._foreign(lacking, holders[0], f"it lacks {key}") if lacking else False
+        return self._foreign(lacking, holders[0], f"it lacks {key}") if lacking else None
 
     def _whole(self, key: str, held: list[tuple[RankFile, Piece]]) -> Node:
         first = held[0][1]
@@ -81,8 +82,8 @@ class TensorJoiner:
             for box, tensor in piece.chunks:
                 copies.setdefault(box, []).append(_copy(file, tensor))
                 identity.append((box, id(tensor.storage), tensor.start, tensor.strides))
-        if tied := self.storages.get(tuple(identity)):
-            return CallNode(tied.callee, tied.arguments)
+        if tied := self.tensors.get(tuple(identity)):
+            return tied
         meshes = {file.name: piece.mesh.ranks for file, piece in held}
         for replicas in copies.values():
             usual, odd = compare(replicas)
@@ -99,27 +100,28 @@ class TensorJoiner:
         self.most_bytes.check(self.size)
         agreed = [(box, Agreed(key, replicas)) for box, replicas in copies.items()]
         node = self.joiner.dense(dtype, shape, lambda: chunks.assembled(agreed, shape, dtype.size))
-        self.storages[tuple(identity)] = node
+        self.tensors[tuple(identity)] = node
         return node
 
     def _joined(self, key: str, held: Held) -> Node:
         read = [
             (f, self.reader.piece(node) if pieces.class_name(node) else None) for f, node in held
         ]
-        if (instead := self._disagreement(key, read)) is not False:
-            return instead
+        if placeholder := self._disagreement(key, read):
+            return placeholder
         present = [(file, piece) for file, piece in read if piece]
         for _, piece in present:
             if piece.problem:
                 raise piece.problem
         node, first = self._whole(key, present), present[0][1]
-        if self.joiner.graph.tensor(node) is None:
+        if unjoined(node):
             return node
         self.extras += (Extra(f"the attribute {name} of {key}") for name in first.attributes)
         if first.is_parameter:
             hooks = call("collections.OrderedDict")
             return call("torch._utils._rebuild_parameter", node, first.requires_grad, hooks)
-        return node
+        arguments = *node.arguments[:4], first.requires_grad, *node.arguments[5:]
+        return CallNode(node.callee, arguments)
 
     def join(self, key: str, held: Held) -> Node:
         try:
