@@ -262,6 +262,14 @@ class Bundle:
 Contents = Iterable[tuple[str, Tensor | Graph | Source]]
 
 
+class Join(NamedTuple):
+    """How the ranks' files in a folder become one file."""
+
+    changes: tuple[str, ...] = ()
+    gap: str = ""  # what is missing or damaged, so that only `--salvage` joins the rest
+    refusal: str = ""  # why they can't be joined at all
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Reading:
     """Facts for the rules, and the content for whatever needs more than facts."""
@@ -281,6 +289,7 @@ class Reading:
     bundle: Bundle | None = None
     # Lists the tensors that are not in the graph. It gets the file's path, if that is a local one.
     contents: Callable[[str | None], Contents] | None = None
+    join: Join | None = None
 
     def with_facts(self, **changes: Any) -> "Reading":
         return replace(self, facts=replace(self.facts, **changes))
