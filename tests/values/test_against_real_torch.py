@@ -121,8 +121,10 @@ def test_differences(dtype, other, seeds, view, is_copied, atol, rtol):
         change, both = found.changes["t"], a.isfinite() & b.isfinite()
         gaps = (a[both] - b[both]).abs()
         assert change.largest == pytest.approx(float(gaps.max()) if both.any() else 0, rel=1e-12)
-        relative = float(gaps.norm() / a[both].norm()) if a[both].any() else None
-        assert change.relative == pytest.approx(relative, rel=1e-12)
+        if a[both].any():
+            assert change.relative == pytest.approx(float(gaps.norm() / a[both].norm()), rel=1e-12)
+        else:
+            assert change.relative is None
         assert change.not_finite == int((~both & ~torch.isclose(a, b, equal_nan=True)).sum())
     torch.save({"t": one.contiguous(), "tied": one}, "copy.pt")
     assert ckptdoctor.diff("a.pt", "copy.pt", deep=True).is_same
@@ -143,7 +145,8 @@ def test_quantized_and_sparse_tensors():
     for key, tensor in quantized.items():
         wanted = tensor.dequantize()
         got = rows[key].min, rows[key].max, rows[key].norm
-        assert got == pytest.approx((wanted.min(), wanted.max(), wanted.norm()), rel=1e-6)
+        real = [float(each) for each in (wanted.min(), wanted.max(), wanted.norm())]
+        assert list(got) == pytest.approx(real, rel=1e-6)
     for key, tensor in sparse.items():
         assert_agrees(rows[key], tensor.values())
     torch.save({key: tensor.dequantize() for key, tensor in quantized.items()} | sparse, "b.pt")
