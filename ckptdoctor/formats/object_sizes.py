@@ -5,10 +5,8 @@ up, so the work doesn't grow with the file. Sizes are those of 64-bit CPython, a
 `benchmarks/memory_estimates.py` compares the result with real loads.
 """
 
-import contextlib
 import functools
 import itertools
-import re
 import sys
 from collections.abc import Sequence
 
@@ -26,7 +24,7 @@ from ckptdoctor.pickles.nodes import (
     Span,
     callee_of,
 )
-from ckptdoctor.pickles.window import BrokenPickle
+from ckptdoctor.pickles.scanning import NUMBER
 from ckptdoctor.runtime.costs import spread
 
 SAMPLE, NESTED_SAMPLE = 128, 16  # elements that stand for a longer container
@@ -37,8 +35,6 @@ NUMBERS_READ = 4096  # bytes of a run of numbers that stand for the rest
 MOST_READS = 256  # of such runs; from a remote file, a sixty-fourth of that
 TENSOR, STORAGE, ARRAY, INSTANCE = 360, 600, 240, 56
 LONGEST_COPIED = 1000  # numpy copies an array of up to this many bytes out of the pickle's string
-
-_NUMBER = re.compile(rb"K.|M..|J....|G.{8}", re.DOTALL)
 
 
 def _allocated(size: int) -> int:
@@ -117,8 +113,7 @@ class _Sizes:
             self.elements(node.items, weight, 9 if kind is List else 48)
             return 64 if kind is List else 216, 3, 1
         if kind is Dict:
-            self.entries(node.items, weight)
-            return _dict_size(len(node.items) // 2), 3, 1
+            return _dict_size(self.entries(node.items, weight)), 3, 1
         if kind is Persistent:
             self.pending.append(([node.identity], weight))
             return STORAGE, 1, 0
@@ -126,8 +121,14 @@ class _Sizes:
             return self.call(node, weight), 1, 1
         return 0, 1, 0
 
-    def entries(self, items: list[Node], weight: float) -> None:
+    def entries(self, items: list[Node], weight: float) -> int:
+        """Returns how many there are."""
+        spans = [item for item in items[::2] if type(item) is Span]
+        if spans:
+            items = [item for item in items if type(item) is not Span]
+            self.records(spans, weight, 0)
         self.pending += [(items[::2], weight), (items[1::2], weight)]
+        return (len(items) + sum(span.count for span in spans)) // 2
 
     def elements(self, items: list[Node], weight: float, slot: int) -> None:
         spans = [item for item in items if type(item) is Span]
@@ -142,11 +143,9 @@ class _Sizes:
 
     def numbers(self, spans: list[Span], weight: float, slot: int) -> None:
         """Once the reads are used up, the runs read so far speak for the others."""
-        source, read, cost = self.pickle.source, 0, 0
+        read, cost = 0, 0
         for span in spread(spans, min(len(spans), 4, self.reads)) if self.reads else ():
-            tokens = _NUMBER.findall(
-                source.read(span.start, min(span.end - span.start, NUMBERS_READ))
-            )
+            tokens = NUMBER.findall(span.owner.code(span)[:NUMBERS_READ])
             read += sum(map(len, tokens))
             cost += slot * len(tokens) + 32 * sum(len(token) > 2 for token in tokens)
             self.reads -= 1
@@ -164,20 +163,19 @@ class _Sizes:
         for span in dict.fromkeys(spans[len(spans) * n // 6] for n in (3, 1, 5)):
             if span.end - span.start <= self.unfoldable:
                 self.unfoldable -= span.end - span.start
-                with contextlib.suppress(BrokenPickle):  # skimming doesn't decode strings
-                    samples.append(span.nodes())
-                    read += span.end - span.start
+                samples.append(span.owner.sample(span))
+                read += span.end - span.start
         for items in samples:
             self.objects += weight * total / read * slot * len(items)
-            self.pending.append((items, weight * total / read))
+            for part in (items[::2], items[1::2]):  # in a dict, these are its keys and its values
+                self.pending.append((part, weight * total / read))
 
     def call(self, node: CallNode, weight: float) -> int:
         parts = [node.callee, node.arguments] + ([] if node.state is ABSENT else [node.state])
         self.pending.append((parts, weight))
         size, callee = INSTANCE, callee_of(node)
         if node.items:
-            self.entries(node.items, weight)
-            size += 2 * _dict_size(len(node.items) // 2)
+            size += 2 * _dict_size(self.entries(node.items, weight))
         if node.appends:
             self.elements(node.appends, weight, 9)
         if callee == ("_codecs", "encode"):  # bytes, which protocol 2 stores as text

@@ -33,15 +33,15 @@ def versions_in_object(call: CallNode) -> dict[str, str]:
         return {"torch": text}
     state = call.state
     if type(state) is Dict and any(type(k) is str and "_version" in k for k in state.items[::2]):
-        return _versions(fields(state))
+        return _versions(fields(state, built_only=True))
     return {}
 
 
 def versions(root: Node) -> dict[str, str]:
-    top = fields(root)
+    top = fields(root, built_only=True)
     found = _versions(top)
     for section in ("meta", "metadata", "versions", "env"):
-        found = _versions(fields(top.get(section))) | found
+        found = _versions(fields(top.get(section), built_only=True)) | found
     if "train_args" in top and (text := _text(top.get("version"))):
         found["ultralytics"] = text
     return found
@@ -49,13 +49,12 @@ def versions(root: Node) -> dict[str, str]:
 
 def prefixes(graph: Graph) -> Iterator[tuple[str, str]]:
     """The state_dicts, at the top or one level down, whose keys all have a wrapper's prefix."""
-    top = pairs(graph.pickle.root) or []
-    for path, entries in [
-        ("", top),
-        *((walk.step_for(k), pairs(v)) for k, v in top[:MOST_SECTIONS]),
-    ]:
-        first = entries[0] if entries else (None, None)
-        if entries and isinstance(first[0], str) and (found := PREFIX.match(first[0])):
-            shared = all(isinstance(key, str) and key.startswith(found[0]) for key, _ in entries)
-            if shared and graph.tensor(first[1]):
+    root = graph.pickle.root
+    top = (pairs(root, built_only=True) or [])[:MOST_SECTIONS]
+    for path, node in [("", root), *((walk.step_for(key), value) for key, value in top)]:
+        key, value = (pairs(node, built_only=True) or [(None, None)])[0]
+        if isinstance(key, str) and (found := PREFIX.match(key)) and graph.tensor(value):
+            entries = pairs(node) or []
+            is_shared = all(isinstance(k, str) and k.startswith(found[0]) for k, _ in entries)
+            if is_shared and graph.tensor(entries[0][1]):
                 yield path.removeprefix("."), found[0]

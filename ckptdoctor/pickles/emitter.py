@@ -29,8 +29,8 @@ from ckptdoctor.pickles.nodes import (
     Span,
     call,
 )
-from ckptdoctor.pickles.skimming import BATCH
 
+BATCH = 1000  # items that a pickler appends at once
 _CONSTANTS = {None: b"N", True: b"\x88", False: b"\x89"}
 _TUPLE_OPCODES = (b")", b"\x85", b"\x86", b"\x87")
 # By kind: the opcodes for a length of one, four and eight bytes.
@@ -72,15 +72,20 @@ class Emitter:
         edit: Callable[[Node], Node] = lambda node: node,
         rename: Callable[[Global], Global] = lambda name: name,
         on_span: Callable[[Span | None], None] = lambda span: None,
+        copies_spans: bool = False,
     ) -> None:
         """`pickle` is where the nodes came from.
 
         `on_span` is given each Span before its nodes are edited, and None after them.
+        `copies_spans` says that plain data needs no edit and no other protocol.
         """
+        if pickle.folding:
+            pickle.folding.link()
+        self.copies_spans = copies_spans
         self.on_span = on_span
         self.open_spans: list[Span] = []
         self.protocol, self.edit, self.rename = protocol, edit, rename
-        self.source, self.shared = pickle.source, pickle.shared
+        self.shared = pickle.shared
         self.out = bytearray()
         self.slots: dict[object, int] = {}  # by id of a node, or by Global
         self.edited: dict[int, tuple[Node, Node]] = {}  # keeps both alive, so their ids stay
@@ -191,15 +196,23 @@ class Emitter:
                     yield from batch
                     self.out += closer
                 continue
-            for span in run:
+            for span in dict.fromkeys(run):  # in a dict, it stands twice
                 self.out += b"("
                 self.in_span += span.kept is None
-                if span.numbers:
-                    self.out += self.source.read(span.start, span.end - span.start)
+                if span.numbers or (self.copies_spans and span.owner.is_self_contained(span)):
+                    yield _Raw([span.owner.copy(span, self._shared_text)])
                 else:
                     yield from self._records(span)
                 self.in_span -= span.kept is None
                 self.out += closer
+
+    def _shared_text(self, text: str) -> bytes:
+        """The opcodes for a text, which are a reference from the second time on."""
+        start = len(self.out)
+        self._start(text)
+        code = bytes(self.out[start:])
+        del self.out[start:]
+        return code
 
     def _records(self, span: Span) -> Task:
         self.open_spans.append(span)

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 from ckptdoctor.model import limits
 from ckptdoctor.model.source import Memory, Source
 from ckptdoctor.pickles import opcodes
+from ckptdoctor.pickles.folding import Memo, Recall
 from ckptdoctor.pickles.nodes import CallNode, Dict, List, Node, Persistent, Pickle
 from ckptdoctor.pickles.rare_opcodes import COUNTED, RareOpcodes
+from ckptdoctor.pickles.skimming import FILLABLE
 from ckptdoctor.pickles.window import BrokenPickle
 
 _u4 = struct.Struct("<I").unpack_from
@@ -52,12 +54,15 @@ def parse(source: Source) -> Pickle:
     return pickle
 
 
-def _items(code: bytes, memo: dict[int, Node], first_slot: int) -> tuple[Pickle, dict[int, Node]]:
-    """Runs the opcodes of some list items on their own. The root is a list of them."""
-    machine = Machine(Memory(b"](" + code + b"e."), skims=False)
-    machine.memo.update(memo)
-    machine.unseen_slots = first_slot - len(memo)
-    return machine.run(), machine.memo
+def _items(code: bytes, first_slot: int, recall: Recall) -> tuple[list[Node], Memo, Memo]:
+    """Runs the opcodes of a Span on their own. Returns its values, its memo and what it shares."""
+    machine = Machine(Memory(b"(" + code + b"t."))
+    machine.skims_records, machine.is_excerpt = False, True
+    machine.unseen_slots, machine.recall_folded = first_slot, recall
+    with without_collection():
+        values = list(machine.run().root)
+    machine.folding.memo = {}  # its Spans of numbers outlive it, and need none
+    return values, machine.memo, machine.pickle.shared
 
 
 class Machine(RareOpcodes):
@@ -86,7 +91,9 @@ class Machine(RareOpcodes):
                     first[opcode] = base + at
                 at += 1
                 if opcode == 0x72:  # LONG_BINPUT
-                    memo[_u4(data, at)[0]] = stack[-1]
+                    if (slot := _u4(data, at)[0]) != len(memo) + self.unseen_slots:
+                        self.put_out_of_order(slot)
+                    memo[slot] = stack[-1]
                     at += 4
                 elif opcode == 0x68:  # BINGET
                     at += 1
@@ -97,17 +104,19 @@ class Machine(RareOpcodes):
                     stack.append(data[at])
                     at += 1
                 elif opcode == 0x71:  # BINPUT
+                    if data[at] != len(memo) + self.unseen_slots:
+                        self.put_out_of_order(data[at])
                     memo[data[at]] = stack[-1]
                     at += 1
                 elif opcode == 0x94:  # MEMOIZE
                     memo[len(memo) + self.unseen_slots] = stack[-1]
                 elif opcode == 0x28:  # MARK
-                    if stack and type(stack[-1]) is List and self.skims:
-                        end = self.skip_batch(stack[-1], base + at)
-                        data, base, last, at = window.data, window.base, window.last, end[1]
-                        if end[0]:
-                            continue
                     marks.append(stack)
+                    if stack and type(stack[-1]) in FILLABLE and self.skims:
+                        if end := self.skip_batch(marks, base + at):
+                            marks.pop()
+                            at = end - base
+                            continue
                     stack = []
                     if len(marks) > limits.NESTING.most:
                         limits.NESTING.check(len(marks))

@@ -6,7 +6,7 @@ with an identity is one of the classes here, and a shared value is the same node
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from ckptdoctor.model.facts import Global
 from ckptdoctor.model.source import Source
@@ -49,7 +49,7 @@ class List:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Dict:
-    items: list[Node]  # keys and values in turn
+    items: list[Node]  # keys and values in turn; may hold Spans, which `pairs` unfolds
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -80,19 +80,42 @@ class Persistent:
     offset: int = -1
 
 
-@dataclass(slots=True, eq=False)
+class SpanOwner(Protocol):
+    """What the nodes need of `folding.Folding`."""
+
+    def nodes(self, span: "Span") -> list[Node]: ...
+    def keep(self, span: "Span") -> list[Node]: ...
+    def sample(self, span: "Span") -> list[Node]: ...
+    def code(self, span: "Span") -> bytes: ...
+    def count_numbers(self, span: "Span") -> int: ...
+    def is_self_contained(self, span: "Span") -> bool: ...
+    def copy(self, span: "Span", write_text: Callable[[str], bytes]) -> bytes: ...
+    def link(self) -> None: ...
+    def unfold_near(self) -> None: ...
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Span:
-    """Consecutive items of a list, left in the file as opcodes."""
+    """A batch of a container's items, left in the file as opcodes. It holds no tensor.
+
+    Among keys and values it stands twice, so that these still come in turn.
+    """
 
     start: int
     end: int
-    unfold: Callable[["Span"], list[Node]]
+    owner: SpanOwner
     numbers: bool = True  # nothing but numbers, so the opcodes can be copied as they are
-    first_memo: int = 0
-    kept: list[Node] | None = None  # the items, once something else refers to one of them
+    count: int = 0  # of its values; numbers are counted only on demand
+    slots: range = range(0)  # that it fills in the memo
+    has_calls: bool = False
+    kept: list[Node] | None = None  # the values, once their identity matters
 
     def nodes(self) -> list[Node]:
-        return self.unfold(self) if self.kept is None else self.kept
+        """Its values. Unless they are kept, they are made for the moment."""
+        return self.owner.nodes(self)
+
+    def length(self) -> int:
+        return self.owner.count_numbers(self) if self.numbers else self.count
 
 
 @dataclass(eq=False, repr=False)
@@ -104,12 +127,18 @@ class Pickle:
     opcodes: dict[int, int] = field(default_factory=dict)  # byte: first offset
     names: dict[Global, Name] = field(default_factory=dict)
     calls: list[CallNode] = field(default_factory=list)
-    repeats: dict[int, int] = field(default_factory=dict)  # id of a call: its like inside Spans
+    repeats: dict[int, int] = field(default_factory=dict)  # by id: a call and its like in Spans
     persistents: list[Persistent] = field(default_factory=list)
     py2_strings: list[tuple[Py2String | Blob, int]] = field(default_factory=list)  # maybe not ASCII
     shared: dict[int, Node] = field(default_factory=dict)  # by id: what the memo handed out again
     irregular: str | None = None  # why the graph alone doesn't say all that the pickle does
     is_verbatim: bool = True  # False: its bytes are no pickle on their own, so can't be copied
+    folding: SpanOwner | None = None
+
+    def unfold_near(self) -> None:
+        """Builds what a walk would miss, apart from plain lists and the depths of long ones."""
+        if self.folding:
+            self.folding.unfold_near()
 
 
 def name(path: str) -> Name:
@@ -162,6 +191,17 @@ def elements(items: Iterable[Node]) -> Iterator[Node]:
             yield item
 
 
+def unfold(items: list[Node]) -> None:
+    """Replaces the Spans among a container's items by their values, for good."""
+    unfolded: list[Node] = []
+    for index, item in enumerate(items):
+        if type(item) is not Span:
+            unfolded.append(item)
+        elif index == 0 or items[index - 1] is not item:
+            unfolded += item.owner.keep(item)
+    items[:] = unfolded
+
+
 def sequence(node: Node) -> list[Node] | None:
     """The elements of a tuple, a list or a `torch.Size`."""
     if type(node) is CallNode and callee_of(node) == ("torch", "Size"):
@@ -173,10 +213,18 @@ def sequence(node: Node) -> list[Node] | None:
     return list(elements(node.items)) if type(node) is List else None
 
 
-def pairs(node: Node) -> list[tuple[Node, Node]] | None:
-    """The entries of a dict or of an object that is filled like one."""
+def pairs(node: Node, built_only: bool = False) -> list[tuple[Node, Node]] | None:
+    """The entries of a dict or of an object that is filled like one.
+
+    With `built_only`, the entries in Spans are left out, and stay in the file.
+    """
     if type(node) is Dict or (type(node) is CallNode and node.items is not None):
         items = node.items or []
+        if Span in map(type, items):
+            if built_only:
+                items = [item for item in items if type(item) is not Span]
+            else:
+                unfold(items)
         return list(zip(items[::2], items[1::2], strict=True))
     if callee_of(node) != ("collections", "OrderedDict"):
         return None
@@ -187,6 +235,7 @@ def pairs(node: Node) -> list[tuple[Node, Node]] | None:
     return []
 
 
-def fields(node: Node) -> dict[str, Node]:
+def fields(node: Node, built_only: bool = False) -> dict[str, Node]:
     """The entries that have a text key."""
-    return {str(key): value for key, value in pairs(node) or () if isinstance(key, str)}
+    entries = pairs(node, built_only) or ()
+    return {str(key): value for key, value in entries if isinstance(key, str)}

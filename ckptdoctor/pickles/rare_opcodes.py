@@ -15,11 +15,13 @@ from ckptdoctor.pickles.nodes import (
     Persistent,
     Py2String,
     Set,
+    named,
 )
 from ckptdoctor.pickles.skimming import Skimmer
 from ckptdoctor.pickles.window import BrokenPickle
 
 LONGEST_KEPT = 4096  # longer strings stay in the file
+ENCODE = Global("_codecs", "encode")  # its text is the data of an array, which is not read
 # Strings with a length: its width in bytes, and what they are.
 COUNTED = {
     0x58: (4, "text"), 0x8D: (8, "text"), 0x43: (1, "bytes"), 0x42: (4, "bytes"),
@@ -29,10 +31,10 @@ COUNTED = {
 
 
 class RareOpcodes(Skimmer):
-    @staticmethod
-    def set_items(target: Node, items: list[Node]) -> None:
+    def set_items(self, target: Node, items: list[Node]) -> None:
         if len(items) % 2:
             raise ValueError("has a key without a value")
+        self.hashing.check(items[::2])
         if type(target) is CallNode and target.items is None:
             target.items = items
         elif type(target) is Dict or type(target) is CallNode:
@@ -75,6 +77,13 @@ class RareOpcodes(Skimmer):
             self.pickle.py2_strings.append((text, offset))
         return text
 
+    def check_text(self, start: int, size: int) -> None:
+        """Decodes a long text as a load would, unless that means a download."""
+        source = self.window.source
+        if source.seeks_cheaply:
+            for _ in codecs.iterdecode(source.slice(start, size).chunks(), "utf-8", "surrogatepass"):
+                pass
+
     def counted(self, opcode: int, stack: list[Node], offset: int) -> int:
         width, kind = COUNTED[opcode]
         size, start = int.from_bytes(self.window.take(offset, width), "little"), offset + width
@@ -84,6 +93,8 @@ class RareOpcodes(Skimmer):
                 "the pickle ends inside a string", offset - 1, cut=True, missing=missing
             )
         if kind == "bytearray" or (size > LONGEST_KEPT and kind != "int"):
+            if kind == "text" and not (stack and named(stack[-1]) == ENCODE):
+                self.check_text(start, size)
             stack.append(Blob(kind, self.window.source.slice(start, size)))
             if kind == "py2":
                 self.pickle.py2_strings.append((stack[-1], offset - 1))
@@ -113,6 +124,8 @@ class RareOpcodes(Skimmer):
                 else self.make(CallNode(name, stack.pop(), "instance", offset - 1))
             )
         elif letter == "p":
+            if int(line) != len(self.memo) + self.unseen_slots:
+                self.put_out_of_order(int(line))
             self.memo[int(line)] = stack[-1]
         elif letter == "g":
             stack.append(self.recall(int(line)))
@@ -140,12 +153,14 @@ class RareOpcodes(Skimmer):
         elif name == "LIST":
             stack.append(List(items))
         elif name == "FROZENSET":
+            self.hashing.check(items)
             stack.append(Set(items, frozen=True))
         elif name == "OBJ":
             stack.append(self.make(CallNode(items[0], tuple(items[1:]), "instance", offset)))
         elif name == "ADDITEMS":
             if type(stack[-1]) is not Set:
                 raise ValueError("adds to something that is no set")
+            self.hashing.check(items)
             stack[-1].items += items
         else:
             self.discard(offset)
@@ -165,7 +180,7 @@ class RareOpcodes(Skimmer):
             return offset + 1
         if name == "FRAME":
             end = offset + 8 + int.from_bytes(self.window.take(offset, 8), "little")
-            if end > self.window.source.size and self.skims:  # a Span may end inside a frame
+            if end > self.window.source.size and not self.is_excerpt:
                 missing = end - self.window.source.size
                 raise BrokenPickle(
                     "the pickle ends inside a frame", offset - 1, cut=True, missing=missing

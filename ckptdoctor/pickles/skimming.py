@@ -1,35 +1,43 @@
-"""Leaves batches of plain list items in the file as Spans, and keeps the memo right meanwhile."""
+"""Decides which batches of a list, a dict or a set stay in the file as Spans.
 
-import bisect
-import functools
-from collections.abc import Callable
+A batch stays if a dry run finds nothing wrong with it, and if it brings nothing new: no opcode, name
+or kind of call that the machine has not met. So each finding has its first place outside the Spans.
+Whatever is in doubt is left to the machine, which may then skim the batches inside.
+"""
+
+from collections import Counter
+from typing import TYPE_CHECKING
 
 from ckptdoctor.model.source import Source
-from ckptdoctor.pickles import list_templates
-from ckptdoctor.pickles.nodes import CallNode, List, Node, Pickle, Span, named
-from ckptdoctor.pickles.window import BrokenPickle, Window
+from ckptdoctor.pickles import scanning, stand_ins, walk
+from ckptdoctor.pickles.folding import Folding, Memo, Recall, RunItems, slots_read_by
+from ckptdoctor.pickles.hashing import Hashing
+from ckptdoctor.pickles.nodes import (
+    CallNode,
+    Dict,
+    List,
+    Node,
+    Persistent,
+    Pickle,
+    Set,
+    Span,
+    callee_of,
+)
+from ckptdoctor.pickles.scanning import ADDITEMS, APPENDS, FRAME, MEMOIZE, SETITEMS, Batch
+from ckptdoctor.pickles.stand_ins import Signature
+from ckptdoctor.pickles.window import Window
 
-BATCH = 1000  # items that a pickler appends at once
-WORTH_SKIMMING = 1 << 18  # bytes left in the pickle; compiling a template takes milliseconds
-MOST_FAILED_SKIMS = 8
+if TYPE_CHECKING:
+    from ckptdoctor.pickles.dry_run import DryRun, Outcome
 
-Memo = dict[int, Node]
-# Runs the opcodes of list items, given the memo entries that they read and their first slot.
-RunItems = Callable[[bytes, Memo, int], tuple[Pickle, Memo]]
-
-
-def _unfold(run_items: RunItems, source: Source, memo: Memo, span: Span) -> list[Node]:
-    code = source.read(span.start, span.end - span.start)
-    items: list[Node] = run_items(code, memo, span.first_memo)[0].root.items
-    return items
-
-
-def _is_data(call: CallNode) -> bool:
-    """Whether calls like this one can differ in their strings and numbers and mean the same."""
-    callee = named(call.callee)
-    if callee is None or callee.package == "torch" or type(call.arguments) is not tuple:
-        return False
-    return callee == ("_codecs", "encode") or not any(type(a) is str for a in call.arguments)
+FILLABLE = {
+    List: (APPENDS,), Dict: (SETITEMS,), Set: (ADDITEMS,), CallNode: (APPENDS, SETITEMS),
+}  # fmt: skip
+FIRST_SKIMMED = 1 << 14  # the machine meets the usual opcodes before this offset
+WORTH_SKIMMING = 1 << 17  # bytes left in the pickle; compiling a pattern takes milliseconds
+SMALLEST_BATCH = 400  # bytes; the machine runs a smaller one as fast
+LONGEST_PAUSE = 1 << 16  # bytes without another attempt, where attempts keep failing
+FREE_WASTE = 1 << 25  # bytes that failed attempts may scan, besides four times the offset
 
 
 class Skimmer:
@@ -38,94 +46,168 @@ class Skimmer:
     def __init__(self, source: Source, skims: bool, run_items: RunItems) -> None:
         self.pickle, self.window = Pickle(source), Window(source)
         self.memo: Memo = {}
-        self.skims, self.run_items = skims, run_items
-        self.unseen_slots = 0  # memo slots inside Spans
-        self.spans: list[tuple[Span, int, Memo]] = []  # with end slot and references
-        self.templates: list[tuple[list_templates.Template, list[CallNode], Memo]] = []
-        self.failed_skims = 0
-        self.batch_size = 0
-        self.unfold_numbers = functools.partial(_unfold, run_items, source, Memo())
+        self.unseen_slots = 0  # memo slots inside Spans, or before the first that is used
+        self.hashing = Hashing()
+        self.is_excerpt = False  # whether it runs a Span, which may end inside a frame
+        self.skims = self.skims_records = skims
+        self.folding = self.pickle.folding = Folding(self.pickle, self.memo, run_items)
+        self.recall_folded: Recall = self.folding.recall
+        self.scanner = scanning.BatchScanner(self.window)
+        self.dry_run: DryRun | None = None
+        self.recalled_slots: list[int] = []  # in Spans, since the last dry run
+        self.examples: dict[Signature | None, CallNode] = {}
+        self.calls_seen = 0
+        self.tensorless: set[int] = set()  # ids of nodes
+        # By the depth of marks: the size of the last batch, and when and after what pause to go on.
+        self.sizes: dict[int, int] = {}
+        self.pauses: dict[int, tuple[int, int]] = {}
+        self.wasted = 0
 
     def recall(self, slot: int) -> Node:
-        """The value in a memo slot. If that lies in a Span, the Span is built after all."""
         if slot not in self.memo:
-            index = bisect.bisect(self.spans, slot, key=lambda entry: entry[0].first_memo) - 1
-            if index < 0 or slot >= self.spans[index][1]:
-                raise ValueError(f"reads memo slot {slot}, which is empty")
-            span, end, references = self.spans[index]
-            code = self.pickle.source.read(span.start, span.end - span.start)
-            inner, inner_memo = self.run_items(code, references, span.first_memo)
-            span.kept = inner.root.items
-            self.unseen_slots -= end - span.first_memo
-            for filled in range(span.first_memo, end):
-                self.memo.setdefault(filled, inner_memo[filled])
+            self.recalled_slots.append(slot)
+            return self.recall_folded(slot)
         node = self.memo[slot]
         self.pickle.shared[id(node)] = node
         return node
 
-    def skip_batch(self, target: List, offset: int) -> tuple[bool, int]:
-        """Adds a batch as one Span if it can. Returns whether it did, and where to go on."""
-        window = self.window
-        at = offset - window.base
-        numbers = (
-            list_templates.FLOAT_BATCH if window.data[at] == 0x47 else list_templates.INTEGER_BATCH
-        )
-        if (found := numbers.match(window.data, at)) and found.end() - at > 32:
-            self.pickle.opcodes.setdefault(window.data[at], offset)
-            self.pickle.opcodes.setdefault(0x65, offset)
-            target.items.append(Span(offset, window.base + found.end() - 1, self.unfold_numbers))
-            return True, found.end()
-        is_worth_it = self.templates or window.source.size - offset >= WORTH_SKIMMING
-        if len(target.items) < BATCH or not is_worth_it or self.failed_skims >= MOST_FAILED_SKIMS:
-            return False, at
-        for wanted in (2 * self.batch_size, 1 << 24):  # a batch must lie in the window whole
-            if window.last - (offset - window.base) < min(wanted, window.source.size - offset - 1):
-                window.move(offset, 2 * wanted)
-            if (end := self.skip_records(target, offset)) is not None:
-                self.failed_skims = 0
-                return True, end
-            self.learn(offset)
-            if not self.templates:
-                break
-        self.failed_skims += 1
-        return False, offset - window.base
+    def put_out_of_order(self, slot: int) -> None:
+        """Python 2 starts at slot 1. Any other order ends the skimming, as Spans rely on it."""
+        if slot == 1 and not self.memo and not self.unseen_slots and self.pickle.protocol <= 2:
+            self.unseen_slots = 1
+        elif self.skims_records:
+            self.skims_records = False
+            for span in self.folding.spans:
+                self.folding.keep(span)
+                self.unseen_slots -= len(span.slots)
+            self.memo |= self.folding.recalled
 
-    def learn(self, offset: int) -> None:
-        self.templates = []
-        at, next_slot = offset - self.window.base, len(self.memo) + self.unseen_slots
-        for template in list_templates.learn(self.window.data, at, self.pickle.protocol >= 4):
-            if all(slot in self.memo for slot in template.references):
-                references = {slot: self.recall(slot) for slot in template.references}
-                try:
-                    example = self.run_items(template.example, references, next_slot)[0]
-                except BrokenPickle:
-                    continue
-                if all(map(_is_data, example.calls)) and not example.irregular:
-                    self.templates.append((template, example.calls, references))
+    def skip_batch(self, stacks: list[list[Node]], start: int) -> int:
+        """Adds the batch after a MARK as a Span, and returns the offset after it, or else 0."""
+        target = stacks[-1][-1]
+        if type(target) is List and (end := self._skip_numbers(target, start)):
+            return end
+        depth = len(stacks)
+        resume, pause = self.pauses.get(depth, (FIRST_SKIMMED, 0))
+        if start < resume or not self.skims_records or self.wasted > FREE_WASTE + 4 * start:
+            return 0
+        if not self.dry_run and self.window.source.size - start < WORTH_SKIMMING:
+            return 0
+        if depth == 1 and type(target) is Dict and not target.items:
+            return 0  # the sections of a checkpoint, which many readers look at
+        opcodes = scanning.PLAIN.intersection(self.pickle.opcodes) | set(FILLABLE[type(target)])
+        batch = self.scanner.scan(start, opcodes, depth, self.sizes.pop(depth, 0) * 15 // 16)
+        if batch and self._fold(stacks, target, start, batch):
+            self.sizes[depth] = batch.end - start
+            self.pauses.pop(depth, None)
+            return batch.end + 1
+        self.wasted += self.scanner.reached - start
+        self.pauses[depth] = start + pause, min(2 * pause + SMALLEST_BATCH, LONGEST_PAUSE)
+        return 0
 
-    def skip_records(self, target: List, offset: int) -> int | None:
-        window, pickle = self.window, self.pickle
-        references = {slot: node for *_, read in self.templates for slot, node in read.items()}
-        if not self.templates or any(self.memo[s] is not node for s, node in references.items()):
-            return None
-        slot = end_slot = len(self.memo) + self.unseen_slots + (0 not in self.memo)  # Python 2: 1
-        templates = [template for template, *_ in self.templates]
-        found = list_templates.skim(templates, window.data, offset - window.base, slot)
-        if found is None:
-            return None
-        for (template, calls, _), count in zip(self.templates, found[1], strict=True):
-            end_slot += count * template.memo_slots
-            for opcode in template.opcodes if count else ():
-                pickle.opcodes.setdefault(opcode, offset)
-            for call in calls if count else ():
-                if id(call) not in pickle.repeats:
-                    call.offset = offset
-                    pickle.calls.append(call)
-                pickle.repeats[id(call)] = pickle.repeats.get(id(call), 0) + count
-        unfold = functools.partial(_unfold, self.run_items, pickle.source, references)
-        span = Span(offset, window.base + found[0], unfold, numbers=False, first_memo=slot)
-        target.items.append(span)
-        self.spans.append((span, end_slot, references))
-        self.unseen_slots += end_slot - slot
-        self.batch_size = span.end - span.start
-        return found[0] + 1
+    def _skip_numbers(self, target: List, start: int) -> int:
+        data, base = self.window.data, self.window.base
+        at = start - base
+        found = (scanning.FLOAT_BATCH if data[at] == 0x47 else scanning.INTEGER_BATCH).match(data, at)
+        if not found or found.end() - at <= 32:
+            return 0
+        self.pickle.opcodes.setdefault(data[at], start)
+        self.pickle.opcodes.setdefault(APPENDS, base + found.end() - 1)
+        target.items.append(Span(start, base + found.end() - 1, self.folding))
+        return base + found.end()
+
+    def _fold(self, stacks: list[list[Node]], target: Node, start: int, batch: Batch) -> bool:
+        size, met = batch.end - start - batch.long_bytes, self.pickle.opcodes
+        if batch.closer not in FILLABLE[type(target)] or size < SMALLEST_BATCH:
+            return False
+        if any(byte in batch.heads for byte in FILLABLE[type(target)] if byte not in met):
+            return False
+        if not self._drop_frames(batch, start) or self._refers_to_a_tensor(batch):
+            return False
+        first_slot, dry_run = len(self.memo) + self.unseen_slots, self._ready_dry_run()
+        outcome = dry_run.check(batch, MEMOIZE in self.pickle.opcodes)
+        if outcome is None or not self._is_ordinary(stacks, batch, outcome):
+            dry_run.reject(first_slot)
+            self.wasted += first_slot  # its memo must be filled again
+            return False
+        self._count(outcome.calls)
+        slots = range(first_slot, first_slot + outcome.slots)
+        span = Span(start, batch.end, self.folding, False, outcome.count, slots, bool(outcome.calls))
+        self._add(target, span, batch.closer)
+        self.unseen_slots += outcome.slots
+        return True
+
+    def _drop_frames(self, batch: Batch, start: int) -> bool:
+        """Returns whether the frames end within the file."""
+        offset, counted = start, 0
+        for index in scanning.positions(batch.heads, bytes([FRAME])):
+            offset += sum(map(len, batch.pieces[counted:index])) + 9
+            piece, counted = batch.pieces[index], index
+            if offset + int.from_bytes(piece[1:9], "little") > self.window.source.size:
+                return False
+            batch.pieces[index] = piece[9:]
+        return True
+
+    def _refers_to_a_tensor(self, batch: Batch) -> bool:
+        """A Span holds no tensor, not even a shared one, so a walk can pass it by."""
+        if not any(name.package == "torch" for name in self.pickle.names):
+            return False
+        if self.pickle.opcodes.keys().isdisjoint(scanning.GETS):
+            return False
+        slots = slots_read_by(b"".join(batch.pieces))
+        values = [self.memo[slot] for slot in slots if slot in self.memo]
+        met = set()
+        for _, node in walk.walk(List(values), lambda node: id(node) not in self.tensorless):
+            if type(node) is Persistent or ((path := callee_of(node)) and path.package == "torch"):
+                return True
+            met.add(id(node))
+        self.tensorless |= met.intersection(map(id, values))
+        return False
+
+    def _ready_dry_run(self) -> "DryRun":
+        if self.dry_run is None:
+            from ckptdoctor.pickles.dry_run import DryRun
+
+            self.dry_run = DryRun(self.hashing)
+            self.dry_run.first_slot = self.unseen_slots
+        slots = range(self.dry_run.next_slot, len(self.memo) + self.unseen_slots)
+        read = {slot: self.folding.recalled[slot] for slot in self.recalled_slots}
+        self.recalled_slots.clear()
+        self.dry_run.follow(read | {slot: self.memo[slot] for slot in slots})
+        return self.dry_run
+
+    def _is_ordinary(self, stacks: list[list[Node]], batch: Batch, outcome: "Outcome") -> bool:
+        """Whether the facts would learn nothing from a batch but the number of its calls."""
+        if batch.closer == SETITEMS:
+            keys = "\n".join([key for key in outcome.keys if type(key) is str])
+            if outcome.count % 2 or any(word in keys for word in stand_ins.TELLING_KEYS):
+                return False
+        if outcome.calls.keys() - self.examples.keys():
+            # An object that is near the top of a stack may still get its state.
+            unfinished = {id(node) for stack in stacks for node in stack[-8:]}
+            for call in self.pickle.calls[self.calls_seen :]:
+                if id(call) not in unfinished:
+                    self.examples.setdefault(stand_ins.signature_of(call), call)
+            self.calls_seen = len(self.pickle.calls)
+        return outcome.calls.keys() <= self.examples.keys()
+
+    def _count(self, calls: Counter[Signature]) -> None:
+        repeats = self.pickle.repeats
+        for signature, count in calls.items():
+            example = id(self.examples[signature])
+            repeats[example] = repeats.get(example, 1) + count
+
+    def _add(self, target: Node, span: Span, closer: int) -> None:
+        if type(target) is not CallNode:
+            items = target.items
+        elif closer == APPENDS:
+            items = target.appends = target.appends or []
+        else:
+            items = target.items = target.items or []
+        if type(target) is not List:
+            self.folding.near[id(items)] = items
+        elif span.has_calls and not items:
+            self.folding.first_batches.append(items)
+        items += [span, span] if closer == SETITEMS else [span]
+        self.pickle.opcodes.setdefault(closer, span.end)
+        self.folding.spans.append(span)

@@ -55,12 +55,15 @@ def step_for(key: Node) -> str:
 
 
 def _indexed(items: Iterable[Node]) -> Iterator[tuple[str, Node]]:
-    is_index_known = True  # until a Span, whose items are not counted
+    uncounted: list[Span] = []
+    folded = 0  # how many more items the Spans so far stand for
     for index, item in enumerate(items):
         if type(item) is Span:
-            is_index_known = False
+            uncounted.append(item)
         elif isinstance(item, _BRANCHES):
-            yield f"[{index}]" if is_index_known else "[...]", item
+            while uncounted:
+                folded += uncounted.pop().length() - 1
+            yield f"[{index + folded}]", item
 
 
 def children(node: Node) -> Iterator[tuple[str, Node]]:
@@ -71,7 +74,7 @@ def children(node: Node) -> Iterator[tuple[str, Node]]:
         yield from _indexed(node.items)
     elif type(node) is Persistent and type(node.identity) is tuple:
         yield from (("", part) for part in node.identity)
-    entries = pairs(node)
+    entries = pairs(node, built_only=True)
     for key, value in entries or ():
         yield "", key
         yield "" if isinstance(key, str) and key in REGISTRIES else step_for(key), value

@@ -24,7 +24,6 @@ from ckptdoctor.pickles.nodes import (
     name,
     named,
 )
-from ckptdoctor.pickles.skimming import MOST_FAILED_SKIMS
 from ckptdoctor.pickles.window import BrokenPickle
 
 HAS_OBJECTS = 1  # among a dtype's flags
@@ -65,7 +64,6 @@ def _item_size(dtype: Node, offset: int) -> int | None:
 class _Machine(Machine):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self.failed_skims = MOST_FAILED_SKIMS  # a record may have an array's bytes in it
         self.after_build = self.read_array
         self.wrappers: dict[int, Global] = {}  # by id of the call
         self.is_padded = self.has_matrix = False
