@@ -66,7 +66,8 @@ def _renew(load: Load, path: str, error: Exception, build: Callable[[], Any]) ->
                 converted = True
         if not converted:
             if answer is not None and {f["code"] for f in answer.errors} == {"weights-only"}:
-                load.examination.explain(error)  # a new file would be refused just the same
+                load.origin.note_file()
+                load.explain(error)  # a new file would be refused just the same
                 raise error
             value = build()
             saving.write(draft, value)

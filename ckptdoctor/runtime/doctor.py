@@ -10,6 +10,7 @@ import tempfile
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from ckptdoctor.runtime.file_identity import absolute
+from ckptdoctor.runtime.program_state import ProgramState
 from ckptdoctor.runtime.quoting import command_line
 from ckptdoctor.runtime.wording import printable
 
@@ -129,15 +130,15 @@ def _is_installed(folder: str) -> bool:
     return any(holds) or folder == getattr(sys.modules.get("site"), "USER_SITE", None)
 
 
-def own_code() -> List[str]:
+def own_code(program: ProgramState) -> List[str]:
     """Flags for what this program can import and a bare interpreter can't."""
     flags: List[str] = []
-    for index, folder in enumerate(map(os.path.abspath, sys.path)):
+    for index, folder in enumerate(map(program.absolute, program.import_path)):
         if os.path.exists(folder) and folder not in flags and not (index and _is_installed(folder)):
             flags += ["--path", folder]
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    script = program.script and program.absolute(program.script)
     if script and os.path.isfile(script):
-        flags += ["--script", os.path.abspath(script)]
+        flags += ["--script", script]
     return flags
 
 

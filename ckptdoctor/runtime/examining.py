@@ -3,14 +3,13 @@
 import os
 import subprocess
 import sys
-import traceback
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from ckptdoctor.runtime import doctor, fixing, tool_flags
 from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.load_source import LoadSource
-from ckptdoctor.runtime.messages import annotate, harmless, warn
-from ckptdoctor.runtime.system_memory import free_memory
+from ckptdoctor.runtime.messages import harmless, warn
+from ckptdoctor.runtime.program_state import ProgramState
 from ckptdoctor.runtime.wording import printable
 
 # Any other argument goes to the unpickler, and changes what the file's bytes mean.
@@ -27,19 +26,26 @@ torch.jit.load(sys.argv[1], map_location="cpu")
 _answers: Dict[Tuple[str, ...], doctor.ToolReport] = {}
 
 
-def _is_about_mmap(error: Optional[Exception]) -> bool:
-    return str(error).startswith("mmap can only be used with files saved with")
+def _is_about_mmap(message: str) -> bool:
+    return message.startswith("mmap can only be used with files saved with")
 
 
 class Examination:
     """Examines one call, given its loader's name, what it reads and its other arguments."""
 
-    def __init__(self, loader: str, origin: LoadSource, arguments: Dict[str, Any]) -> None:
+    def __init__(
+        self,
+        loader: str,
+        origin: LoadSource,
+        arguments: Dict[str, Any],
+        program: Optional[ProgramState] = None,
+    ) -> None:
         self.loader, self.origin, self.arguments = loader, origin, arguments
+        self.program = program  # by default, as it is now
         self.not_fixed = ""
 
     def flags(self) -> List[str]:
-        return tool_flags.for_call(self.loader, self.arguments)
+        return tool_flags.for_call(self.loader, self.arguments, self.program or ProgramState())
 
     def ask(self, *flags: str) -> doctor.ToolReport:
         with self.origin.on_disk() as path:
@@ -76,23 +82,18 @@ class Examination:
         others = answer.describe(commands=False) if answer.is_bad else ""
         return "".join(f"\n  {line}" for line in lines) + others + self.not_fixed
 
-    def explain(self, error: Exception) -> None:
-        failed, free = f"{self.loader} failed on {self.origin.name}", None
-        if isinstance(error, MemoryError):
-            traceback.clear_frames(error.__traceback__)  # they hold what was loaded so far
-            free = free_memory()
+    def diagnosis(self, message: str, is_out_of_memory: bool, free_memory: Optional[int]) -> str:
+        """What follows "torch.load failed on NAME", for an error with this message."""
         try:
-            answer = self.ask(*(["--memory", str(free)] if free else []))
+            answer = self.ask(*(["--memory", str(free_memory)] if free_memory else []))
         except doctor.NoAnswer as reason:
-            annotate(error, f"{failed}, which was not examined: {reason}")
-            return
-        if _is_about_mmap(error) and answer.format == "legacy":
-            annotate(error, failed + self.mmap_advice(answer))
-        elif answer.verdict == "loads" and not isinstance(error, MemoryError):
+            return f", which was not examined: {reason}"
+        if _is_about_mmap(message) and answer.format == "legacy":
+            return self.mmap_advice(answer)
+        if answer.verdict == "loads" and not is_out_of_memory:
             text = "No fault shows in the file, so look at the call and the code that it runs."
-            annotate(error, f"{failed}. {text}{answer.describe()}")
-        else:
-            annotate(error, failed + self.findings(answer))
+            return f". {text}{answer.describe()}"
+        return self.findings(answer)
 
     def crashes(self) -> bool:
         """Tries the load in a process of its own, so that no misjudged file is ever refused."""
@@ -119,7 +120,7 @@ class Examination:
                 if origin.is_stream and (origin.start or self.ask().has_more):
                     raise CheckpointError("the open file holds more than this one value")
                 is_temporary = origin.lasting_path() is None
-                changes = _AS_ZIP if _is_about_mmap(error) else ()
+                changes = _AS_ZIP if _is_about_mmap(str(error)) else ()
                 copy = fixing.converted_copy(path, self.flags(), is_temporary, changes)
             if copy is None:
                 return []

@@ -4,16 +4,19 @@ import contextlib
 import io
 import os
 import shutil
+import stat
 import tempfile
 from typing import Any, Iterator, Optional
 
 from ckptdoctor.runtime.file_identity import lasting_name
+from ckptdoctor.runtime.seen_file import SeenFile, see
 from ckptdoctor.runtime.wording import printable
 
 _PLAIN_FILES = (io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 # Members that only TorchScript has. The archive's directory, at its end, lists them late.
 _SCRIPT_MEMBERS = (b"/constants.pkl", b"/model.json")
 _TAIL = 1 << 14
+_ZIP = b"PK\3\4"
 
 
 def as_path(f: object) -> Optional[str]:
@@ -23,11 +26,15 @@ def as_path(f: object) -> Optional[str]:
 
 def path_behind(stream: Any) -> Optional[str]:
     """The name of an open file, if the same bytes are still found under it."""
-    with contextlib.suppress(OSError, ValueError, AttributeError):
+    try:
         name = as_path(stream.name) if isinstance(stream, _PLAIN_FILES) else None
-        if name and os.path.samestat(os.fstat(stream.fileno()), os.stat(name)):
-            return name if os.path.isfile(name) else None
-    return None
+        if not name:
+            return None
+        status = os.fstat(stream.fileno())
+        is_there = stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.stat(name))
+    except (OSError, ValueError, AttributeError):
+        return None
+    return name if is_there else None
 
 
 class LoadSource:
@@ -38,10 +45,21 @@ class LoadSource:
         self.path = as_path(f)
         self.is_stream = self.path is None
         self.start: Optional[int] = None
+        self.seen: Optional[SeenFile] = None
+        self.tail: Optional[bytes] = None  # of the file that was seen
         if self.is_stream:
-            with contextlib.suppress(Exception):  # whatever is wrong with it, torch will say
+            try:
                 self.start = f.tell()
-            self.path = path_behind(f) if self.start == 0 else None
+            except Exception:  # whatever is wrong with it, torch will say
+                return
+            # fsspec, through which Lightning and torch_geometric read, wraps a local file.
+            inner = getattr(f, "f", None) if type(f).__name__ == "LocalFileOpener" else f
+            self.path = path_behind(inner) if self.start == 0 else None
+
+    def note_file(self) -> None:
+        """Notes which file the path leads to now, and how it ends."""
+        self.seen = None if self.path is None else see(self.path)
+        self.tail = None if self.seen is None else self.seen.last_bytes(_TAIL)
 
     @property
     def name(self) -> str:
@@ -69,6 +87,8 @@ class LoadSource:
 
     def can_be_examined(self) -> bool:
         """False where torch's error says it all, or ends a loop over the values of one file."""
+        if self.tail is not None:
+            return True
         if self.path is not None:
             return os.path.isfile(self.path) and os.access(self.path, os.R_OK)
         with contextlib.suppress(Exception), self.reading() as stream:
@@ -77,15 +97,37 @@ class LoadSource:
         return False
 
     def looks_like_torchscript(self) -> bool:
-        seeks_cheaply = isinstance(self.f, (*_PLAIN_FILES, io.BytesIO))  # not compressed or remote
-        if not (seeks_cheaply if self.is_stream else os.path.isfile(self.f)):
+        tail = self._tail_of_stream() if self.path is None else self.tail
+        if not tail or not (_SCRIPT_MEMBERS[0] in tail or _SCRIPT_MEMBERS[1] in tail):
             return False
+        return self.first_bytes(len(_ZIP)) == _ZIP
+
+    def _tail_of_stream(self) -> Optional[bytes]:
+        if not isinstance(self.f, (io.BytesIO, *_PLAIN_FILES)):  # compressed, or remote
+            return None
         with contextlib.suppress(OSError, ValueError, TypeError), self.reading() as stream:
-            if stream.read(4) == b"PK\3\4":
-                stream.seek(max(0, stream.seek(0, os.SEEK_END) - _TAIL))
-                tail = stream.read()
-                return any(member in tail for member in _SCRIPT_MEMBERS)
-        return False
+            stream.seek(max(0, stream.seek(0, os.SEEK_END) - _TAIL))
+            return bytes(stream.read())
+        return None
+
+    def first_bytes(self, most: int) -> Optional[bytes]:
+        """It is None if they can't be read, or the path now leads to other content."""
+        if self.seen is not None:
+            if self.tail is not None and len(self.tail) == self.seen.size:
+                return self.tail[:most]
+            return self.seen.first_bytes(most)
+        pieces, left = [], most
+        try:
+            with self.reading() as stream:
+                while left > 0:
+                    piece = stream.read(min(left, 1 << 16))
+                    if not piece:
+                        break
+                    pieces.append(piece)
+                    left -= len(piece)
+        except Exception:
+            return None
+        return b"".join(pieces)
 
     def lasting_path(self) -> Optional[str]:
         """The path for another process, and for a command that is run after this one has ended."""

@@ -5,7 +5,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any, Callable, Dict, Iterable, Optional, Tuple
 
-from ckptdoctor.runtime import fix_in_effect, state_dict_sources
+from ckptdoctor.runtime import failed_load, fix_in_effect, state_dict_sources
 from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.load_source import LoadSource
 from ckptdoctor.runtime.messages import harmless, warn
@@ -35,10 +35,11 @@ def holds_model(value: object, depth: int = 2) -> bool:
         entries = dict.values(value)
     else:
         entries = list.__iter__(value) if isinstance(value, list) else tuple.__iter__(value)
-    return any(
-        holds_model(e, depth - 1)
-        for e in itertools.islice(entries, state_dict_sources.MOST_SECTIONS)
-    )
+    kinds = (sys.modules["torch"].nn.Module, dict, list, tuple)
+    for entry in itertools.islice(entries, state_dict_sources.MOST_SECTIONS):
+        if isinstance(entry, kinds) and holds_model(entry, depth - 1):
+            return True
+    return False
 
 
 class Load:
@@ -76,26 +77,31 @@ class Load:
 
     def flaws(self, value: object, known: "Optional[ToolReport]" = None) -> "Optional[ToolReport]":
         """Why a whole model that has loaded won't work, if there is a reason."""
-        with harmless(f"check {self.origin.name}"):
+        with harmless("check a loaded value"):
             if known is not None or holds_model(value):
                 answer = known or self.examination.suspicion()
                 answer = answer and answer.after_loading()
                 return answer if answer and answer.is_bad else None
         return None
 
+    def explain(self, error: Exception) -> None:
+        """Makes the error give the cause and the cure when it is read."""
+        not_fixed = self._examination.not_fixed if self._examination else ""
+        failed_load.explain_when_read(self.loader, self.origin, self.arguments, error, not_fixed)
+
     def run(self, fix: bool) -> Any:
         if getattr(_thread, "loading", False):
             return self.call(self.origin.f)
         value = self.checked(fix)
-        with harmless("note the keys of a checkpoint"):
-            path = self.origin.lasting_path()
-            if path is not None:
-                state_dict_sources.remember(value, path, self.arguments)
+        if self.origin.seen is not None:
+            with harmless("note the keys of a checkpoint"):
+                state_dict_sources.remember(value, self.origin.seen, self.arguments)
         return value
 
     def checked(self, fix: bool) -> Any:
         answer, is_script = None, False
-        with harmless(f"check {self.origin.name}"):
+        with harmless("check a file before its load"):
+            self.origin.note_file()
             is_script = self.loader == JIT_LOAD or self.origin.looks_like_torchscript()
             answer = self.examination.suspicion() if is_script else None
         if answer is not None:
@@ -113,7 +119,7 @@ class Load:
                     if fix and not isinstance(error, MemoryError):
                         for value in self.examination.from_copy(self.call, error):
                             return value
-                    self.examination.explain(error)
+                    self.explain(error)
             raise
         answer = None if is_script and answer is None else self.flaws(value, answer)
         if answer is not None:

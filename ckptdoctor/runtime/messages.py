@@ -4,13 +4,17 @@ import contextlib
 import os
 import sys
 import warnings
-from typing import Any, Iterator, Set, Tuple
+from typing import Any, Optional, Set, Tuple
 
 from ckptdoctor.runtime import active_guards
 from ckptdoctor.runtime.errors import CheckpointWarning
 from ckptdoctor.runtime.wording import printable
 
+HEADING = "\n\nckptdoctor: "
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PRINTED = (
+    (ImportError, "msg"), (SyntaxError, "msg"), (UnicodeError, "reason"), (OSError, "strerror"),
+)  # fmt: skip
 
 _said: Set[str] = set()
 
@@ -59,15 +63,24 @@ def warn(message: str) -> None:
         say(text)
 
 
-@contextlib.contextmanager
-def harmless(doing: str) -> Iterator[None]:
-    """Keeps a fault in the guard's own work from reaching the program."""
-    try:
-        yield
-    except CheckpointWarning:  # the program has asked for this class of warning to be an error
-        raise
-    except Exception as error:
-        say(f"ckptdoctor: could not {doing}: {printable(repr(error))}")
+class harmless:
+    """Keeps a fault in the guard's own work from reaching the program.
+
+    Every load enters it, and a class does that in less time than a generator.
+    """
+
+    def __init__(self, doing: str) -> None:
+        self.doing = doing
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: Optional[BaseException], trace: object) -> bool:
+        # A CheckpointWarning is raised only where the program has asked for that.
+        if not isinstance(error, Exception) or isinstance(error, CheckpointWarning):
+            return False
+        say(f"ckptdoctor: could not {self.doing}: {printable(repr(error))}")
+        return True
 
 
 class _Verbatim(str):
@@ -80,16 +93,19 @@ class _Verbatim(str):
         return str, (str(self),)
 
 
+def printed_attribute(error: BaseException) -> Optional[str]:
+    """Some built-in errors print an attribute and ignore their `args`."""
+    for kind, attribute in _PRINTED:
+        if isinstance(error, kind) and isinstance(getattr(error, attribute, None), str):
+            return attribute
+    return None
+
+
 def annotate(error: BaseException, text: str) -> None:
     """Adds to an error's message. It stays the same object, and its own text stays in front."""
-    addition = f"\n\nckptdoctor: {text}"
-    # Some built-in errors print an attribute and ignore their `args`.
-    for kind, attribute in ((ImportError, "msg"), (SyntaxError, "msg"), (UnicodeError, "reason")):
-        if isinstance(error, kind) and isinstance(getattr(error, attribute, None), str):
-            setattr(error, attribute, getattr(error, attribute) + addition)
-            return
-    if isinstance(error, OSError) and error.strerror:
-        error.strerror += addition
+    addition, attribute = HEADING + text, printed_attribute(error)
+    if attribute is not None:
+        setattr(error, attribute, getattr(error, attribute) + addition)
         return
     before = error.args
     if len(before) <= 1:

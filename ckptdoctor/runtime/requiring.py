@@ -7,6 +7,7 @@ from ckptdoctor.runtime import doctor, fix_in_effect, tool_flags
 from ckptdoctor.runtime.atomic import PathArgument
 from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.messages import warn
+from ckptdoctor.runtime.program_state import ProgramState
 from ckptdoctor.runtime.wording import printable
 
 
@@ -26,7 +27,7 @@ def require(
     path = os.fspath(path)
     os.stat(path)
     arguments = {"map_location": map_location, "weights_only": weights_only}
-    flags = tool_flags.for_call(loader, arguments)
+    flags = tool_flags.for_call(loader, arguments, ProgramState())
     name = printable(path)
     try:
         answer = tool_flags.inspect(flags, path)

@@ -13,6 +13,7 @@ from ckptdoctor.runtime.costs import CostEstimate
 from ckptdoctor.runtime.errors import CheckpointError
 from ckptdoctor.runtime.load_source import as_path, path_behind
 from ckptdoctor.runtime.messages import annotate, harmless, warn
+from ckptdoctor.runtime.program_state import ProgramState
 from ckptdoctor.runtime.staged_save import StagedSave
 from ckptdoctor.runtime.system_memory import free_memory
 from ckptdoctor.runtime.torch_writer import takes_as, writes_zip
@@ -68,7 +69,12 @@ class Save:
             _thread.saving = outer
 
     def convert(self, draft: StagedSave, name: str, target: str) -> None:
-        flags: List[str] = [*doctor.own_code(), *self.reader, "--loader", "torch.load"]
+        flags: List[str] = [
+            *doctor.own_code(ProgramState()),
+            *self.reader,
+            "--loader",
+            "torch.load",
+        ]
         flags += ["--target", os.path.abspath(target) if os.path.isfile(target) else target]
         output, path = os.path.join(draft.folder, "converted"), str(draft.temporary)
         try:

@@ -7,7 +7,9 @@ import sys
 from typing import Any, Callable, Dict, List, Mapping, Optional, Tuple
 
 from ckptdoctor.runtime import key_matching, state_dict_sources
-from ckptdoctor.runtime.messages import annotate, harmless, warn
+from ckptdoctor.runtime.late_text import annotate_later
+from ckptdoctor.runtime.messages import harmless, warn
+from ckptdoctor.runtime.program_state import ProgramState
 from ckptdoctor.runtime.state_dict_sources import MOST_SECTIONS, StateDictSource
 from ckptdoctor.runtime.torch_loaders import TORCH_LOAD
 from ckptdoctor.runtime.wording import printable, some
@@ -15,10 +17,12 @@ from ckptdoctor.runtime.wording import printable, some
 MOST_FLAGS = 200  # a longer command is no longer one to read before it is pasted
 _PLAIN_PATH = re.compile(r"[\w.-]+")
 
+Shapes = Dict[str, Optional[Tuple[int, ...]]]
 
-def _shapes(entries: Mapping[Any, Any]) -> Dict[str, Optional[Tuple[int, ...]]]:
+
+def _shapes(entries: Mapping[Any, Any]) -> Shapes:
     tensor = sys.modules["torch"].Tensor
-    shapes: Dict[str, Optional[Tuple[int, ...]]] = {}
+    shapes: Shapes = {}
     for key, value in entries.items():
         lazy = type(value).__name__.startswith("Uninitialized")
         shapes[str(key)] = tuple(value.shape) if isinstance(value, tensor) and not lazy else None
@@ -37,7 +41,10 @@ def _slots(module: Any, prefix: str = "") -> Dict[str, Any]:
 
 
 def _command(
-    match: key_matching.KeyChanges, keys: List[str], source: Optional[StateDictSource]
+    match: key_matching.KeyChanges,
+    keys: List[str],
+    source: Optional[StateDictSource],
+    program: ProgramState,
 ) -> List[str]:
     from ckptdoctor.runtime import doctor, tool_flags
 
@@ -47,8 +54,8 @@ def _command(
     edits = ["--strip-prefix", match.prefix] if match.prefix else []
     for old, new in rules:
         edits += ["--rename-key", f"{old}={new}"]
-    for path in dropped:
-        edits += ["--drop", path]
+    for key_path in dropped:
+        edits += ["--drop", key_path]
     # `--drop` takes a key path, and with it all that lies under that path.
     under = tuple(f"{match.prefix}{key}." for key in match.stale)
     is_exact = all(map(_PLAIN_PATH.fullmatch, dropped)) and not any(
@@ -56,21 +63,41 @@ def _command(
     )
     if not 0 < len(edits) <= 2 * MOST_FLAGS or any("=" in old for old, _ in rules) or not is_exact:
         return []
-    if source is None or not os.path.isfile(source.path):
+    path = source.file.lasting_path() if source else None
+    if source is None or path is None:
         command = doctor.spell(["convert", "FILE", *edits, "-o", "NEW_FILE"])
         return [f"help: if the program takes these keys from a file as they are: {command}"]
-    stem, suffix = os.path.splitext(source.path)
-    flags = tool_flags.needed_flags(tool_flags.for_call(TORCH_LOAD, source.arguments), source.path)
-    arguments = ["convert", source.path, *flags, *edits, "-o", f"{stem}.fixed{suffix}"]
+    stem, suffix = os.path.splitext(path)
+    flags = tool_flags.needed_flags(
+        tool_flags.for_call(TORCH_LOAD, source.arguments, program), path
+    )
+    arguments = ["convert", path, *flags, *edits, "-o", f"{stem}.fixed{suffix}"]
     return [f"help: {doctor.spell(arguments)}"]
 
 
-def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str]) -> str:
-    given, model = _shapes(state), _shapes(_slots(module))
-    source = state_dict_sources.look_up(state)
-    where = f" at {source.section[:-1]}" if source and source.section else ""
-    subject = f"the state_dict{where} in {source.path}" if source else "the state_dict"
-    lines = [f"{subject} doesn't fit this {type(module).__name__}"]
+def _compare(
+    module: Any, state: Any, missing: List[str], unexpected: List[str]
+) -> Callable[[], str]:
+    """Takes the names and shapes as they are now, and leaves the work for when it is wanted."""
+    source, kind = state_dict_sources.look_up(state), type(module).__name__
+    given, model, program = _shapes(state), _shapes(_slots(module)), ProgramState()
+    return lambda: _describe(given, model, kind, missing, unexpected, source, program)
+
+
+def _describe(
+    given: Shapes,
+    model: Shapes,
+    kind: str,
+    missing: List[str],
+    unexpected: List[str],
+    source: Optional[StateDictSource],
+    program: ProgramState,
+) -> str:
+    subject = "the state_dict"
+    if source is not None:
+        where = f" at {source.section[:-1]}" if source.section else ""
+        subject += f"{where} in {source.file.lasting_path() or source.file.path}"
+    lines = [f"{subject} doesn't fit this {kind}"]
     wrapper = key_matching.surplus_prefix(list(model), list(given)) if missing else ""
     if wrapper:
         lines.append(f"the model's keys start with {wrapper} and the state_dict's don't")
@@ -93,7 +120,7 @@ def _compare(module: Any, state: Any, missing: List[str], unexpected: List[str])
         ("of another shape, so build the model as it was built for the save", misfits),
     ):
         lines += [f"{label}: {some(keys)}"] if keys else []
-    return "\n  ".join(map(printable, lines + _command(match, list(given), source)))
+    return "\n  ".join(map(printable, lines + _command(match, list(given), source, program)))
 
 
 def _listed(kind: str, error: Exception) -> List[str]:
@@ -113,8 +140,11 @@ def _section_that_fits(module: Any, state: Any) -> Optional[str]:
     return None
 
 
-def _explain(module: Any, state: Any, missing: List[str], unexpected: List[str]) -> str:
-    return _section_that_fits(module, state) or _compare(module, state, missing, unexpected)
+def _explain(
+    module: Any, state: Any, missing: List[str], unexpected: List[str]
+) -> Callable[[], str]:
+    advice = _section_that_fits(module, state)
+    return _compare(module, state, missing, unexpected) if advice is None else lambda: advice
 
 
 def guarded(original: Callable[..., Any], module: Any, state: Any, *args: Any, **kw: Any) -> Any:
@@ -124,11 +154,11 @@ def guarded(original: Callable[..., Any], module: Any, state: Any, *args: Any, *
         with harmless("compare a state_dict with its model"):
             if str(error).startswith("Error(s) in loading state_dict"):
                 lists = _listed("Missing", error), _listed("Unexpected", error)
-                annotate(error, _explain(module, state, *lists))
+                annotate_later(error, _explain(module, state, *lists))
         raise
     with harmless("compare a state_dict with its model"):
         missing = getattr(result, "missing_keys", None)
         if missing and result.unexpected_keys and not set(_slots(module)) & set(state):
-            text = _explain(module, state, missing, result.unexpected_keys)
+            text = _explain(module, state, missing, result.unexpected_keys)()
             warn(f"load_state_dict(strict=False) loaded nothing: {text}")
     return result

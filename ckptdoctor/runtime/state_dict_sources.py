@@ -5,12 +5,14 @@ import itertools
 import sys
 from typing import Any, Deque, Dict, Mapping, NamedTuple, Optional, Tuple
 
+from ckptdoctor.runtime.seen_file import SeenFile
+
 MOST_SECTIONS = 64  # entries of a checkpoint that are looked into
 MOST_KEYS = 100_000
 
 
 class StateDictSource(NamedTuple):
-    path: str
+    file: SeenFile
     section: str  # the key path in the file, with a final dot
     arguments: Dict[str, Any]  # of torch.load
 
@@ -24,15 +26,15 @@ def _fingerprint(state: Dict[Any, Any]) -> Tuple[int, int]:
 
 
 def remember(
-    value: object, path: str, arguments: Dict[str, Any], section: str = "", depth: int = 2
+    value: object, file: SeenFile, arguments: Dict[str, Any], section: str = "", depth: int = 2
 ) -> None:
     if not isinstance(value, dict) or not 0 < dict.__len__(value) <= MOST_KEYS:
         return
     if isinstance(next(iter(dict.values(value))), sys.modules["torch"].Tensor):
-        _recent.appendleft((_fingerprint(value), StateDictSource(path, section, arguments)))
+        _recent.appendleft((_fingerprint(value), StateDictSource(file, section, arguments)))
     for key, inner in itertools.islice(dict.items(value), MOST_SECTIONS if depth else 0):
         if isinstance(inner, dict) and isinstance(key, str):
-            remember(inner, path, arguments, f"{section}{key}.", depth - 1)
+            remember(inner, file, arguments, f"{section}{key}.", depth - 1)
 
 
 def look_up(state: Mapping[Any, Any]) -> Optional[StateDictSource]:

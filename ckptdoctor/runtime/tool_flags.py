@@ -8,9 +8,10 @@ with fewer, and that answer is used if it says the same.
 import contextlib
 import os
 import sys
-from typing import Any, Callable, Collection, Dict, Iterator, List, Optional, Sequence, Set, Tuple
+from typing import Any, Collection, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
 from ckptdoctor.runtime import doctor
+from ckptdoctor.runtime.program_state import ProgramState
 from ckptdoctor.runtime.torch_loaders import JIT_LOAD, knows_weights_only
 
 _SWITCHES = ("--weights-only", "--no-weights-only")
@@ -20,21 +21,18 @@ _IMPLIED_PACKAGES = ("numpy", "_codecs", "builtins")
 _ALLOWED_BY_TORCH = ("torch.nested.", "torch.distributed._mesh_layout.")
 
 
-def _allowed_names() -> List[str]:
+def _allowed_names(program: ProgramState) -> List[str]:
     """What the program has given to `add_safe_globals`."""
-    get: Callable[[], List[Any]] = getattr(
-        sys.modules.get("torch.serialization"), "get_safe_globals", list
-    )
     names = {
         entry[1] if isinstance(entry, tuple) else f"{entry.__module__}.{entry.__qualname__}"
-        for entry in get()
+        for entry in program.safe_globals
     }
     return sorted(name for name in names if not name.startswith(_ALLOWED_BY_TORCH))
 
 
-def for_call(loader: Optional[str], arguments: Dict[str, Any]) -> List[str]:
+def for_call(loader: Optional[str], arguments: Dict[str, Any], program: ProgramState) -> List[str]:
     """This interpreter, this program's code, and the loader's keyword arguments."""
-    found = ["--python", sys.executable, *doctor.own_code()]
+    found = ["--python", sys.executable, *doctor.own_code(program)]
     if loader is not None:
         found += ["--loader", loader]
     place = arguments.get("map_location")
@@ -48,7 +46,7 @@ def for_call(loader: Optional[str], arguments: Dict[str, Any]) -> List[str]:
     if weights_only is not None:
         found.append("--weights-only" if weights_only else "--no-weights-only")
     if weights_only is not False and loader != JIT_LOAD:
-        for name in _allowed_names():
+        for name in _allowed_names(program):
             found += ["--safe-global", name]
     return found
 
