@@ -31,7 +31,7 @@ start = time.perf_counter()
 import {}
 print(time.perf_counter() - start)
 """
-FILES, ROUNDS = 200, 15  # of a loop
+FILES, ROUNDS = 200, 30  # of a loop
 MOST_FOR_SUCCESS, MOST_FOR_FAILURE = 1.2, 2.0
 WEIGHTS = {"1 tensor, 4 kB": (1, 1000), "300 tensors, 120 MB": (300, 100_000)}
 
@@ -67,6 +67,10 @@ def saved(value) -> bytes:
     stream = io.BytesIO()
     torch.save(value, stream)
     return stream.getvalue()
+
+
+def load_path(path: Path) -> None:
+    torch.load(path)
 
 
 def load_open_file(path: Path) -> None:
@@ -115,10 +119,10 @@ def load_graph(path: Path) -> None:
 
 
 LOOPS = [  # the label, a file's content, what is done with the file, and the limit
-    ("succeeds: a 4 kB tensor, by path", tensors, torch.load, MOST_FOR_SUCCESS),
+    ("succeeds: a 4 kB tensor, by path", tensors, load_path, MOST_FOR_SUCCESS),
     ("succeeds: from an open file", tensors, load_open_file, MOST_FOR_SUCCESS),
     ("succeeds: from BytesIO", tensors, load_bytes, MOST_FOR_SUCCESS),
-    ("succeeds: two numbers, no tensor", lambda n: saved([n, 1]), torch.load, MOST_FOR_SUCCESS),
+    ("succeeds: two numbers, no tensor", lambda n: saved([n, 1]), load_path, MOST_FOR_SUCCESS),
     ("caught: weights_only refuses", own_class, skip, MOST_FOR_FAILURE),
     ("caught: a cut archive", lambda n: tensors(n)[:900], skip, MOST_FOR_FAILURE),
     ("caught, searched and tried again", own_class, search_and_retry, MOST_FOR_FAILURE),

@@ -19,8 +19,10 @@ active_guards: "list[GuardSettings]" = []  # the innermost comes last
 
 
 def fix_in_effect(asked: "bool | None" = None) -> bool:
-    choices = [asked] + [each.fix for each in reversed(active_guards)]
-    return next((choice for choice in choices if choice is not None), False)
+    for guard in reversed(active_guards):
+        if asked is None:
+            asked = guard.fix
+    return bool(asked)
 
 
 def target_in_effect(asked: "str | None" = None) -> "str | None":

@@ -66,7 +66,6 @@ def _renew(load: Load, path: str, error: Exception, build: Callable[[], Any]) ->
                 converted = True
         if not converted:
             if answer is not None and {f["code"] for f in answer.errors} == {"weights-only"}:
-                load.origin.note_file()
                 load.explain(error)  # a new file would be refused just the same
                 raise error
             value = build()
@@ -98,10 +97,11 @@ def cached(
     arguments = {"map_location": map_location}
     if weights_only is not None:
         arguments["weights_only"] = weights_only
-    load = Load(TORCH_LOAD, torch.load, path, (), portable(arguments))
+    arguments = portable(arguments)
     value: Value
     while True:
         state, failure = _state(path), None
+        load = Load(TORCH_LOAD, torch.load, path, (), arguments)
         if state is not None:
             try:
                 value = _read(load)

@@ -4,7 +4,6 @@ By then the file may be changed, gone or closed, and the program may be in anoth
 """
 
 import io
-import sys
 import traceback
 from typing import Any, Dict, Optional
 
@@ -34,7 +33,7 @@ class FailedLoad:
         not_fixed: str,
     ) -> None:
         self.loader, self.arguments, self.not_fixed = loader, arguments, not_fixed
-        self.name, self.file = origin.name, origin.seen
+        self.name, self.file = origin.name, origin.file()
         self.program = ProgramState()
         self.message = str(error)
         self.free_memory: Optional[int] = None
@@ -44,9 +43,13 @@ class FailedLoad:
 
             traceback.clear_frames(error.__traceback__)  # they hold what was loaded so far
             self.free_memory = free_memory()
-        most = MOST_KEPT_OF_FILE if self.file else MOST_KEPT_OF_STREAM
-        self.start = origin.first_bytes(most + 1)
-        self.is_whole = self.start is not None and len(self.start) <= most
+        self.start: Optional[bytes]  # of what was loaded
+        if isinstance(origin.f, io.BytesIO) and origin.start == 0:
+            self.start, self.is_whole = origin.f.getvalue(), True  # which copies nothing
+        else:
+            most = MOST_KEPT_OF_FILE if self.file else MOST_KEPT_OF_STREAM
+            self.start = (self.file or origin).first_bytes(most + 1)
+            self.is_whole = self.start is not None and len(self.start) <= most
 
     def examine(self, origin: LoadSource) -> str:
         from ckptdoctor.runtime.examining import Examination
@@ -60,8 +63,6 @@ class FailedLoad:
         return self.start is not None and file.first_bytes(MOST_KEPT_OF_FILE + 1) == self.start
 
     def _diagnosis(self) -> str:
-        if sys.is_finalizing():
-            return ", which was not examined: Python is shutting down"
         if self.file is not None and self._is_unchanged(self.file):
             text = self.examine(LoadSource(self.file.path))
             if self._is_unchanged(self.file):

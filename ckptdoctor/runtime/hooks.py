@@ -5,7 +5,7 @@ import importlib
 import multiprocessing
 import sys
 import types
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, List, Optional, Tuple
 
 from ckptdoctor.runtime import active_guards, loading
 from ckptdoctor.runtime.torch_loaders import JIT_LOAD, TORCH_LOAD
@@ -29,8 +29,8 @@ def _lazy(module: str, name: str = "guarded") -> Function:
     return call
 
 
-def _forward(function: Function, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
+def _forward(*args: Any, **kwargs: Any) -> Any:
+    return args[0](*args[1:], **kwargs)
 
 
 def _called_from(caller: Optional[types.FrameType], function: Function) -> Function:
@@ -40,8 +40,7 @@ def _called_from(caller: Optional[types.FrameType], function: Function) -> Funct
     """
     if caller is None:  # as for a function that `atexit` calls
         return function
-    forward = types.FunctionType(_forward.__code__, caller.f_globals)
-    return lambda *args, **kwargs: forward(function, args, kwargs)
+    return functools.partial(types.FunctionType(_forward.__code__, caller.f_globals), function)
 
 
 def _compiler_switch(torch: Any) -> Optional[Function]:
@@ -69,6 +68,8 @@ def _patch(owners: List[Any], name: str, guarded: Function, needs: Tuple[str, ..
         compiler = set_compiler(None) if set_compiler else None
         try:
             function = _called_from(sys._getframe().f_back, original)
+            if active_guards and len(args) >= len(needs):
+                return guarded(function, *args, **kwargs)
             by_name = needs[len(args) :]
             if not active_guards or any(key not in kwargs for key in by_name):
                 return function(*args, **kwargs)

@@ -20,6 +20,8 @@ class _Addition:
         self.busy_threads: Set[int] = set()
 
     def __call__(self) -> str:
+        if self.text is None and sys.is_finalizing():  # when nothing can be imported or started
+            return f"{HEADING}this error was not examined, because Python is shutting down"
         thread = threading.get_ident()
         if self.text is None and thread not in self.busy_threads:
             self.busy_threads.add(thread)
@@ -44,13 +46,19 @@ class _Message(str):
         return message
 
     def whole(self) -> str:
-        return self + self.addition()
+        return super().__add__(self.addition())
 
     def __str__(self) -> str:
         return self.whole()
 
     def __repr__(self) -> str:
         return repr(self.whole())
+
+    def __add__(self, other: str) -> str:
+        return self.whole() + other
+
+    def __radd__(self, other: str) -> str:
+        return other + self.whole()
 
     def __reduce_ex__(self, protocol: object) -> Tuple[Any, ...]:
         return str, (self.whole(),)

@@ -21,21 +21,25 @@ _POSITIONAL = {
     JIT_LOAD: ("map_location", "_extra_files", "_restore_shapes"),
 }
 
-_thread = threading.local()
+
+class _Thread(threading.local):
+    load: "Optional[Load]" = None  # the one that is under way
+
+
+_thread = _Thread()
 
 
 def holds_model(value: object, depth: int = 2) -> bool:
-    if isinstance(value, sys.modules["torch"].nn.Module):
-        return True
-    if not depth or not isinstance(value, (dict, list, tuple)):
-        return False
+    module = sys.modules["torch"].nn.Module
+    if not depth or not isinstance(value, (dict, list, tuple)) or isinstance(value, module):
+        return isinstance(value, module)
     # A subclass's own methods are left alone, as they could load or count something.
     entries: Iterable[object]
     if isinstance(value, dict):
         entries = dict.values(value)
     else:
         entries = list.__iter__(value) if isinstance(value, list) else tuple.__iter__(value)
-    kinds = (sys.modules["torch"].nn.Module, dict, list, tuple)
+    kinds = (module, dict, list, tuple)
     for entry in itertools.islice(entries, state_dict_sources.MOST_SECTIONS):
         if isinstance(entry, kinds) and holds_model(entry, depth - 1):
             return True
@@ -44,6 +48,11 @@ def holds_model(value: object, depth: int = 2) -> bool:
 
 class Load:
     """One call of `function`, which is the loader that `loader` names."""
+
+    _examination: "Optional[Examination]" = None
+    _is_script: Optional[bool] = None  # until that has been checked
+    _suspicion: "Optional[ToolReport]" = None  # the answer on TorchScript, if it is bad
+    _is_refused = False
 
     def __init__(
         self,
@@ -54,9 +63,8 @@ class Load:
         kwargs: Dict[str, Any],
     ) -> None:
         self.loader, self.function, self.args, self.kwargs = loader, function, args, kwargs
-        self.arguments = dict(zip(_POSITIONAL[loader], args), **kwargs)
+        self.arguments = dict(zip(_POSITIONAL[loader], args), **kwargs) if args else kwargs
         self.origin = LoadSource(f)
-        self._examination: Optional[Examination] = None
 
     @property
     def examination(self) -> "Examination":
@@ -69,11 +77,11 @@ class Load:
 
     def call(self, f: Any) -> Any:
         # torch calls its loaders from inside a load, once for each tensor in a plain pickle.
-        outer, _thread.loading = getattr(_thread, "loading", False), True
+        outer, _thread.load = _thread.load, self
         try:
             return self.function(f, *self.args, **self.kwargs)
         finally:
-            _thread.loading = outer
+            _thread.load = outer
 
     def flaws(self, value: object, known: "Optional[ToolReport]" = None) -> "Optional[ToolReport]":
         """Why a whole model that has loaded won't work, if there is a reason."""
@@ -89,39 +97,55 @@ class Load:
         not_fixed = self._examination.not_fixed if self._examination else ""
         failed_load.explain_when_read(self.loader, self.origin, self.arguments, error, not_fixed)
 
-    def run(self, fix: bool) -> Any:
-        if getattr(_thread, "loading", False):
-            return self.call(self.origin.f)
+    def check_script(self) -> None:
+        """TorchScript is examined before it is loaded, because it can crash the process."""
+        self._is_script = False
+        with harmless(f"check {self.origin.name}"):
+            self._is_script = self.loader == JIT_LOAD or self.origin.looks_like_torchscript()
+            self._suspicion = self.examination.suspicion() if self._is_script else None
+
+    def refuse_crash(self) -> None:
+        if self._suspicion is not None and self.examination.crashes():
+            text = f"{self.loader} would crash the process on {self.origin.name}"
+            self._is_refused = True
+            raise CheckpointError(text + self.examination.findings(self._suspicion))
+
+    def run(self, fix: bool, is_hooked: bool) -> Any:
+        outer = _thread.load
+        if outer is not None:
+            if self.loader == JIT_LOAD and outer._is_script is None:
+                outer.check_script()
+                outer.refuse_crash()
+            return self.function(self.origin.f, *self.args, **self.kwargs)
+        # `torch.load` hands TorchScript to `torch.jit.load`. Where that is hooked, the check waits
+        # for that call, and other files are spared it.
+        if fix or not is_hooked or self.loader == JIT_LOAD:
+            self.check_script()
         value = self.checked(fix)
-        if self.origin.seen is not None:
+        if isinstance(value, dict):
             with harmless("note the keys of a checkpoint"):
-                state_dict_sources.remember(value, self.origin.seen, self.arguments)
+                state_dict_sources.remember(value, self.origin, self.arguments)
         return value
 
     def checked(self, fix: bool) -> Any:
-        answer, is_script = None, False
-        with harmless("check a file before its load"):
-            self.origin.note_file()
-            is_script = self.loader == JIT_LOAD or self.origin.looks_like_torchscript()
-            answer = self.examination.suspicion() if is_script else None
-        if answer is not None:
+        if self._suspicion is not None:
             for value in self.examination.from_copy(self.call) if fix else ():
                 return value
             fix = False
-            if self.examination.crashes():
-                text = f"{self.loader} would crash the process on {self.origin.name}"
-                raise CheckpointError(text + self.examination.findings(answer))
+            self.refuse_crash()
         try:
             value = self.call(self.origin.f)
         except Exception as error:
             with harmless("explain a failed load"):
-                if not isinstance(error, Warning) and self.origin.can_be_examined():
+                is_explained = self._is_refused or isinstance(error, Warning)
+                if not is_explained and self.origin.can_be_examined():
                     if fix and not isinstance(error, MemoryError):
                         for value in self.examination.from_copy(self.call, error):
                             return value
                     self.explain(error)
             raise
-        answer = None if is_script and answer is None else self.flaws(value, answer)
+        is_sound_script = self._is_script and self._suspicion is None
+        answer = None if is_sound_script else self.flaws(value, self._suspicion)
         if answer is not None:
             for fixed in self.examination.from_copy(self.call) if fix else ():
                 return fixed
@@ -131,7 +155,7 @@ class Load:
 
 
 def guarded(loader: str, original: Callable[..., Any], f: Any, *args: Any, **kwargs: Any) -> Any:
-    return Load(loader, original, f, args, kwargs).run(fix_in_effect())
+    return Load(loader, original, f, args, kwargs).run(fix_in_effect(), is_hooked=True)
 
 
 def load(
@@ -146,4 +170,5 @@ def load(
     import torch
 
     function = torch.load if loader == TORCH_LOAD else torch.jit.load
-    return Load(loader, function, f, args, portable(kwargs)).run(fix_in_effect(fix))
+    call = Load(loader, function, f, args, portable(kwargs))
+    return call.run(fix_in_effect(fix), is_hooked=False)

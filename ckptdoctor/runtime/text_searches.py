@@ -14,13 +14,14 @@ from typing import Any, List, NamedTuple, Optional
 _IGNORED = ("CACHE", "EXTENDED_ARG", "NOP", "PUSH_NULL")
 # Each kind of step, by the starts of the names that its instructions have had since Python 3.6.
 _KINDS = {
-    "load": ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL"),
+    "load": ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"),
     "store": ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL"),
     "constant": ("LOAD_CONST",),
     "attribute": ("LOAD_ATTR", "LOAD_METHOD"),
     "call": ("CALL", "PRECALL"),
     "in": ("CONTAINS_OP",),
 }
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _LOWER = ("attribute lower", "call 0")
 
 
@@ -112,6 +113,8 @@ def only_searches(frame: FrameType, text: str) -> bool:
     patterns = _searches_at(frame.f_code, frame.f_lasti)
     if patterns is None:
         return False
+    if _INSTALLED.search(frame.f_code.co_filename):  # a library's patterns are for torch's words
+        return True
     for pattern in patterns:
         match = re.search(pattern, text)
         if match is None or match.end() == len(text):  # it may go on in what follows

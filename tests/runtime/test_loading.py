@@ -93,9 +93,9 @@ def test_without_the_tool_loads_go_as_they_would(guarded, no_tool):
     "part", ["loading.holds_model", "state_dict_sources.remember", "doctor.ask"]
 )
 def test_a_fault_in_the_guard_breaks_no_load(guarded, monkeypatch, capsys, part):
-    torch.save(torch.nn.Linear(1, 1), "a.pt")
+    torch.save({"model": torch.nn.Linear(1, 1)}, "a.pt")
     monkeypatch.setattr(f"ckptdoctor.runtime.{part}", None)
-    assert torch.load("a.pt", weights_only=False).in_features == 1
+    assert torch.load("a.pt", weights_only=False)["model"].in_features == 1
     assert "ckptdoctor: could not" in capsys.readouterr().err
 
 
@@ -116,17 +116,28 @@ def test_torchscript_is_checked_once_and_beforehand(guarded, questions):
 
 
 @pytest.mark.parametrize("trial", ["pass", "import os; os.abort()"])
-def test_torchscript_is_refused_only_if_it_really_crashes(guarded, monkeypatch, trial):
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda: torch.jit.load("a.pt"),
+        lambda: torch.load("a.pt", weights_only=False),
+        lambda: torch.load(io.BytesIO(Path("a.pt").read_bytes()), weights_only=False),
+        lambda: ckptdoctor.load("a.pt", weights_only=False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:'torch.load' received")
+def test_torchscript_is_refused_only_if_it_really_crashes(guarded, monkeypatch, trial, load):
     torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), "a.pt")
     finding = {"code": "some-code", "severity": "error", "message": "the cause"}
     answer = doctor.ToolReport({"verdict": "fails", "findings": [finding]})
     monkeypatch.setattr(doctor, "ask", lambda *_: answer)
     monkeypatch.setattr(examining, "_TRIAL", trial)
     if trial == "pass":
-        assert torch.jit.load("a.pt")(torch.ones(1)).item() == 1
+        assert load()(torch.ones(1)).item() == 1
     else:
-        with pytest.raises(RuntimeError, match=r"(?s)would crash the process on a\.pt.*the cause"):
-            torch.jit.load("a.pt")
+        with pytest.raises(RuntimeError, match=r"(?s)crash the process on .*the cause") as caught:
+            load()
+        assert "failed on" not in str(caught.value)
 
 
 @pytest.mark.filterwarnings("ignore::ckptdoctor.CheckpointWarning")
