@@ -18,8 +18,8 @@ _SCRIPT_MEMBERS = (b"/constants.pkl", b"/model.json")
 _TAIL = 1 << 14
 
 
-def as_path(f: object) -> Optional[str]:
-    path = os.fspath(f) if isinstance(f, str) or hasattr(type(f), "__fspath__") else None  # type: ignore[call-overload]
+def as_path(f: Any) -> Optional[str]:
+    path = os.fspath(f) if isinstance(f, str) or hasattr(type(f), "__fspath__") else None
     return path if isinstance(path, str) else None
 
 
