@@ -124,6 +124,7 @@ class Plan:
 
     def _flatten(self, facts: Facts) -> None:
         editor = self._editor()
+        editor.graph.pickle.unfold_near()
         root = flattening.flat_dict(editor)
         self._rewrite(editor, flattening.as_safetensors(editor, root, facts), root)
 
@@ -163,6 +164,7 @@ class Plan:
         if (makers or named) and facts.format is Format.TORCHSCRIPT and not requests.state_dict:
             raise Refusal("TorchScript is not edited; --state-dict gets its weights")
         for make in makers:
+            self._editor().graph.pickle.unfold_near()
             self._run(make, is_optional=not requests.salvage)
         if named and not is_flat and container_of(self.reading.facts) is not through:
             self._run(lambda *_: storing.Pass(through))

@@ -1,5 +1,6 @@
 """Cuts a list or a state_dict into parts that each load within a budget of memory."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +19,8 @@ MARGIN = 1.25  # on the estimate for Python objects; the sizes of storages are e
 # Memory is at most some forty times the pickle, so a run of items this much below the budget
 # is a small step, and stays folded.
 SMALL_RUN = 200
+# A run of plain data is taken to cost what an earlier one did, if its items are about as large.
+MOST_ALIKE, TOLERANCE = 63, 0.1
 
 
 def _used_range(graph: Graph, node: Node) -> tuple[Tensor, int, int] | None:
@@ -30,6 +33,11 @@ def _used_range(graph: Graph, node: Node) -> tuple[Tensor, int, int] | None:
     return (tensor, tensor.start * width, size) if 2 * size < tensor.storage.size else None
 
 
+def _are_alike(one: Span, other: Span) -> bool:
+    sizes = [(span.end - span.start, len(span.slots), span.length()) for span in (one, other)]
+    return all(math.isclose(*pair, rel_tol=TOLERANCE) for pair in zip(*sizes, strict=True))
+
+
 class _Meter:
     """The peak memory of loading some nodes together, by the costlier unpickler."""
 
@@ -38,6 +46,8 @@ class _Meter:
         self.stored: dict[object, int] = {}
         self.stored_bytes = 0
         self.entered: set[int] = set()
+        self.sample: tuple[Span, list[float]] | None = None  # with what it added to the sums
+        self.alike = 0
 
     def _enters(self, node: Node) -> bool:
         graph = self.graph
@@ -59,7 +69,36 @@ class _Meter:
             self.stored[key] = size
             self.stored_bytes += size
 
+    def _sums(self) -> list[float]:
+        return [self.tally.objects, self.tally.memoized, self.tally.pickled]
+
+    def _add_span(self, span: Span) -> None:
+        tally, is_plain = self.tally, span.owner.is_self_contained(span)
+        if (
+            is_plain
+            and self.sample
+            and self.alike < MOST_ALIKE
+            and _are_alike(span, self.sample[0])
+        ):
+            sample, (objects, memoized, pickled) = self.sample
+            share = max(1.0, (span.end - span.start) / (sample.end - sample.start))
+            tally.objects += share * objects
+            tally.memoized += share * memoized
+            tally.pickled += share * pickled
+            self.alike += 1
+            return
+        before = self._sums()
+        self._add_built(span.nodes())
+        added = [after - earlier for after, earlier in zip(self._sums(), before, strict=True)]
+        self.sample, self.alike = (span, added) if is_plain else None, 0
+
     def add(self, nodes: Sequence[Node]) -> None:
+        if type(nodes[0]) is Span:
+            self._add_span(nodes[0])
+        else:
+            self._add_built(nodes)
+
+    def _add_built(self, nodes: Sequence[Node]) -> None:
         tally = self.tally
         tally.visits, tally.reads = 0, object_sizes.MOST_READS
         tally.objects += 9 * len(nodes)
@@ -70,9 +109,9 @@ class _Meter:
 
     @property
     def peak(self) -> int:
-        tally = self.tally
-        sums = int(tally.objects), int(tally.memoized), int(tally.pickled)
-        return self.stored_bytes + int(MARGIN * costs.loading(*sums, 0, True, True))
+        objects, memoized, pickled = map(int, self._sums())
+        loading = costs.loading(objects, memoized, pickled, 0, True, True)
+        return self.stored_bytes + int(MARGIN * loading)
 
 
 @dataclass
@@ -87,17 +126,17 @@ class PlannedShard:
         return list(zip(self.nodes[::2], self.nodes[1::2], strict=True))
 
 
-Step = tuple[list[Node], Sequence[Node], int]  # nodes for a part, the same unfolded, their count
+Step = tuple[list[Node], int]  # nodes that go into one part, and how many items they are
 
 
 def _parts(graph: Graph, steps: Iterator[Step], budget: int) -> Iterator[PlannedShard]:
     part, meter, most = PlannedShard(), _Meter(graph), float(budget)
-    for nodes, unfolded, count in steps:
-        meter.add(unfolded)
+    for nodes, count in steps:
+        meter.add(nodes)
         if part.count and meter.peak > most:
             yield part
             part, meter = PlannedShard(), _Meter(graph)
-            meter.add(unfolded)
+            meter.add(nodes)
         if not part.count:  # if every item refers to one huge value, they mustn't each get a copy
             most = budget if meter.peak <= budget else 1.1 * meter.peak
         part.nodes += nodes
@@ -110,11 +149,12 @@ def _parts(graph: Graph, steps: Iterator[Step], budget: int) -> Iterator[Planned
 def split_list(graph: Graph, root: List, budget: int) -> Iterator[PlannedShard]:
     def steps() -> Iterator[Step]:
         for item in root.items:
-            unfolded = item.nodes() if type(item) is Span else [item]
-            if type(item) is Span and (item.end - item.start) * SMALL_RUN <= budget:
-                yield [item], unfolded, len(unfolded)
+            if type(item) is not Span:
+                yield [item], 1
+            elif (item.end - item.start) * SMALL_RUN <= budget:
+                yield [item], item.length()
             else:
-                yield from (([node], [node], 1) for node in unfolded)
+                yield from (([node], 1) for node in item.nodes())
 
     return _parts(graph, steps(), budget)
 
@@ -128,7 +168,7 @@ def split_entries(
         tensor, used = graph.tensor(value), _used_range(graph, value)
         tie = (id(tensor.storage), used and used[1:]) if tensor and tensor.storage else key
         groups.setdefault(tie, []).extend((key, value))
-    return _parts(graph, ((nodes, nodes, len(nodes) // 2) for nodes in groups.values()), budget)
+    return _parts(graph, ((nodes, len(nodes) // 2) for nodes in groups.values()), budget)
 
 
 def shard_file(graph: Graph, whole: Node, part: PlannedShard, container: Container) -> Source:
@@ -147,4 +187,5 @@ def shard_file(graph: Graph, whole: Node, part: PlannedShard, container: Contain
             cuts[key] = editor.storage(content, storage.dtype, storage.device)
         return replace(node, arguments=(cuts[key], 0, *node.arguments[2:]))
 
-    return storing.store(editor, storing.Pass(container, edits=[cut_out]), None)
+    work = storing.Pass(container, edits=[cut_out], edits_only_tensors=True)
+    return storing.store(editor, work, None)

@@ -27,6 +27,7 @@ class Pass:
     tags: dict[str, str] = field(default_factory=dict)
     rebuilds_storages: bool = False
     root: Node = ABSENT  # a value to write in place of the graph's own
+    edits_only_tensors: bool = False
 
     @property
     def keeps_pickle(self) -> bool:
@@ -156,7 +157,10 @@ def store(editor: GraphEditor, work: Pass, was: Container | None) -> Source:
         protocol = work.protocol or max(2, pickle.protocol)
         edit = _chained([*work.edits, storer], editor)
         rename = work.rename or (lambda name: name)
-        emitter = Emitter(protocol, pickle, edit, rename, editor.enter_span)
+        keeps_data = work.edits_only_tensors or not work.edits
+        if not keeps_data:
+            pickle.unfold_near()
+        emitter = Emitter(protocol, pickle, edit, rename, editor.enter_span, keeps_data)
         root = pickle.root if work.root is ABSENT else work.root
         content, storages = spool(emitter.chunks(root)), storer.storages
     write = registry.writer_for(work.container).write

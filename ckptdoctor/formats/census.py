@@ -73,7 +73,7 @@ def _module_shape(cls: Global, attributes: dict[str, Node]) -> ModuleShape:
     settings = {(key, text) for key, value in attributes.items() if (text := literal(value))}
     if any(buffer is not None for buffer in fields(attributes.get("_buffers")).values()):
         settings.add(("buffers", "True"))
-    if type(children := attributes.get("_modules")) is Dict and len(children.items) > 2:
+    if type(children := attributes.get("_modules")) is Dict and len(fields(children)) > 1:
         settings.add(("_modules", "dict"))  # several, and not in an OrderedDict
     return ModuleShape(cls, frozenset(attributes), frozenset(settings))
 

@@ -41,6 +41,7 @@ class Joiner:
     def adopt(self, part: Graph) -> Node:
         """Makes the nodes of a part valid in the joined graph, and returns its root."""
         graph, pickle = self.graph, self.graph.pickle
+        part.pickle.unfold_near()
         for _, node in walk.walk(part.pickle.root):
             if type(node) is List:  # a Span lies in the part's own bytes
                 node.items = list(elements(node.items))

@@ -29,7 +29,10 @@ def include(reading: Reading) -> Reading:
     shapes: Tally[Hashable] = Tally()
     for library in sorted(named, key=lambda each: each.name):
         traits = getattr(library.submodule("read"), "pickle_traits", None)
-        for trait, offset in traits(graph.pickle) if traits else ():
+        if traits is None:
+            continue
+        graph.pickle.unfold_near()
+        for trait, offset in traits(graph.pickle):
             if isinstance(trait, str):
                 forms.add(trait, offset)
             else:

@@ -34,6 +34,7 @@ MOST_UNFOLDED = 150_000  # bytes of skimmed records that are parsed for the samp
 NUMBERS_READ = 4096  # bytes of a run of numbers that stand for the rest
 MOST_READS = 256  # of such runs; from a remote file, a sixty-fourth of that
 TENSOR, STORAGE, ARRAY, INSTANCE = 360, 600, 240, 56
+OBJECT = 80  # for a value in the memo of which nothing else is known
 LONGEST_COPIED = 1000  # numpy copies an array of up to this many bytes out of the pickle's string
 
 
@@ -126,7 +127,7 @@ class _Sizes:
         spans = [item for item in items[::2] if type(item) is Span]
         if spans:
             items = [item for item in items if type(item) is not Span]
-            self.records(spans, weight, 0)
+            self.records(spans, weight, 0, len(items))
         self.pending += [(items[::2], weight), (items[1::2], weight)]
         return (len(items) + sum(span.count for span in spans)) // 2
 
@@ -139,7 +140,7 @@ class _Sizes:
         if numbers:
             self.numbers(numbers, weight, slot)
         if len(numbers) < len(spans):
-            self.records([span for span in spans if not span.numbers], weight, slot)
+            self.records([span for span in spans if not span.numbers], weight, slot, len(plain))
 
     def numbers(self, spans: list[Span], weight: float, slot: int) -> None:
         """Once the reads are used up, the runs read so far speak for the others."""
@@ -156,8 +157,8 @@ class _Sizes:
         self.objects += weight * total * rate
         self.pickled += weight * total
 
-    def records(self, spans: list[Span], weight: float, slot: int) -> None:
-        """Large records stay folded. The list's first thousand, always built, speak for them."""
+    def records(self, spans: list[Span], weight: float, slot: int, built: int) -> None:
+        """Large records stay folded. The container's built items speak for them, if it has some."""
         total, read = sum(span.end - span.start for span in spans), 0
         samples: list[list[Node]] = []
         for span in dict.fromkeys(spans[len(spans) * n // 6] for n in (3, 1, 5)):
@@ -165,6 +166,11 @@ class _Sizes:
                 self.unfoldable -= span.end - span.start
                 samples.append(span.owner.sample(span))
                 read += span.end - span.start
+        if not samples and built < SAMPLE:
+            slots = sum(len(span.slots) for span in spans)
+            self.objects += weight * (total + OBJECT * slots)
+            self.memoized += weight * slots
+            self.pickled += weight * total
         for items in samples:
             self.objects += weight * total / read * slot * len(items)
             for part in (items[::2], items[1::2]):  # in a dict, these are its keys and its values

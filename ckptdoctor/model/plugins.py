@@ -29,6 +29,8 @@ class Library:
     imports: tuple[str, ...] = ()
     top_key: str | None = None  # of the dict that it saves, which may name none of its modules
     nan_means_missing: bool = False  # in the arrays that its objects hold
+    # By module and name: whether its reader needs only one of a class's objects in a long list.
+    is_plain_data: Callable[[str, str], bool] = lambda module, name: False
 
     @property
     def folder(self) -> str:

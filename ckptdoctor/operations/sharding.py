@@ -58,8 +58,8 @@ def _graph_of(reading: Reading, path: str) -> Graph:
 
 def _is_state_dict(graph: Graph, node: Node) -> bool:
     """Mostly tensors: a training checkpoint with a tensor or two among its sections is none."""
-    entries = pairs(node) or []
-    tensors = sum(graph.tensor(value) is not None for _, value in entries)
+    tensors = sum(graph.tensor(value) is not None for _, value in pairs(node, True) or ())
+    entries = (pairs(node) or []) if tensors else []
     return all(isinstance(key, str) for key, _ in entries) and 2 * tensors > len(entries)
 
 
@@ -74,6 +74,8 @@ def _whole(graph: Graph, key: str | None) -> Node:
         node = sections[key]
     if type(node) is not List and not _is_state_dict(graph, node):
         raise Refusal(f"{key or 'the value'} is neither a list nor a state_dict{hint}")
+    if graph.pickle.folding:
+        graph.pickle.folding.link()
     if node is graph.pickle.root and id(node) in graph.pickle.shared:
         raise Refusal("the value contains itself, so every shard would hold all of it")
     return node

@@ -40,6 +40,8 @@ _STRING_OPCODES = {
     "bytearray": (None, None, b"\x96"),
     "py2": (b"U", b"T", None),
 }
+# The opcodes of bytes, sets and byte arrays, which a copied Span would keep.
+_PROTOCOLS_OF_COPIED = {0x42: 3, 0x43: 3, 0x8F: 4, 0x90: 4, 0x91: 4, 0x96: 5}
 # A task yields the nodes to write next, or a _Raw whose bytes are written as they are.
 Task = Iterator[Node]
 
@@ -72,16 +74,17 @@ class Emitter:
         edit: Callable[[Node], Node] = lambda node: node,
         rename: Callable[[Global], Global] = lambda name: name,
         on_span: Callable[[Span | None], None] = lambda span: None,
-        copies_spans: bool = False,
+        keeps_data: bool = False,
     ) -> None:
         """`pickle` is where the nodes came from.
 
         `on_span` is given each Span before its nodes are edited, and None after them.
-        `copies_spans` says that plain data needs no edit and no other protocol.
+        `keeps_data` says that `edit` changes no plain data, whose opcodes may then be copied.
         """
         if pickle.folding:
             pickle.folding.link()
-        self.copies_spans = copies_spans
+        needed = max(_PROTOCOLS_OF_COPIED.get(opcode, 2) for opcode in (0, *pickle.opcodes))
+        self.copies_spans = keeps_data and needed <= protocol
         self.on_span = on_span
         self.open_spans: list[Span] = []
         self.protocol, self.edit, self.rename = protocol, edit, rename

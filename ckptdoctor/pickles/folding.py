@@ -28,7 +28,9 @@ for _opcode in _REPLACED:
 def slots_read_by(code: bytes) -> list[int]:
     pieces, _ = Cutter(GETS).cut(code)
     tokens = set(scanning.parts_of(pieces, scanning.heads_of(pieces), _DECIDING))
-    return sorted(int.from_bytes(token[1:], "little") for token in tokens if token and token[0] in GETS)
+    return sorted(
+        int.from_bytes(token[1:], "little") for token in tokens if token and token[0] in GETS
+    )
 
 
 class _Replacements(dict[bytes, bytes]):
@@ -175,7 +177,8 @@ class Folding:
         """The opcodes of a self-contained Span for another pickle, as the emitter would have them."""
         if span.numbers:
             return self.code(span)
-        pieces, _ = Cutter(_REPLACED).cut(self.code(span))
+        pieces, size = Cutter(_REPLACED).cut(self.code(span))
+        assert size == span.end - span.start, "a Span holds only plain opcodes"
         heads, parts = scanning.heads_of(pieces), pieces * 2
         replacements = _Replacements(self.recall, write_text)
         parts[::2] = map(replacements.__getitem__, scanning.parts_of(pieces, heads, _DECIDING))

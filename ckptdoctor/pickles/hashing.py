@@ -36,7 +36,9 @@ class Hashing:
             outer = pending.pop()
             if id(outer) in self.tuples:
                 continue
-            if new := [part for part in outer if type(part) is tuple and id(part) not in self.tuples]:
+            if new := [
+                part for part in outer if type(part) is tuple and id(part) not in self.tuples
+            ]:
                 pending += [outer, *new]
             else:
                 self.tuples[id(outer)] = outer, next(filter(None, map(self._known, outer)), None)

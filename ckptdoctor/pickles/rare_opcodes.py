@@ -4,6 +4,7 @@ import codecs
 
 from ckptdoctor.model.facts import Global
 from ckptdoctor.pickles import opcodes
+from ckptdoctor.pickles.hashing import UNHASHABLE_CLASSES
 from ckptdoctor.pickles.nodes import (
     ABSENT,
     Blob,
@@ -15,6 +16,7 @@ from ckptdoctor.pickles.nodes import (
     Persistent,
     Py2String,
     Set,
+    callee_of,
     named,
 )
 from ckptdoctor.pickles.skimming import Skimmer
@@ -34,7 +36,8 @@ class RareOpcodes(Skimmer):
     def set_items(self, target: Node, items: list[Node]) -> None:
         if len(items) % 2:
             raise ValueError("has a key without a value")
-        self.hashing.check(items[::2])
+        if type(target) is Dict or callee_of(target) in UNHASHABLE_CLASSES:
+            self.hashing.check(items[::2])  # another class may take any key
         if type(target) is CallNode and target.items is None:
             target.items = items
         elif type(target) is Dict or type(target) is CallNode:
@@ -81,7 +84,9 @@ class RareOpcodes(Skimmer):
         """Decodes a long text as a load would, unless that means a download."""
         source = self.window.source
         if source.seeks_cheaply:
-            for _ in codecs.iterdecode(source.slice(start, size).chunks(), "utf-8", "surrogatepass"):
+            for _ in codecs.iterdecode(
+                source.slice(start, size).chunks(), "utf-8", "surrogatepass"
+            ):
                 pass
 
     def counted(self, opcode: int, stack: list[Node], offset: int) -> int:

@@ -108,7 +108,9 @@ class Skimmer:
     def _skip_numbers(self, target: List, start: int) -> int:
         data, base = self.window.data, self.window.base
         at = start - base
-        found = (scanning.FLOAT_BATCH if data[at] == 0x47 else scanning.INTEGER_BATCH).match(data, at)
+        found = (scanning.FLOAT_BATCH if data[at] == 0x47 else scanning.INTEGER_BATCH).match(
+            data, at
+        )
         if not found or found.end() - at <= 32:
             return 0
         self.pickle.opcodes.setdefault(data[at], start)
@@ -132,7 +134,9 @@ class Skimmer:
             return False
         self._count(outcome.calls)
         slots = range(first_slot, first_slot + outcome.slots)
-        span = Span(start, batch.end, self.folding, False, outcome.count, slots, bool(outcome.calls))
+        span = Span(
+            start, batch.end, self.folding, False, outcome.count, slots, bool(outcome.calls)
+        )
         self._add(target, span, batch.closer)
         self.unseen_slots += outcome.slots
         return True

@@ -22,9 +22,9 @@ def is_data(path: Global) -> bool:
     """Whether calls of this can differ in their strings and numbers, and mean the same to us."""
     if path.package == "numpy":
         return path.name in NUMPY_DATA
-    if path.module.startswith(("torch", "numpy", "copyreg")) or path == GETATTR:
+    if path.package in ("torch", "copyreg") or path == GETATTR:
         return False
-    return path == ("types", "SimpleNamespace") or not plugins.named_by(path.module)
+    return all(library.is_plain_data(*path) for library in plugins.named_by(path.module))
 
 
 def is_dtype(path: Global) -> bool:

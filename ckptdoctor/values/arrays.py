@@ -108,6 +108,8 @@ class _Search:
         self.tables: set[str] = set()  # key paths of objects in which NaN marks a missing entry
         repeated = (call for call in graph.pickle.calls if id(call) in graph.pickle.repeats)
         self.has_arrays_in_spans = any(map(pickled_arrays.numpy_function, repeated))
+        if self.has_arrays_in_spans:
+            graph.pickle.unfold_near()
 
     def _find(self, node: Node) -> list[tuple[str, Array]]:
         if tensor := self.graph.tensor(node):

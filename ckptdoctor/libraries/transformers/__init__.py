@@ -14,7 +14,9 @@ from ckptdoctor.model.call import Loader
 from ckptdoctor.model.errors import Unreadable
 from ckptdoctor.model.plugins import Library
 
-LIBRARY = Library("transformers", __name__, imports=("transformers",))
+LIBRARY = Library(
+    "transformers", __name__, imports=("transformers",), is_plain_data=lambda *_: True
+)
 LOADER = "from_pretrained"
 LOAD = Loader(LOADER, aliases=("transformers",), reads_folders=True, classes_in="transformers")
 CONFIG = "config.json"
