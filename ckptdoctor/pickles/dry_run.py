@@ -20,7 +20,7 @@ from ckptdoctor.pickles import scanning, stand_ins
 from ckptdoctor.pickles.hashing import UNHASHABLE_CLASSES, Hashing
 from ckptdoctor.pickles.nodes import Name, Node
 from ckptdoctor.pickles.scanning import Batch
-from ckptdoctor.pickles.stand_ins import Instance, Signature, Unhashable
+from ckptdoctor.pickles.stand_ins import Instance, Signature, StandInClass, Unhashable
 
 # The opcodes that push a slot's stand-in, while an Unhashable is on top of the stack.
 HASHABLE, UNHASHABLE = pickle.NEWTRUE, pickle.DUP
@@ -35,7 +35,7 @@ _DIVERSIONS[ord(pickle.FROZENSET)] = b"l\x85Q0("
 
 
 class Outcome(NamedTuple):
-    count: int  # of the values in the batch
+    length: int  # how many values the batch has
     slots: int  # that it fills in the memo
     calls: Counter[Signature]
     keys: tuple[Any, ...]  # of the batch itself, if it fills a dict
@@ -62,7 +62,7 @@ class _Unpickler(pickle.Unpickler):
         self.keys: list[Any] = []
 
     def run(self, code: bytes | bytearray, is_framed: bool = True) -> Any:
-        """A frame is read in one step, but what is left of it after an error spoils the next run."""
+        """A frame is read in one step, but its rest spoils the run after an error."""
         frame = struct.pack("<BQ", scanning.FRAME, len(code) + 1) if is_framed else b""
         self.stream.__init__(b"".join((frame, code, b".")))  # type: ignore[misc]
         return self.load()
@@ -71,7 +71,7 @@ class _Unpickler(pickle.Unpickler):
         return next(self.waiting)
 
     def persistent_load(self, filling: Any) -> Any:
-        """Takes a container with a tuple of entries or a list of members, or a frozenset's alone."""
+        """Takes a dict with a tuple of entries, or a list of members with or without its set."""
         target, items = filling if len(filling) == 2 else (set(), *filling)
         if type(items) is list and type(target) is set:
             self.keys += items
@@ -112,7 +112,7 @@ class DryRun:
                 "is_dtype": stand_ins.is_dtype(name.path),
                 "is_hashable": name.path not in UNHASHABLE_CLASSES,
             }
-            self.classes[name] = type(Instance)("Instance", (Instance,), attributes)
+            self.classes[name] = StandInClass("Instance", (Instance,), attributes)
         return self.classes[name]
 
     def follow(self, nodes: Mapping[int, Node]) -> None:

@@ -34,7 +34,7 @@ def slots_read_by(code: bytes) -> list[int]:
 
 
 class _Replacements(dict[bytes, bytes]):
-    """For `Folding.copy`. A text is written where it is first read, and referred to from then on."""
+    """For `Folding.copy`. A text is written where it is first read, and referred to afterwards."""
 
     def __init__(self, recall: Recall, write_text: Callable[[str], bytes]) -> None:
         super().__init__({b"": b""})
@@ -134,7 +134,7 @@ class Folding:
         return span.kept or []
 
     def link(self) -> None:
-        """Completes `Pickle.shared`, and keeps each Span that has a shared value other than text."""
+        """Completes `Pickle.shared`, and keeps each Span that shares more than text."""
         if not self.is_linked:
             self.is_linked = True
             for span in self.spans:
@@ -174,7 +174,7 @@ class Folding:
         return all(type(self.recall(slot)) is str for slot in self._slots_read(span))
 
     def copy(self, span: Span, write_text: Callable[[str], bytes]) -> bytes:
-        """The opcodes of a self-contained Span for another pickle, as the emitter would have them."""
+        """The opcodes of a self-contained Span, for another pickle."""
         if span.numbers:
             return self.code(span)
         pieces, size = Cutter(_REPLACED).cut(self.code(span))

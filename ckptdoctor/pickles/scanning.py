@@ -63,7 +63,7 @@ def _with_length(width: int, blocks: int) -> bytes:
 
 
 def _any_opcode(opcodes: frozenset[int], blocks: int) -> bytes:
-    choices = []
+    choices: list[bytes] = []
     for opcode in sorted(opcodes & FIXED.keys()):
         choices += _RUNS.get(opcode, ())
         if FIXED[opcode]:
@@ -91,7 +91,7 @@ def heads_of(pieces: list[bytes]) -> bytes:
 
 def parts_of(pieces: list[bytes], heads: bytes, parts: list[slice]) -> Iterator[bytes]:
     """A part of each piece. `parts` says which, by the first opcode."""
-    return map(operator.getitem, pieces, map(parts.__getitem__, heads))
+    return map(operator.getitem, pieces, map(parts.__getitem__, heads))  # type: ignore[arg-type]
 
 
 def positions(heads: bytes, opcodes: bytes) -> Iterator[int]:

@@ -1,8 +1,8 @@
 """Decides which batches of a list, a dict or a set stay in the file as Spans.
 
-A batch stays if a dry run finds nothing wrong with it, and if it brings nothing new: no opcode, name
-or kind of call that the machine has not met. So each finding has its first place outside the Spans.
-Whatever is in doubt is left to the machine, which may then skim the batches inside.
+A batch stays if a dry run finds nothing wrong with it, and if it brings nothing new: no opcode,
+name or kind of call that the machine has not met. So each finding has its first place outside the
+Spans. Whatever is in doubt is left to the machine, which may then skim the batches inside.
 """
 
 from collections import Counter
@@ -135,7 +135,7 @@ class Skimmer:
         self._count(outcome.calls)
         slots = range(first_slot, first_slot + outcome.slots)
         span = Span(
-            start, batch.end, self.folding, False, outcome.count, slots, bool(outcome.calls)
+            start, batch.end, self.folding, False, outcome.length, slots, bool(outcome.calls)
         )
         self._add(target, span, batch.closer)
         self.unseen_slots += outcome.slots
@@ -184,7 +184,7 @@ class Skimmer:
         """Whether the facts would learn nothing from a batch but the number of its calls."""
         if batch.closer == SETITEMS:
             keys = "\n".join([key for key in outcome.keys if type(key) is str])
-            if outcome.count % 2 or any(word in keys for word in stand_ins.TELLING_KEYS):
+            if outcome.length % 2 or any(word in keys for word in stand_ins.TELLING_KEYS):
                 return False
         if outcome.calls.keys() - self.examples.keys():
             # An object that is near the top of a stack may still get its state.

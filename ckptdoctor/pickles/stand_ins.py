@@ -59,17 +59,17 @@ class Unhashable:
     __slots__ = ()
 
 
-class _Class(type):
+class StandInClass(type):
     def __call__(cls: Any, *arguments: object) -> Any:
         made = object.__new__(cls)
         made.arity = len(arguments)
         if cls.is_dtype:
-            made.code = str.__str__(arguments[0])  # type: ignore[arg-type]
+            made.code = str.__str__(arguments[0])
         cls.made.append(made)
         return made
 
 
-class Instance(metaclass=_Class):
+class Instance(metaclass=StandInClass):
     """Notes its own signature, and nothing else. Each class in the pickle gets a subclass."""
 
     name: ClassVar[Name]
@@ -115,7 +115,9 @@ noted_signature = operator.attrgetter(
 
 def is_hashable_type(kind: type) -> bool:
     """For any type but `tuple`."""
-    return kind.is_hashable if issubclass(kind, Instance) else kind in _SCALARS or kind is _Class
+    return (
+        kind.is_hashable if issubclass(kind, Instance) else kind in _SCALARS or kind is StandInClass
+    )
 
 
 def tuples_among(values: Sequence[Any]) -> list[tuple[Any, ...]]:
