@@ -61,6 +61,8 @@ def _items(code: bytes, first_slot: int, recall: Recall) -> tuple[list[Node], Me
     machine.unseen_slots, machine.recall_folded = first_slot, recall
     with without_collection():
         values = list(machine.run().root)
+    if machine.pickle.irregular:
+        raise BrokenPickle(machine.pickle.irregular, 0, opaque=True)
     machine.folding.memo = {}  # its Spans of numbers outlive it, and need none
     return values, machine.memo, machine.pickle.shared
 

@@ -34,7 +34,13 @@ MANY_LONG_STRINGS = 5000  # from here on, it pays to compile a pattern for lengt
 
 # A possessive repeat is faster. Python has it from 3.11 on, and without its bugs from 3.11.5.
 _POSSESSIVE = b"+" if sys.version_info >= (3, 11, 5) else b""
-_RUNS = {ord("K"): (b"K." * 16, b"K." * 4), ord("M"): (b"M.." * 8,), ord("G"): (b"G.{8}" * 4,)}
+_BY_FREQUENCY = b"hjrqJGMK\x95"  # the opcodes with an argument of a fixed size
+_RUNS = {
+    ord("K"): (b"K." * 16, b"K." * 4),
+    ord("M"): (b"M.." * 8,),
+    ord("G"): (b"G.{8}" * 4,),
+    ord("j"): (b"j...." * 4,),
+}
 _DEPTH_CHANGES = bytes(1 if n == MARK else 255 if n in CLOSERS else 0 for n in range(256))
 _STRUCTURE = frozenset(b"(s\x95" + CLOSERS + PUTS)
 # The rest of a batch of numbers, after its MARK. It has no frames, so its bytes can be copied.
@@ -62,26 +68,39 @@ def _with_length(width: int, blocks: int) -> bytes:
     return b"(?:%s)" % b"|".join(choices)
 
 
-def _any_opcode(opcodes: frozenset[int], blocks: int) -> bytes:
+def _with_argument(opcodes: frozenset[int], blocks: int) -> list[bytes]:
     choices: list[bytes] = []
-    for opcode in sorted(opcodes & FIXED.keys()):
-        choices += _RUNS.get(opcode, ())
-        if FIXED[opcode]:
+    for opcode in _BY_FREQUENCY:
+        if opcode in opcodes and opcode in FIXED:
+            choices += _RUNS.get(opcode, ())
             choices.append(re.escape(bytes([opcode])) + b"." * FIXED[opcode])
-    if bare := [opcode for opcode in opcodes if FIXED.get(opcode) == 0]:
-        choices.insert(0, _one_of(bare))
     for width in (1, 4, 8):
         if counted := [opcode for opcode in opcodes if COUNTED.get(opcode) == width]:
-            choices.append(_one_of(counted) + _with_length(width, blocks))
+            choices.insert(0, _one_of(counted) + _with_length(width, blocks))
+    return choices
+
+
+def _either(choices: list[bytes]) -> bytes:
     return b"(?:%s)" % (b"|".join(choices) or b"(?!)")
 
 
 @functools.lru_cache(32)
 def _pattern(opcodes: frozenset[int], starts: frozenset[int], blocks: int) -> re.Pattern[bytes]:
     """Captures one piece. Where none begins, it swallows the rest and captures nothing."""
-    start, other = _any_opcode(opcodes & starts, blocks), _any_opcode(opcodes - starts, blocks)
+    bare = frozenset(opcode for opcode in opcodes if FIXED.get(opcode) == 0)
+    first, later = (
+        _with_argument(opcodes & starts, blocks),
+        _with_argument(opcodes - starts, blocks),
+    )
+    first += [_one_of(bare & starts)] if bare & starts else []
+    if MARK in opcodes & starts and (ends := opcodes & frozenset(b"et")):
+        # A list or tuple of numbers and references is closed at once, so nobody needs to see it.
+        simple = _either(_with_argument(opcodes - starts - COUNTED.keys(), blocks))
+        later.append(rb"\(%s*%s%s" % (simple, _POSSESSIVE, _one_of(ends)))
+    gap = _one_of(bare - starts) + b"*" + _POSSESSIVE if bare - starts else b""
+    piece = b"%s?%s(?:%s%s)*%s" % (_either(first), gap, _either(later), gap, _POSSESSIVE)
     # After an empty match, `findall` asks for a longer one at the same place, which `.+` gives.
-    return re.compile(b"(%s?%s*%s)|.+" % (start, other, _POSSESSIVE), re.DOTALL)
+    return re.compile(b"(%s)|.+" % piece, re.DOTALL)
 
 
 def heads_of(pieces: list[bytes]) -> bytes:
@@ -94,9 +113,9 @@ def parts_of(pieces: list[bytes], heads: bytes, parts: list[slice]) -> Iterator[
     return map(operator.getitem, pieces, map(parts.__getitem__, heads))  # type: ignore[arg-type]
 
 
-def positions(heads: bytes, opcodes: bytes) -> Iterator[int]:
-    """The indexes of the pieces that start with one of some opcodes."""
-    return itertools.compress(itertools.count(), heads.translate(_flags(opcodes)))
+def flags(heads: bytes, opcodes: bytes) -> bytes:
+    """For each piece, whether it starts with one of some opcodes. It is empty if none does."""
+    return heads.translate(_flags(opcodes)) if any(map(heads.__contains__, opcodes)) else b""
 
 
 @functools.cache
@@ -162,7 +181,7 @@ class BatchScanner:
             more_heads = heads_of(more)
             changes = more_heads.translate(_DEPTH_CHANGES)
             opened = changes.count(1)
-            if depth + level + opened > limits.NESTING.most:
+            if depth + level + opened >= limits.NESTING.most:
                 return None
             with contextlib.suppress(ValueError):
                 levels = itertools.accumulate(array("b", changes), initial=level)

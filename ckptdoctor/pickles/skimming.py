@@ -144,7 +144,8 @@ class Skimmer:
     def _drop_frames(self, batch: Batch, start: int) -> bool:
         """Returns whether the frames end within the file."""
         offset, counted = start, 0
-        for index in scanning.positions(batch.heads, bytes([FRAME])):
+        index = -1
+        while (index := batch.heads.find(FRAME, index + 1)) >= 0:
             offset += sum(map(len, batch.pieces[counted:index])) + 9
             piece, counted = batch.pieces[index], index
             if offset + int.from_bytes(piece[1:9], "little") > self.window.source.size:
@@ -183,8 +184,7 @@ class Skimmer:
     def _is_ordinary(self, stacks: list[list[Node]], batch: Batch, outcome: "Outcome") -> bool:
         """Whether the facts would learn nothing from a batch but the number of its calls."""
         if batch.closer == SETITEMS:
-            keys = "\n".join([key for key in outcome.keys if type(key) is str])
-            if outcome.length % 2 or any(word in keys for word in stand_ins.TELLING_KEYS):
+            if outcome.length % 2 or any(word in outcome.texts for word in stand_ins.TELLING_KEYS):
                 return False
         if outcome.calls.keys() - self.examples.keys():
             # An object that is near the top of a stack may still get its state.

@@ -1,7 +1,9 @@
 """The inert objects that a dry run has in place of a pickle's classes and earlier values."""
 
-import itertools
+import functools
 import operator
+import types
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -11,10 +13,12 @@ from ckptdoctor.pickles.nodes import ABSENT, GETATTR, CallNode, Dict, Name
 
 # All that the facts take from a call of data: the callee, `call` or `new`, the number of arguments,
 # a dtype's code, the kind of state or its keys, and whether it gets entries and items.
-Signature = tuple[Name, str, int, str | None, str | None, bool, bool]
+Signature = tuple[Name, str, int, str | None, "State", bool, bool]
+State = tuple[str, ...] | str | None
 NUMPY_DATA = ("_reconstruct", "_frombuffer", "scalar", "dtype")
 TELLING_KEYS = ("_version", "-version", "_modules")  # the facts look at the values of these
 MOST_LEVELS = 8  # of tuples in a key
+_USED = (0, 0)  # no attribute has such a name, so no further object passes with this state
 _SCALARS = {str, int, float, bool, bytes, type(None), frozenset}
 
 
@@ -25,6 +29,13 @@ def is_data(path: Global) -> bool:
     if path.package in ("torch", "copyreg") or path == GETATTR:
         return False
     return all(library.is_plain_data(*path) for library in plugins.named_by(path.module))
+
+
+def _is_function(path: Global) -> bool:
+    """Whether the result is complete at once, and needs no stand-in of its own."""
+    if path.package == "numpy":
+        return path.name in ("_frombuffer", "scalar")
+    return path.module in ("_codecs", "datetime", "decimal")
 
 
 def is_dtype(path: Global) -> bool:
@@ -42,13 +53,13 @@ def signature_of(call: CallNode) -> Signature | None:
     if type(state) is Dict:
         if not all(isinstance(key, str) for key in state.items[::2]):
             return None
-        kind: str | None = "\n".join(["dict", *state.items[::2]])
+        if any(word in key for key in state.items[::2] for word in TELLING_KEYS):
+            return None
+        kind: State = ("dict", *state.items[::2])
     elif type(state) is tuple and len(state) == 2 and type(state[1]) is Dict:
         kind = "slots"
     else:
         kind = None if state is ABSENT else "other"
-    if kind and any(word in kind for word in TELLING_KEYS):
-        return None
     filled = call.items is not None, call.appends is not None
     return callee, call.how, len(arguments), code, kind, *filled
 
@@ -59,75 +70,130 @@ class Unhashable:
     __slots__ = ()
 
 
-class StandInClass(type):
+_new = object.__new__
+# What an Instance notes, in one number, as there may be millions.
+_NEW, _ENTRIES, _ITEMS, _DICT, _SLOTS, _OTHER, _ARGUMENT = (1 << bit for bit in range(7))
+_ANY_STATE = _DICT | _SLOTS | _OTHER
+
+
+class _Class(type):
     def __call__(cls: Any, *arguments: object) -> Any:
-        made = object.__new__(cls)
-        made.arity = len(arguments)
+        made = _new(cls)
+        made.notes = len(arguments) * _ARGUMENT
         if cls.is_dtype:
             made.code = str.__str__(arguments[0])
         cls.made.append(made)
         return made
 
 
-class Instance(metaclass=StandInClass):
-    """Notes its own signature, and nothing else. Each class in the pickle gets a subclass."""
+class Instance(metaclass=_Class):
+    """Notes how it was made and filled. Each class in the pickle gets a subclass."""
 
-    name: ClassVar[Name]
     made: ClassVar[list["Instance"]]
-    is_dtype = False
-    is_hashable = True
-    how, arity = "call", 0
+    diverted: ClassVar[list[Any]]
+    is_dtype: ClassVar[bool]
+    is_hashable: ClassVar[bool]
+    notes: int
     code: str | None = None
-    state: str | None = None
-    has_entries = has_items = False
+    keys: tuple[str, ...] = ()  # of its state
 
     def __new__(cls, *arguments: object) -> "Instance":
-        if cls.is_dtype:
-            raise TypeError("a dtype is made by a call")
-        made = object.__new__(cls)
-        made.how, made.arity = "new", len(arguments)
+        made = _new(cls)
+        made.notes = len(arguments) * _ARGUMENT + _NEW
         cls.made.append(made)
         return made
 
     def __setstate__(self, state: Any) -> None:
-        if self.state is not None or state is True or type(state) is Unhashable:
+        kind = type(state)
+        if self.notes & _ANY_STATE or state is True or kind is Unhashable:
             raise ValueError("the state is set twice, or is an earlier value")
-        if type(state) is dict:  # a dry run's dict holds only tuples of its keys
-            self.state = "\n".join(itertools.chain(["dict"], *state.values()))
-        elif type(state) is not tuple or len(state) != 2:
-            self.state = "other"
+        if kind is dict:  # a pickler fills it just before, and a dry run leaves it no keys
+            self.notes += _DICT
+            if state:
+                self.keys = self.diverted[-1][::2]
+                self.diverted.append(_USED)
+        elif kind is not tuple or len(state) != 2:
+            self.notes += _OTHER
         elif type(state[1]) is Unhashable:
             raise ValueError("the slots are an earlier value")
         else:
-            self.state = "slots" if type(state[1]) is dict else "other"
+            self.notes += _SLOTS if type(state[1]) is dict else _OTHER
 
     def __setitem__(self, key: object, value: object) -> None:
-        self.has_entries = True
+        self.notes |= _ENTRIES
 
     def extend(self, items: object) -> None:
-        self.has_items = True
+        self.notes |= _ITEMS
 
 
-noted_signature = operator.attrgetter(
-    "name", "how", "arity", "code", "state", "has_entries", "has_items"
-)
+def _signature(name: Name, notes: int, detail: Any = ()) -> Signature:
+    """`detail` is a dtype's code, or the keys of another object's state."""
+    code, keys = (detail, ()) if is_dtype(name.path) else (None, detail)
+    states: dict[int, State] = {0: None, _DICT: ("dict", *keys), _SLOTS: "slots", _OTHER: "other"}
+    how, state = "new" if notes & _NEW else "call", states[notes & _ANY_STATE]
+    return name, how, notes // _ARGUMENT, code, state, bool(notes & _ENTRIES), bool(notes & _ITEMS)
+
+
+class Callees:
+    """Makes the stand-ins for a pickle's classes and functions, and sums up their calls."""
+
+    def __init__(self, diverted: list[Any]) -> None:
+        self.diverted = diverted  # the items that the dry run keeps from dicts and sets
+        self.stand_ins: dict[Name, object] = {}
+        self.made: dict[
+            Name, list[Any]
+        ] = {}  # instances or, for a function, how many arguments each call had
+
+    def stand_in(self, name: Name) -> object:
+        if name not in self.stand_ins:
+            made = self.made[name] = []
+
+            def function(*arguments: object) -> bool:
+                made.append(len(arguments))
+                return True
+
+            attributes = {
+                "made": made,
+                "diverted": self.diverted,
+                "is_dtype": is_dtype(name.path),
+                "is_hashable": name.path not in UNHASHABLE_CLASSES,
+            }
+            is_function = _is_function(name.path)
+            self.stand_ins[name] = function if is_function else _Class("", (Instance,), attributes)
+        return self.stand_ins[name]
+
+    def signatures(self) -> Counter[Signature]:
+        found: Counter[Signature] = Counter()
+        for name, made in self.made.items():
+            if _is_function(name.path):
+                for arity, count in Counter(made).items():
+                    found[_signature(name, arity * _ARGUMENT)] = count
+                continue
+            noted = operator.attrgetter("notes", "code" if is_dtype(name.path) else "keys")
+            for (notes, detail), count in Counter(map(noted, made)).items():
+                found[_signature(name, notes, detail)] += count
+        return found
+
+    def forget_calls(self) -> None:
+        for made in self.made.values():
+            made.clear()
+
+
+_CALLEES = (_Class, types.FunctionType)
 
 
 def is_hashable_type(kind: type) -> bool:
     """For any type but `tuple`."""
-    return (
-        kind.is_hashable if issubclass(kind, Instance) else kind in _SCALARS or kind is StandInClass
-    )
+    return kind.is_hashable if issubclass(kind, Instance) else kind in _SCALARS or kind in _CALLEES
 
 
 def tuples_among(values: Sequence[Any]) -> list[tuple[Any, ...]]:
     return [value for value in values if type(value) is tuple]
 
 
-def are_hashable(values: Sequence[Any], most: int) -> bool:
-    """Goes by types and hashes nothing. It gives up beyond `most` members of tuples."""
+def are_hashable(values: Sequence[Any], kinds: set[type], most: int) -> bool:
+    """Goes by their types and hashes nothing. It gives up beyond `most` members of tuples."""
     for _ in range(MOST_LEVELS):
-        kinds = set(map(type, values))
         if not all(map(is_hashable_type, kinds - {tuple})):
             return False
         if tuple not in kinds:
@@ -136,5 +202,6 @@ def are_hashable(values: Sequence[Any], most: int) -> bool:
         most -= sum(map(len, tuples))
         if most < 0:
             return False
-        values = list(itertools.chain.from_iterable(tuples))
+        values = functools.reduce(operator.iadd, tuples, list[Any]())
+        kinds = set(map(type, values))
     return False
