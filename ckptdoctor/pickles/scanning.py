@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ckptdoctor.model import limits
 from ckptdoctor.pickles.window import Window
 
-MARK, APPENDS, SETITEMS, ADDITEMS, MEMOIZE, FRAME = b"(eu\x90\x94\x95"
+MARK, APPENDS, SETITEMS, ADDITEMS, MEMOIZE, FRAME, NONE = b"(eu\x90\x94\x95N"
 CLOSERS, PUTS, GETS = b"etu\x90\x91", b"qr", b"hj"
 # The opcodes that import nothing and drop nothing: the bytes of their argument, or of its length.
 FIXED = {
@@ -30,7 +30,7 @@ PLAIN = frozenset(FIXED | COUNTED)
 LONGEST_STRING = 1 << 16  # the machine steps over a longer one faster than it can be copied
 LONGEST_BATCH = 1 << 23
 SMALLEST_STEP, LARGEST_STEP = 1 << 9, 1 << 18
-MANY_LONG_STRINGS = 5000  # from here on, it pays to compile a pattern for lengths up to 2,047
+MANY_LONG_STRINGS = 30_000  # from here on, it pays to compile a pattern for lengths up to 2,047
 
 # A possessive repeat is faster. Python has it from 3.11 on, and without its bugs from 3.11.5.
 _POSSESSIVE = b"+" if sys.version_info >= (3, 11, 5) else b""
@@ -93,6 +93,10 @@ def _pattern(opcodes: frozenset[int], starts: frozenset[int], blocks: int) -> re
         _with_argument(opcodes - starts, blocks),
     )
     first += [_one_of(bare & starts)] if bare & starts else []
+    if MARK in starts and NONE in bare:
+        # Python's unpickler ignores a state of None, whatever it is given to, and torch's doesn't.
+        bare -= {NONE}
+        later.append(b"N(?!b)")
     if MARK in opcodes & starts and (ends := opcodes & frozenset(b"et")):
         # A list or tuple of numbers and references is closed at once, so nobody needs to see it.
         simple = _either(_with_argument(opcodes - starts - COUNTED.keys(), blocks))
@@ -126,7 +130,7 @@ def _flags(opcodes: bytes) -> bytes:
 class Cutter:
     def __init__(self, starts: Iterable[int]) -> None:
         self.starts = frozenset(starts)
-        self.long_strings = self.long_bytes = 0  # of the strings that the pattern couldn't take
+        self.long_strings = 0  # that only the larger pattern would have taken
 
     def cut(self, data: bytes, opcodes: frozenset[int] = PLAIN) -> tuple[list[bytes], int]:
         """The pieces up to the first opcode that is cut off or not allowed, and their size."""
@@ -149,7 +153,6 @@ class Cutter:
             pieces.append(data[at : content + size])
             at = content + size
             self.long_strings += size < 2048
-            self.long_bytes += size
 
 
 class Batch(NamedTuple):
@@ -159,7 +162,6 @@ class Batch(NamedTuple):
     heads: bytes
     closer: int
     end: int  # the offset of the closer
-    long_bytes: int
 
 
 class BatchScanner:
@@ -171,7 +173,6 @@ class BatchScanner:
         """The batch after a MARK, if it has only these opcodes and is within the limits."""
         pieces: list[bytes] = []
         heads, at, level = bytearray(), start, 1
-        self.cutter.long_bytes = 0
         while at - start < LONGEST_BATCH:
             step = max(SMALLEST_STEP, (at - start) // 16, start + expected - at)
             more, size = self._cut(at, min(step, LARGEST_STEP), opcodes)
@@ -189,7 +190,7 @@ class BatchScanner:
                 end = at + size - sum(map(len, more[last:]))
                 pieces += more[:last]
                 heads += more_heads[:last]
-                return Batch(pieces, bytes(heads), more_heads[last], end, self.cutter.long_bytes)
+                return Batch(pieces, bytes(heads), more_heads[last], end)
             pieces += more
             heads += more_heads
             at, level = at + size, level + opened - changes.count(255)

@@ -119,7 +119,7 @@ class Skimmer:
         return base + found.end()
 
     def _fold(self, stacks: list[list[Node]], target: Node, start: int, batch: Batch) -> bool:
-        size, met = batch.end - start - batch.long_bytes, self.pickle.opcodes
+        size, met = batch.end - start, self.pickle.opcodes
         if batch.closer not in FILLABLE[type(target)] or size < SMALLEST_BATCH:
             return False
         if any(byte in batch.heads for byte in FILLABLE[type(target)] if byte not in met):

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from ckptdoctor.model import plugins
 from ckptdoctor.model.facts import Global
+from ckptdoctor.pickles.hashing import UNHASHABLE_CLASSES
 from ckptdoctor.pickles.nodes import ABSENT, GETATTR, CallNode, Dict, Name
 
 # All that the facts take from a call of data: the callee, `call` or `new`, the number of arguments,
@@ -140,9 +141,7 @@ class Callees:
     def __init__(self, diverted: list[Any]) -> None:
         self.diverted = diverted  # the items that the dry run keeps from dicts and sets
         self.stand_ins: dict[Name, object] = {}
-        self.made: dict[
-            Name, list[Any]
-        ] = {}  # instances or, for a function, how many arguments each call had
+        self.made: dict[Name, list[Any]] = {}  # instances, or a function's numbers of arguments
 
     def stand_in(self, name: Name) -> object:
         if name not in self.stand_ins:

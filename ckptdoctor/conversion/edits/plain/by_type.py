@@ -3,7 +3,7 @@
 from ckptdoctor.conversion.edits import tensors
 from ckptdoctor.conversion.edits.plain import numpy_values, objects, standard_library
 from ckptdoctor.conversion.graph_editor import GraphEditor
-from ckptdoctor.formats.graph import TYPED, inner_call, torch_function
+from ckptdoctor.formats.graph import LOAD_FROM_BYTES, TYPED, inner_call, torch_function
 from ckptdoctor.formats.object_table import module_attributes
 from ckptdoctor.libraries.common import configs
 from ckptdoctor.libraries.common.plain_forms import NoPlainForm, PlainForm, becoming
@@ -41,6 +41,7 @@ def _convert_torch(editor: GraphEditor, node: CallNode, cls: Global) -> PlainFor
 
 def _is_torch_value(editor: GraphEditor, node: CallNode, cls: Global) -> bool:
     is_stored = editor.graph.tensor(node) or id(node) in editor.graph.references
+    is_stored = is_stored or cls == LOAD_FROM_BYTES  # as which a plain pickle gets a new storage
     return bool(is_stored) or cls.module in ("torch", "torch._utils", "torch.serialization")
 
 
