@@ -203,7 +203,7 @@ class Emitter:
                 self.out += b"("
                 self.in_span += span.kept is None
                 if span.numbers or (self.copies_spans and span.owner.is_self_contained(span)):
-                    yield _Raw([span.owner.copy(span, self._shared_text)])
+                    yield _Raw([span.owner.copy(span, self.protocol, self._shared_text)])
                 else:
                     yield from self._records(span)
                 self.in_span -= span.kept is None

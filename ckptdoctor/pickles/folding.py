@@ -53,6 +53,7 @@ class _Replacements(dict[bytes, bytes]):
 class Folding:
     def __init__(self, pickle: Pickle, memo: Memo, run_items: RunItems) -> None:
         self.source, self.shared, self.run_items = pickle.source, pickle.shared, run_items
+        self.opcodes = pickle.opcodes
         self.memo = memo  # the machine's, which lacks the slots that Spans fill
         self.recalled: Memo = {}  # those of them that were asked for
         self.spans: list[Span] = []  # without those of numbers
@@ -75,6 +76,8 @@ class Folding:
         return self.spans[index]
 
     def _slots_read(self, span: Span) -> Sequence[int]:
+        if self.opcodes.keys().isdisjoint(GETS):
+            return ()
         if span not in self.reads:
             self.reads[span] = array("L", slots_read_by(self.code(span)))
         return self.reads[span]
@@ -173,11 +176,12 @@ class Folding:
             return False
         return all(type(self.recall(slot)) is str for slot in self._slots_read(span))
 
-    def copy(self, span: Span, write_text: Callable[[str], bytes]) -> bytes:
+    def copy(self, span: Span, protocol: int, write_text: Callable[[str], bytes]) -> bytes:
         """The opcodes of a self-contained Span, for another pickle."""
         if span.numbers:
             return self.code(span)
-        pieces, size = Cutter(_REPLACED).cut(self.code(span))
+        replaced = _REPLACED if protocol < 4 else _REPLACED.replace(bytes([SHORT_TEXT]), b"")
+        pieces, size = Cutter(replaced).cut(self.code(span))
         assert size == span.end - span.start, "a Span holds only plain opcodes"
         heads, parts = scanning.heads_of(pieces), pieces * 2
         replacements = _Replacements(self.recall, write_text)

@@ -9,6 +9,7 @@ import fractions
 import functools
 import logging
 import pathlib
+import pickle
 import re
 import sys
 import types
@@ -218,3 +219,8 @@ def test_lightning_s_constructor_arguments_keep_their_types(config):
     for arguments in (config({"a": 1, "b": ["${a}"]}), own_code.Table(a=numpy.int8(1), b=[1])):
         torch.save(lightning(arguments), "in.pt")
         assert converted("in.pt", plain=True)["hyper_parameters"] == {"a": 1, "b": [1]}
+
+
+def test_the_arrays_of_a_plain_pickle_become_tensors():
+    pathlib.Path("a.pkl").write_bytes(pickle.dumps({"x": numpy.arange(3.0)}))
+    assert converted("a.pkl", plain=True, loader="torch.load")["x"].tolist() == [0, 1, 2]

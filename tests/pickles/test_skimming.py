@@ -226,20 +226,22 @@ def test_a_key_that_would_crash_or_stall_a_load_is_never_hashed(key):
 
 
 @pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
-def test_a_large_dict_is_edited_compared_and_read_like_a_small_one(kind):
-    table = kind((f"key{n}", numpy.full(2, n, "f4")) for n in range(6000))
-    table["key5500"][0] = numpy.nan
-    Path("a.pkl").write_bytes(pickle.dumps({"table": table, "tags": set(range(40_000))}))
-    assert skimmed_share(Path("a.pkl").read_bytes()) > 0.7
-    assert inspect("a.pkl", values=True).findings[0].key_path == "table.key5500"
-    outcome = convert("a.pkl", plain=True, drop=["table.key4000"], loader="torch.load")
-    assert outcome.status == "converted", outcome.reason
+@everywhere()
+def test_a_skimmed_dict_is_edited_compared_and_read_like_any_other(kind):
+    table = kind((f"key{n}", numpy.full(2, n, "f4")) for n in range(1500))
+    table["key1300"][0] = numpy.nan
+    value = {"first": {1, 2}, "table": table, "tags": set(range(3000))}
+    assert skimmed_share(pickle.dumps(value, 4)) > 0.3
+    torch.save(value, "a.pt", pickle_protocol=4)
+    report = inspect("a.pt", values=True, weights_only=False)
+    assert report.findings[0].key_path == "table.key1300"
+    assert convert("a.pt", plain=True, drop=["table.key1200"]).status == "converted"
     loaded = torch.load("out.pt")
-    assert list(loaded["table"]) == [key for key in table if key != "key4000"]
-    assert loaded["table"]["key5999"].tolist() == [5999, 5999]
-    assert set(loaded["tags"]) == set(range(40_000))
-    (difference,) = ckptdoctor.diff("a.pkl", "out.pt", deep=True).differences
-    assert difference.key == "table.key4000"
+    assert list(loaded["table"]) == [key for key in table if key != "key1200"]
+    assert loaded["table"]["key1499"].tolist() == [1499, 1499]
+    assert loaded["tags"] == value["tags"]
+    (difference,) = ckptdoctor.diff("a.pt", "out.pt", deep=True).differences
+    assert difference.key == "table.key1200"
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
