@@ -54,6 +54,12 @@ def arrays(numbers: range) -> list[Any]:
     return [numpy.ones(randint(3, 30), "f4") for _ in numbers]
 
 
+def embeddings(numbers: range) -> dict[str, Any]:
+    import numpy
+
+    return {f"doc-{number}": numpy.ones(384, "f4") for number in numbers}
+
+
 def scalars(numbers: range) -> list[Any]:
     import numpy
 
@@ -100,6 +106,7 @@ SHAPES: dict[str, tuple[int, Callable[[range], Any]]] = {
         lambda numbers: [Example(f"e{n}", sentence(), choice([None, 1])) for n in numbers],
     ),
     "arrays": (300_000, arrays),
+    "embeddings": (200_000, embeddings),
     "scalars": (1_000_000, scalars),
     "tensors": (50_000, tensors),
 }

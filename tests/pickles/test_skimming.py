@@ -41,7 +41,7 @@ WORDS = [f"wörd {number}" for number in range(40)]
 @contextlib.contextmanager
 def skimming_from(offset):
     """From offset 0, even the smallest batch is skimmed."""
-    with mock.patch.multiple(skimming, FIRST_SKIMMED=offset, WORTH_SKIMMING=0, SMALLEST_BATCH=0):
+    with mock.patch.multiple(skimming, FIRST_SKIMMED=offset, WORTH_SKIMMING=0, SMALLEST_BATCH=1):
         yield
 
 
