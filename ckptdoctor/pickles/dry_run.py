@@ -80,11 +80,12 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self) -> Any:
         return self.diverted.append
 
-    def run(self, *code: bytes | bytearray, is_framed: bool = True) -> Any:
+    def run(self, code: list[bytes | bytearray], is_framed: bool = True) -> Any:
         """A frame is read in one step, but its rest spoils the run after an error."""
-        size = sum(map(len, code)) + 1
-        frame = struct.pack("<BQ", scanning.FRAME, size) if is_framed else b""
-        self.stream.__init__(b"".join((frame, *code, b".")))  # type: ignore[misc]
+        code.append(pickle.STOP)
+        if is_framed:
+            code.insert(0, struct.pack("<BQ", scanning.FRAME, sum(map(len, code))))
+        self.stream.__init__(b"".join(code))  # type: ignore[misc]
         return self.load()
 
     def find_class(self, module: str, name: str) -> Any:
@@ -149,11 +150,11 @@ class DryRun:
         if known:
             self.unpickler.waiting = iter(known.values())
             puts = (struct.pack("<cIc", b"r", slot, pickle.POP) for slot in known)
-            self.unpickler.run(_NEXT_STAND_IN, _NEXT_STAND_IN.join(puts), b"N")
+            self.unpickler.run([_NEXT_STAND_IN, _NEXT_STAND_IN.join(puts), b"N"])
 
     def check(self, batch: Batch, memoizes: bool) -> Outcome | None:
         """None if a load might trip on the batch. Its slots count until it is rejected."""
-        unpickler, parts = self.unpickler, batch.pieces
+        unpickler, parts, size = self.unpickler, batch.pieces, batch.end - batch.start
         assert unpickler, "`follow` comes first"
         puts = list(itertools.compress(parts, scanning.flags(batch.heads, scanning.PUTS)))
         if puts and (memoizes or not self._are_next(puts)):
@@ -161,15 +162,14 @@ class DryRun:
         if any(opcode in batch.heads for opcode in _HASHING):
             parts = batch.pieces * 2
             parts[::2], parts[1::2] = map(_DIVERSIONS.__getitem__, batch.heads), batch.pieces
-        code = b"".join(parts)
         try:
-            items = unpickler.run(b"(", code, b"t")
+            items = unpickler.run([b"(", *parts, b"t"])
             own_keys = items[::2] if batch.closer == scanning.SETITEMS else ()
             keys = _keys_in(self.diverted)
             keys += items if batch.closer == scanning.ADDITEMS else own_keys
             types = set(map(type, keys))
             self.has_tuple_keys |= tuple in types
-            if not stand_ins.are_hashable(keys, types, 8 * len(code)):
+            if not stand_ins.are_hashable(keys, types, 8 * size):
                 raise TypeError("a key may be unhashable")
             calls = self.callees.signatures()
         except Exception:  # whatever it is, the machine will find it and say where
@@ -178,8 +178,8 @@ class DryRun:
         finally:
             self.diverted.clear()
             self.callees.forget_calls()
-        slots = self._count_slots(unpickler, code) if memoizes else len(puts)
-        self._release(unpickler, slots, 8 * len(code))
+        slots = self._count_slots(unpickler, size) if memoizes else len(puts)
+        self._release(unpickler, slots, 8 * size)
         if types != {str}:
             own_keys = [key for key in own_keys if type(key) is str] if str in types else ()
         return Outcome(len(items), slots, calls, "\n".join(set(own_keys)))
@@ -196,19 +196,19 @@ class DryRun:
         stated = b"".join(map(operator.itemgetter(slice(5)), puts))
         return stated == _for_each_slot(b"r", range(self.next_slot, self.next_slot + len(puts)))
 
-    def _count_slots(self, unpickler: _Unpickler, code: bytes) -> int:
-        """Finds the first empty slot. The byte of MEMOIZE may also occur in an argument."""
+    def _count_slots(self, unpickler: _Unpickler, most: int) -> int:
+        """Finds the first empty slot."""
 
         def is_empty(slot: int) -> bool:
             try:
-                unpickler.run(struct.pack("<cI", b"j", slot), is_framed=False)
+                unpickler.run([struct.pack("<cI", b"j", slot)], is_framed=False)
             except (pickle.UnpicklingError, KeyError):
                 return True
             return False
 
         usual = self.next_slot + self.usual_slots
         if not self.usual_slots or is_empty(usual - 1) or not is_empty(usual):
-            slots = range(self.next_slot, self.next_slot + code.count(scanning.MEMOIZE))
+            slots = range(self.next_slot, self.next_slot + most)
             self.usual_slots = bisect.bisect_left(slots, True, key=is_empty)
         return self.usual_slots
 
@@ -216,7 +216,7 @@ class DryRun:
         if not count:
             return
         first = self.next_slot
-        values = unpickler.run(b"(", _for_each_slot(b"j", range(first, first + count)), b"t")
+        values = unpickler.run([b"(", _for_each_slot(b"j", range(first, first + count)), b"t"])
         kinds = bytes(map(self.kind_of_type.__getitem__, map(type, values)))
         are_hashable = False
         if self.has_tuple_keys and _UNDECIDED in kinds:
@@ -236,4 +236,4 @@ def _put_kinds(unpickler: _Unpickler, first: int, kinds: bytes | bytearray) -> N
         code = _for_each_slot(b"r", slots)
         code[:0] = kinds[:1]
     unpickler.waiting = itertools.repeat(Unhashable(), 1)
-    unpickler.run(_NEXT_STAND_IN, code)
+    unpickler.run([_NEXT_STAND_IN, code])

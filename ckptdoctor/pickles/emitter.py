@@ -91,6 +91,7 @@ class Emitter:
         self.shared = pickle.shared
         self.out = bytearray()
         self.slots: dict[object, int] = {}  # by id of a node, or by Global
+        self.copied_slots = 0  # that the opcodes of copied Spans fill
         self.edited: dict[int, tuple[Node, Node]] = {}  # keeps both alive, so their ids stay
         self.building: dict[int, int] = {}  # by id: the slots that were filled when it was begun
         self.in_span = 0  # the nodes of a Span are made for the moment, and are not remembered
@@ -133,7 +134,7 @@ class Emitter:
 
     def _put(self, key: object) -> None:
         if key is not None:
-            slot = self.slots[key] = len(self.slots)
+            slot = self.slots[key] = len(self.slots) + self.copied_slots
             self.out += b"q%c" % slot if slot < 256 else b"r" + struct.pack("<I", slot)
 
     def _start(self, original: Node) -> Task | None:
@@ -203,7 +204,9 @@ class Emitter:
                 self.out += b"("
                 self.in_span += span.kept is None
                 if span.numbers or (self.copies_spans and span.owner.is_self_contained(span)):
-                    yield _Raw([span.owner.copy(span, self.protocol, self._shared_text)])
+                    code, slots = span.owner.copy(span, self.protocol, self._shared_text)
+                    self.copied_slots += slots
+                    yield _Raw([code])
                 else:
                     yield from self._records(span)
                 self.in_span -= span.kept is None

@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ckptdoctor.pickles import scanning
 from ckptdoctor.pickles.nodes import Node, Pickle, Span, unfold
-from ckptdoctor.pickles.scanning import COUNTED, FIXED, FRAME, GETS, MEMOIZE, PUTS, Cutter
+from ckptdoctor.pickles.scanning import (
+    COUNTED,
+    FIXED,
+    FRAME,
+    FRAME_HEADER,
+    GETS,
+    MEMOIZE,
+    PUTS,
+    Cutter,
+)
 
 Memo = dict[int, Node]
 Recall = Callable[[int], Node]
@@ -61,6 +70,7 @@ class Folding:
         self.first_batches: list[list[Node]] = []  # the items of lists that begin with objects
         self.reads: dict[Span, Sequence[int]] = {}
         self.text_offsets: dict[Span, Sequence[int]] = {}
+        self.frames: dict[Span, list[int]] = {}  # offsets, for a Span whose slots have no numbers
         self.is_linked = False
 
     def code(self, span: Span) -> bytes:
@@ -176,10 +186,22 @@ class Folding:
             return False
         return all(type(self.recall(slot)) is str for slot in self._slots_read(span))
 
-    def copy(self, span: Span, protocol: int, write_text: Callable[[str], bytes]) -> bytes:
-        """The opcodes of a self-contained Span, for another pickle."""
+    def copy(
+        self, span: Span, protocol: int, write_text: Callable[[str], bytes]
+    ) -> tuple[bytes, int]:
+        """The opcodes of a self-contained Span for another pickle, and the slots they fill."""
         if span.numbers:
-            return self.code(span)
+            return self.code(span), 0
+        if protocol >= 4 and span in self.frames and not self._slots_read(span):
+            starts = [span.start, *(offset + FRAME_HEADER for offset in self.frames[span])]
+            parts = zip(starts, [*self.frames[span], span.end], strict=True)
+            code = b"".join(self.source.read(start, end - start) for start, end in parts)
+            return code, len(span.slots)
+        return self._without_slots(span, protocol, write_text), 0
+
+    def _without_slots(
+        self, span: Span, protocol: int, write_text: Callable[[str], bytes]
+    ) -> bytes:
         replaced = _REPLACED if protocol < 4 else _REPLACED.replace(bytes([SHORT_TEXT]), b"")
         pieces, size = Cutter(replaced).cut(self.code(span))
         assert size == span.end - span.start, "a Span holds only plain opcodes"

@@ -27,6 +27,8 @@ FIXED = {
 COUNTED = {**dict.fromkeys(b"\x8cCU\x8a", 1), **dict.fromkeys(b"XBT\x8b", 4), 0x96: 8}
 PLAIN = frozenset(FIXED | COUNTED)
 
+FRAME_HEADER = 1 + FIXED[FRAME]
+
 LONGEST_STRING = 1 << 16  # the machine steps over a longer one faster than it can be copied
 LONGEST_BATCH = 1 << 23
 SMALLEST_STEP, LARGEST_STEP = 1 << 9, 1 << 18
@@ -161,6 +163,7 @@ class Batch(NamedTuple):
     pieces: list[bytes]
     heads: bytes
     closer: int
+    start: int
     end: int  # the offset of the closer
 
 
@@ -190,7 +193,7 @@ class BatchScanner:
                 end = at + size - sum(map(len, more[last:]))
                 pieces += more[:last]
                 heads += more_heads[:last]
-                return Batch(pieces, bytes(heads), more_heads[last], end)
+                return Batch(pieces, bytes(heads), more_heads[last], start, end)
             pieces += more
             heads += more_heads
             at, level = at + size, level + opened - changes.count(255)

@@ -23,7 +23,15 @@ from ckptdoctor.pickles.nodes import (
     Span,
     callee_of,
 )
-from ckptdoctor.pickles.scanning import ADDITEMS, APPENDS, FRAME, MEMOIZE, SETITEMS, Batch
+from ckptdoctor.pickles.scanning import (
+    ADDITEMS,
+    APPENDS,
+    FRAME,
+    FRAME_HEADER,
+    MEMOIZE,
+    SETITEMS,
+    Batch,
+)
 from ckptdoctor.pickles.stand_ins import Signature
 from ckptdoctor.pickles.window import Window
 
@@ -97,7 +105,7 @@ class Skimmer:
             return 0  # the sections of a checkpoint, which many readers look at
         opcodes = scanning.PLAIN.intersection(self.pickle.opcodes) | set(FILLABLE[type(target)])
         batch = self.scanner.scan(start, opcodes, depth, self.sizes.pop(depth, 0) * 15 // 16)
-        if batch and self._fold(stacks, target, start, batch):
+        if batch and self._fold(stacks, target, batch):
             self.sizes[depth] = batch.end - start
             self.pauses.pop(depth, None)
             return batch.end + 1
@@ -118,13 +126,14 @@ class Skimmer:
         target.items.append(Span(start, base + found.end() - 1, self.folding))
         return base + found.end()
 
-    def _fold(self, stacks: list[list[Node]], target: Node, start: int, batch: Batch) -> bool:
-        size, met = batch.end - start, self.pickle.opcodes
-        if batch.closer not in FILLABLE[type(target)] or size < SMALLEST_BATCH:
+    def _fold(self, stacks: list[list[Node]], target: Node, batch: Batch) -> bool:
+        start, met = batch.start, self.pickle.opcodes
+        if batch.closer not in FILLABLE[type(target)] or batch.end - start < SMALLEST_BATCH:
             return False
         if any(byte in batch.heads for byte in FILLABLE[type(target)] if byte not in met):
             return False
-        if not self._drop_frames(batch, start) or self._refers_to_a_tensor(batch):
+        frames = self._drop_frames(batch)
+        if frames is None or self._refers_to_a_tensor(batch):
             return False
         first_slot, dry_run = len(self.memo) + self.unseen_slots, self._ready_dry_run()
         outcome = dry_run.check(batch, MEMOIZE in self.pickle.opcodes)
@@ -137,21 +146,24 @@ class Skimmer:
         span = Span(
             start, batch.end, self.folding, False, outcome.length, slots, bool(outcome.calls)
         )
+        if MEMOIZE in met:
+            self.folding.frames[span] = frames
         self._add(target, span, batch.closer)
         self.unseen_slots += outcome.slots
         return True
 
-    def _drop_frames(self, batch: Batch, start: int) -> bool:
-        """Returns whether the frames end within the file."""
-        offset, counted = start, 0
-        index = -1
+    def _drop_frames(self, batch: Batch) -> list[int] | None:
+        """Returns where their headers were, or None if one ends beyond the file."""
+        offset, counted, index, frames = batch.start, 0, -1, []
         while (index := batch.heads.find(FRAME, index + 1)) >= 0:
-            offset += sum(map(len, batch.pieces[counted:index])) + 9
+            offset += sum(map(len, batch.pieces[counted:index]))
+            frames.append(offset)
+            offset += FRAME_HEADER
             piece, counted = batch.pieces[index], index
-            if offset + int.from_bytes(piece[1:9], "little") > self.window.source.size:
-                return False
-            batch.pieces[index] = piece[9:]
-        return True
+            if offset + int.from_bytes(piece[1:FRAME_HEADER], "little") > self.window.source.size:
+                return None
+            batch.pieces[index] = piece[FRAME_HEADER:]
+        return frames
 
     def _refers_to_a_tensor(self, batch: Batch) -> bool:
         """A Span holds no tensor, not even a shared one, so a walk can pass it by."""

@@ -244,6 +244,16 @@ def test_a_skimmed_dict_is_edited_compared_and_read_like_any_other(kind):
     assert difference.key == "table.key1200"
 
 
+def test_references_hold_across_records_that_are_copied_with_their_slots():
+    before, after = ["before"], ["after"]
+    data = pickle.dumps(
+        [before, [(n, f"text {n}") for n in range(30_000)], after, after, before], 4
+    )
+    parsed = parse(Memory(data))
+    loaded = pickle.loads(b"".join(Emitter(4, parsed, keeps_data=True).chunks(parsed.root)))
+    assert loaded == pickle.loads(data) and loaded[0] is loaded[4] and loaded[2] is loaded[3]
+
+
 @pytest.mark.parametrize("protocol", [2, 4])
 def test_shards_of_skimmed_records_hold_them_all(protocol, cli):
     records = [(n, WORDS[n % 40], f"text {n}", {"at": [n, 0.5]}) for n in range(40_000)]
