@@ -84,6 +84,7 @@ SHAPES: dict[str, tuple[int, Callable[[range], Any]]] = {
         100_000,
         lambda numbers: [{"id": n, "text": "é text" * randint(20, 900)} for n in numbers],
     ),
+    "paragraphs": (500_000, lambda numbers: [f"{n} words" * randint(10, 150) for n in numbers]),
     "bytes": (200_000, lambda numbers: [randbytes(randint(10, 1000)) for _ in numbers]),
     "hashes": (1_000_000, lambda numbers: [getrandbits(128) for _ in numbers]),
     "sets": (200_000, lambda numbers: {n: set(sentence()) for n in numbers}),

@@ -16,6 +16,7 @@ from speed_timing import OUTPUT, compare
 HERE = Path(__file__).resolve().parent
 DOCTOR = [sys.executable, "-m", "ckptdoctor"]
 FORMS = {".4": "`pickle.dump`", ".pt": "`torch.save`"}
+SUFFIXES = {"tensors": [".pt"]} | dict.fromkeys(["annotations", "arrays", "tuples"], (".4", ".pt"))
 # The process ends without freeing the value, which is no part of a load.
 LOADS = {
     ".4": "import os, pickle; value = pickle.load(open('cache.4', 'rb'))",
@@ -55,7 +56,7 @@ def measure(folder, name, suffix, rounds, scale=1.0):
 def show_shapes(folder, names, rounds):
     print("| Shape | Saved by | Load | Time | Memory |\n|---|---|---|---|---|")
     for name in names:
-        for suffix in [".pt"] if name == "tensors" else FORMS:
+        for suffix in SUFFIXES.get(name, [".4"]):
             seconds, megabytes, load = measure(folder, name, suffix, rounds)
             ratios = f"{seconds / load.cpu:.2f} | {megabytes / load.megabytes:.2f}"
             print(f"| {name} | {FORMS[suffix]} | {load.cpu:.2f} s | {ratios} |", flush=True)
@@ -90,7 +91,8 @@ def main():
     os.environ["PYTHONPATH"] = str(HERE)  # for the classes of the workloads
     with tempfile.TemporaryDirectory() as scratch:
         show = show_growth if arguments.growth else show_shapes
-        show(Path(scratch), shapes, arguments.rounds)
+        if shapes:
+            show(Path(scratch), shapes, arguments.rounds)
         if "shard" in names and not arguments.growth:
             show_shard(Path(scratch), arguments.rounds)
 

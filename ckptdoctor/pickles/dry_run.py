@@ -36,6 +36,7 @@ _DIVERSIONS[ord(pickle.SETITEM)] = b"\x86Q0NN"
 _DIVERSIONS[scanning.ADDITEMS] = b"lQ0(N"
 _DIVERSIONS[ord(pickle.FROZENSET)] = b"lQ0("
 _HASHING = bytes(opcode for opcode in range(256) if _DIVERSIONS[opcode])
+_LONG_STRINGS = pickle.BINUNICODE + pickle.BINBYTES
 _KEYS = operator.itemgetter(slice(None, None, 2))
 
 
@@ -104,6 +105,17 @@ def _keys_in(diverted: list[Any]) -> list[Any]:
     return functools.reduce(operator.iadd, members, keys)
 
 
+def _shorten_strings(batch: Batch) -> None:
+    """A long string is a piece of its own. It is checked here, and need not be copied again."""
+    pieces, are_strings = batch.pieces, scanning.flags(batch.heads, _LONG_STRINGS)
+    for index in itertools.compress(itertools.count(), are_strings):
+        piece = pieces[index]
+        if 256 <= len(piece) - 5 == int.from_bytes(piece[1:5], "little"):
+            if piece[:1] == pickle.BINUNICODE:
+                str(memoryview(piece)[5:], "utf-8", "surrogatepass")
+            pieces[index] = piece[:1] + bytes(4)
+
+
 class _Kinds(dict[type, int]):
     def __missing__(self, kind: type) -> int:
         self[kind] = ord(HASHABLE if stand_ins.is_hashable_type(kind) else UNHASHABLE)
@@ -159,10 +171,11 @@ class DryRun:
         puts = list(itertools.compress(parts, scanning.flags(batch.heads, scanning.PUTS)))
         if puts and (memoizes or not self._are_next(puts)):
             return None
-        if any(opcode in batch.heads for opcode in _HASHING):
-            parts = batch.pieces * 2
-            parts[::2], parts[1::2] = map(_DIVERSIONS.__getitem__, batch.heads), batch.pieces
         try:
+            _shorten_strings(batch)
+            if any(opcode in batch.heads for opcode in _HASHING):
+                parts = batch.pieces * 2
+                parts[::2], parts[1::2] = map(_DIVERSIONS.__getitem__, batch.heads), batch.pieces
             items = unpickler.run([b"(", *parts, b"t"])
             own_keys = items[::2] if batch.closer == scanning.SETITEMS else ()
             keys = _keys_in(self.diverted)

@@ -206,6 +206,13 @@ def test_one_fault_among_many_records_is_found(old, new, words):
         pickle.loads(data.replace(old, new))
 
 
+@pytest.mark.parametrize("length", [300, 3000, 70_000])
+def test_a_long_text_that_is_no_utf_8_is_found(length):
+    data = pickle.dumps([f"{n:0{length if n % 100 == 0 else 9}}" for n in range(20_000)], 4)
+    with pytest.raises(BrokenPickle, match="utf-8"):
+        parse(Memory(data.replace(b"0000015000", b"000001\xff000")))
+
+
 def test_one_odd_object_among_many_records_is_found_with_its_place():
     records = [(n, WORDS[n % 40], [n]) for n in range(30_000)]
     records[20_500] = Path("x"), 1
