@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
     length: int  # how many values the batch has
     slots: int  # that it fills in the memo
     calls: Counter[Signature]
-    texts: str  # the keys that are text, if the batch fills a dict
+    texts: str  # holds the keys that are text, if the batch fills a dict
 
 
 @functools.cache
@@ -166,7 +166,7 @@ class DryRun:
 
     def check(self, batch: Batch, memoizes: bool) -> Outcome | None:
         """None if a load might trip on the batch. Its slots count until it is rejected."""
-        unpickler, parts, size = self.unpickler, batch.pieces, batch.end - batch.start
+        unpickler, parts = self.unpickler, batch.pieces
         assert unpickler, "`follow` comes first"
         puts = list(itertools.compress(parts, scanning.flags(batch.heads, scanning.PUTS)))
         if puts and (memoizes or not self._are_next(puts)):
@@ -177,13 +177,7 @@ class DryRun:
                 parts = batch.pieces * 2
                 parts[::2], parts[1::2] = map(_DIVERSIONS.__getitem__, batch.heads), batch.pieces
             items = unpickler.run([b"(", *parts, b"t"])
-            own_keys = items[::2] if batch.closer == scanning.SETITEMS else ()
-            keys = _keys_in(self.diverted)
-            keys += items if batch.closer == scanning.ADDITEMS else own_keys
-            types = set(map(type, keys))
-            self.has_tuple_keys |= tuple in types
-            if not stand_ins.are_hashable(keys, types, 8 * size):
-                raise TypeError("a key may be unhashable")
+            texts = self._check_keys(batch, items)
             calls = self.callees.signatures()
         except Exception:  # whatever it is, the machine will find it and say where
             self.reject(self.next_slot)
@@ -191,11 +185,27 @@ class DryRun:
         finally:
             self.diverted.clear()
             self.callees.forget_calls()
-        slots = self._count_slots(unpickler, size) if memoizes else len(puts)
-        self._release(unpickler, slots, 8 * size)
+        slots = self._count_slots(unpickler, batch.size) if memoizes else len(puts)
+        if slots:
+            kinds = HASHABLE * slots if batch.is_flat else self._kinds(unpickler, slots, batch)
+            _put_kinds(unpickler, self.next_slot, kinds)
+            self.kinds += kinds
+        return Outcome(len(items), slots, calls, texts)
+
+    def _check_keys(self, batch: Batch, items: tuple[Any, ...]) -> str:
+        """Returns a text that holds all of the batch's own keys that are text."""
+        fills_dict = batch.closer == scanning.SETITEMS
+        if batch.is_flat:
+            return b"".join(batch.pieces).decode("latin-1") if fills_dict else ""
+        own_keys, keys = items[::2] if fills_dict else (), _keys_in(self.diverted)
+        keys += items if batch.closer == scanning.ADDITEMS else own_keys
+        types = set(map(type, keys))
+        self.has_tuple_keys |= tuple in types
+        if not stand_ins.are_hashable(keys, types, 8 * batch.size):
+            raise TypeError("a key may be unhashable")
         if types != {str}:
-            own_keys = [key for key in own_keys if type(key) is str] if str in types else ()
-        return Outcome(len(items), slots, calls, "\n".join(set(own_keys)))
+            own_keys = tuple(key for key in own_keys if type(key) is str) if str in types else ()
+        return "\n".join(set(own_keys))
 
     def reject(self, first_slot: int) -> None:
         """Forgets a batch, which the machine will run after all."""
@@ -225,19 +235,16 @@ class DryRun:
             self.usual_slots = bisect.bisect_left(slots, True, key=is_empty)
         return self.usual_slots
 
-    def _release(self, unpickler: _Unpickler, count: int, most: int) -> None:
-        if not count:
-            return
+    def _kinds(self, unpickler: _Unpickler, count: int, batch: Batch) -> bytes:
+        """Of the values in the slots that a batch has just filled."""
         first = self.next_slot
         values = unpickler.run([b"(", _for_each_slot(b"j", range(first, first + count)), b"t"])
         kinds = bytes(map(self.kind_of_type.__getitem__, map(type, values)))
         are_hashable = False
         if self.has_tuple_keys and _UNDECIDED in kinds:
             tuples = list(itertools.compress(values, scanning.flags(kinds, _UNDECIDED)))
-            are_hashable = stand_ins.are_hashable(tuples, {tuple}, most)
-        kinds = kinds.replace(_UNDECIDED, HASHABLE if are_hashable else UNHASHABLE)
-        self.kinds += kinds
-        _put_kinds(unpickler, first, kinds)
+            are_hashable = stand_ins.are_hashable(tuples, {tuple}, 8 * batch.size)
+        return kinds.replace(_UNDECIDED, HASHABLE if are_hashable else UNHASHABLE)
 
 
 def _put_kinds(unpickler: _Unpickler, first: int, kinds: bytes | bytearray) -> None:

@@ -27,6 +27,8 @@ FIXED = {
 COUNTED = {**dict.fromkeys(b"\x8cCU\x8a", 1), **dict.fromkeys(b"XBT\x8b", 4), 0x96: 8}
 PLAIN = frozenset(FIXED | COUNTED)
 
+# Without these, a batch has only scalars and tuples of its own making, all of which are hashable.
+NESTING = frozenset(b"]}\x8f\x91\x96R\x81hj")
 FRAME_HEADER = 1 + FIXED[FRAME]
 
 LONGEST_STRING = 1 << 16  # the machine steps over a longer one faster than it can be copied
@@ -94,15 +96,16 @@ def _pattern(opcodes: frozenset[int], starts: frozenset[int], blocks: int) -> re
         _with_argument(opcodes & starts, blocks),
         _with_argument(opcodes - starts, blocks),
     )
+    if MARK in starts:
+        # Python's unpickler takes no items, or a state of None, for any value. torch's doesn't.
+        first += [rb"\((?!e)"] * (MARK in bare)
+        later += [b"N(?!b)"] * (NONE in bare)
+        bare -= {MARK, NONE}
     first += [_one_of(bare & starts)] if bare & starts else []
-    if MARK in starts and NONE in bare:
-        # Python's unpickler ignores a state of None, whatever it is given to, and torch's doesn't.
-        bare -= {NONE}
-        later.append(b"N(?!b)")
     if MARK in opcodes & starts and (ends := opcodes & frozenset(b"et")):
         # A list or tuple of numbers and references is closed at once, so nobody needs to see it.
         simple = _either(_with_argument(opcodes - starts - COUNTED.keys(), blocks))
-        later.append(rb"\(%s*%s%s" % (simple, _POSSESSIVE, _one_of(ends)))
+        later.append(rb"\(%s+%s%s" % (simple, _POSSESSIVE, _one_of(ends)))
     gap = _one_of(bare - starts) + b"*" + _POSSESSIVE if bare - starts else b""
     piece = b"%s?%s(?:%s%s)*%s" % (_either(first), gap, _either(later), gap, _POSSESSIVE)
     # After an empty match, `findall` asks for a longer one at the same place, which `.+` gives.
@@ -165,6 +168,11 @@ class Batch(NamedTuple):
     closer: int
     start: int
     end: int  # the offset of the closer
+    is_flat: bool  # it is known to have none of NESTING
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
 
 
 class BatchScanner:
@@ -193,7 +201,8 @@ class BatchScanner:
                 end = at + size - sum(map(len, more[last:]))
                 pieces += more[:last]
                 heads += more_heads[:last]
-                return Batch(pieces, bytes(heads), more_heads[last], start, end)
+                is_flat = opcodes.isdisjoint(NESTING)
+                return Batch(pieces, bytes(heads), more_heads[last], start, end, is_flat)
             pieces += more
             heads += more_heads
             at, level = at + size, level + opened - changes.count(255)

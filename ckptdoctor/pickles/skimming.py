@@ -69,6 +69,7 @@ class Skimmer:
         # By the depth of marks: the size of the last batch, and when and after what pause to go on.
         self.sizes: dict[int, int] = {}
         self.pauses: dict[int, tuple[int, int]] = {}
+        self.nested: dict[int, Node] = {}  # by depth: the last container whose batch was not flat
         self.wasted = 0
 
     def recall(self, slot: int) -> Node:
@@ -103,15 +104,26 @@ class Skimmer:
             return 0
         if depth == 1 and type(target) is Dict and not target.items:
             return 0  # the sections of a checkpoint, which many readers look at
-        opcodes = scanning.PLAIN.intersection(self.pickle.opcodes) | set(FILLABLE[type(target)])
-        batch = self.scanner.scan(start, opcodes, depth, self.sizes.pop(depth, 0) * 15 // 16)
+        batch = self._scan(target, start, depth)
         if batch and self._fold(stacks, target, batch):
-            self.sizes[depth] = batch.end - start
+            self.sizes[depth] = batch.size
             self.pauses.pop(depth, None)
             return batch.end + 1
         self.wasted += self.scanner.reached - start
         self.pauses[depth] = start + pause, min(2 * pause + SMALLEST_BATCH, LONGEST_PAUSE)
         return 0
+
+    def _scan(self, target: Node, start: int, depth: int) -> Batch | None:
+        """A flat batch needs fewer checks, so that is tried until the container has another."""
+        opcodes = scanning.PLAIN.intersection(self.pickle.opcodes) | set(FILLABLE[type(target)])
+        expected = self.sizes.pop(depth, 0) * 15 // 16
+        if self.nested.get(depth) is not target:
+            if batch := self.scanner.scan(start, opcodes - scanning.NESTING, depth, expected):
+                return batch
+            self.wasted += self.scanner.reached - start
+        if batch := self.scanner.scan(start, opcodes, depth, expected):
+            self.nested[depth] = target
+        return batch
 
     def _skip_numbers(self, target: List, start: int) -> int:
         data, base = self.window.data, self.window.base
@@ -128,7 +140,7 @@ class Skimmer:
 
     def _fold(self, stacks: list[list[Node]], target: Node, batch: Batch) -> bool:
         start, met = batch.start, self.pickle.opcodes
-        if batch.closer not in FILLABLE[type(target)] or batch.end - start < SMALLEST_BATCH:
+        if batch.closer not in FILLABLE[type(target)] or batch.size < SMALLEST_BATCH:
             return False
         if any(byte in batch.heads for byte in FILLABLE[type(target)] if byte not in met):
             return False
@@ -167,7 +179,7 @@ class Skimmer:
 
     def _refers_to_a_tensor(self, batch: Batch) -> bool:
         """A Span holds no tensor, not even a shared one, so a walk can pass it by."""
-        if not any(name.package == "torch" for name in self.pickle.names):
+        if batch.is_flat or not any(name.package == "torch" for name in self.pickle.names):
             return False
         if self.pickle.opcodes.keys().isdisjoint(scanning.GETS):
             return False

@@ -14,7 +14,7 @@ import numpy
 import own_code
 import pytest
 import torch
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from kit import INSIDE, NEW, OLD, convert, inspect
 from portrait import portrait
@@ -59,7 +59,7 @@ class Values:
     def __init__(self, seed):
         self.random, self.earlier, self.earlier_keys = random.Random(seed), [None], [()]
         self.leaves = self.random.sample(self.all_leaves(), 4)
-        self.containers = self.random.sample(range(9), 3)
+        self.containers = self.random.sample(range(9), self.random.choice([1, 3]))
 
     def all_leaves(self):
         chance = self.random
@@ -166,7 +166,6 @@ def damaged(seed, protocol):
 
 @settings(seeded, max_examples=200)
 @given(SEEDS, PROTOCOLS)
-@example(9390, 2)  # a state of None, for a plain value
 def test_damaged_pickles(seed, protocol):
     assert_same_findings(damaged(seed, protocol))
 
@@ -194,6 +193,8 @@ def long_list():
         (b"\x8c\x06marker", b"\x8c\x06mark\xffr", "utf-8"),
         (b"\x8c\x06marker", b"K\x00J\x00\x00\x00\x00a", "no list"),
         (b"\x8c\x06marker", b"K\x00" + b"j\x00\x00\x10\x00" + b"\x86", "memo slot"),
+        (b"\x8c\x06marker", b"\x8c\x04markNb", "state of a plain value"),
+        (b"\x8c\x06marker", b"\x8c\x04mark(e", "no list"),
         (b"\x8c\x03odd", b"(K\x00]t", "unhashable type 'list'"),
     ],
 )
@@ -202,8 +203,9 @@ def test_one_fault_among_many_records_is_found(old, new, words):
     assert skimmed_share(data) > 0.8 and len(old) == len(new)
     with pytest.raises(BrokenPickle, match=words):
         parse(Memory(data.replace(old, new)))
-    with pytest.raises((pickle.UnpicklingError, UnicodeError, TypeError, AttributeError)):
-        pickle.loads(data.replace(old, new))
+    if not new.endswith((b"Nb", b"(e")):  # which only `weights_only` refuses
+        with pytest.raises((pickle.UnpicklingError, UnicodeError, TypeError, AttributeError)):
+            pickle.loads(data.replace(old, new))
 
 
 @pytest.mark.parametrize("length", [300, 3000, 70_000])
@@ -229,7 +231,7 @@ def test_one_odd_object_among_many_records_is_found_with_its_place():
 def test_a_key_that_would_crash_or_stall_a_load_is_never_hashed(key):
     data = b"\x80\x04]\x94(N\x85N\x86\x94h\x01}(NNue(}(" + key + b"Nue."
     with everywhere():
-        assert skimmed_share(data) < 0.1
+        assert parse(Memory(data)).size == len(data)
 
 
 @pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
