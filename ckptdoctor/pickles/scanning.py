@@ -39,18 +39,20 @@ MANY_LONG_STRINGS = 30_000  # from here on, it pays to compile a pattern for len
 # A possessive repeat is faster. Python has it from 3.11 on, and without its bugs from 3.11.5.
 _POSSESSIVE = b"+" if sys.version_info >= (3, 11, 5) else b""
 _BY_FREQUENCY = b"hjrqJGMK\x95"  # the opcodes with an argument of a fixed size
-_RUNS = {
-    ord("K"): (b"K." * 16, b"K." * 4),
-    ord("M"): (b"M.." * 8,),
-    ord("G"): (b"G.{8}" * 4,),
-    ord("j"): (b"j...." * 4,),
-}
+# Runs of one opcode are taken in one step. With backtracking, they would make a failure endless.
+_RUNS: dict[int, tuple[bytes, ...]] = {}
+if _POSSESSIVE:
+    _RUNS = {
+        ord("K"): (b"K." * 16, b"K." * 4),
+        ord("M"): (b"M.." * 8,),
+        ord("G"): (b"G.{8}" * 4,),
+        ord("j"): (b"j...." * 4,),
+    }
 _DEPTH_CHANGES = bytes(1 if n == MARK else 255 if n in CLOSERS else 0 for n in range(256))
 _STRUCTURE = frozenset(b"(s\x95" + CLOSERS + PUTS)
 # The rest of a batch of numbers, after its MARK. It has no frames, so its bytes can be copied.
-INTEGER_BATCH = re.compile(
-    rb"(?:K.K.K.K.K.K.K.K.|M..M..M..M..|K.|M..|J....)+%se" % _POSSESSIVE, re.DOTALL
-)
+_INTEGERS = [*_RUNS.get(ord("K"), ()), *_RUNS.get(ord("M"), ()), b"K.", b"M..", b"J...."]
+INTEGER_BATCH = re.compile(rb"(?:%s)+%se" % (b"|".join(_INTEGERS), _POSSESSIVE), re.DOTALL)
 FLOAT_BATCH = re.compile(rb"(?:G.{8})+%se" % _POSSESSIVE, re.DOTALL)
 NUMBER = re.compile(rb"K.|M..|J....|G.{8}", re.DOTALL)
 
@@ -92,10 +94,8 @@ def _either(choices: list[bytes]) -> bytes:
 def _pattern(opcodes: frozenset[int], starts: frozenset[int], blocks: int) -> re.Pattern[bytes]:
     """Captures one piece. Where none begins, it swallows the rest and captures nothing."""
     bare = frozenset(opcode for opcode in opcodes if FIXED.get(opcode) == 0)
-    first, later = (
-        _with_argument(opcodes & starts, blocks),
-        _with_argument(opcodes - starts, blocks),
-    )
+    first = _with_argument(opcodes & starts, blocks)
+    later = _with_argument(opcodes - starts, blocks)
     if MARK in starts:
         # Python's unpickler takes no items, or a state of None, for any value. torch's doesn't.
         first += [rb"\((?!e)"] * (MARK in bare)

@@ -271,3 +271,8 @@ def test_shards_of_skimmed_records_hold_them_all(protocol, cli):
     paths = sorted(Path("a.pkl.shards").glob("*.pt"))
     loaded = [item for path in paths for item in torch.load(path, weights_only=False)]
     assert len(paths) > 1 and loaded == records
+
+
+def test_many_numbers_before_another_value_take_no_backtracking():
+    data = pickle.dumps([[*range(200), "end"] for _ in range(1500)], 4)
+    assert skimmed_share(data) > 0.3
