@@ -207,6 +207,13 @@ class DryRun:
             own_keys = tuple(key for key in own_keys if type(key) is str) if str in types else ()
         return "\n".join(set(own_keys))
 
+    def pass_over(self, text_slots: bytes) -> None:
+        """Takes in the slots of a batch that needed no dry run. Only its strings are hashable."""
+        assert self.unpickler, "`follow` comes first"
+        kinds = text_slots.replace(b"\1", HASHABLE).replace(b"\0", UNHASHABLE)
+        _put_kinds(self.unpickler, self.next_slot, kinds)
+        self.kinds += kinds
+
     def reject(self, first_slot: int) -> None:
         """Forgets a batch, which the machine will run after all."""
         del self.kinds[first_slot - self.first_slot :]

@@ -29,8 +29,8 @@ from ckptdoctor.pickles.nodes import (
     Span,
     call,
 )
+from ckptdoctor.pickles.skimming import BATCH
 
-BATCH = 1000  # items that a pickler appends at once
 _CONSTANTS = {None: b"N", True: b"\x88", False: b"\x89"}
 _TUPLE_OPCODES = (b")", b"\x85", b"\x86", b"\x87")
 # By kind: the opcodes for a length of one, four and eight bytes.

@@ -37,11 +37,11 @@ SMALLEST_STEP, LARGEST_STEP = 1 << 9, 1 << 18
 MANY_LONG_STRINGS = 30_000  # from here on, it pays to compile a pattern for lengths up to 2,047
 
 # A possessive repeat is faster. Python has it from 3.11 on, and without its bugs from 3.11.5.
-_POSSESSIVE = b"+" if sys.version_info >= (3, 11, 5) else b""
+POSSESSIVE = b"+" if sys.version_info >= (3, 11, 5) else b""
 _BY_FREQUENCY = b"hjrqJGMK\x95"  # the opcodes with an argument of a fixed size
 # Runs of one opcode are taken in one step. With backtracking, they would make a failure endless.
 _RUNS: dict[int, tuple[bytes, ...]] = {}
-if _POSSESSIVE:
+if POSSESSIVE:
     _RUNS = {
         ord("K"): (b"K." * 16, b"K." * 4),
         ord("M"): (b"M.." * 8,),
@@ -52,8 +52,8 @@ _DEPTH_CHANGES = bytes(1 if n == MARK else 255 if n in CLOSERS else 0 for n in r
 _STRUCTURE = frozenset(b"(s\x95" + CLOSERS + PUTS)
 # The rest of a batch of numbers, after its MARK. It has no frames, so its bytes can be copied.
 _INTEGERS = [*_RUNS.get(ord("K"), ()), *_RUNS.get(ord("M"), ()), b"K.", b"M..", b"J...."]
-INTEGER_BATCH = re.compile(rb"(?:%s)+%se" % (b"|".join(_INTEGERS), _POSSESSIVE), re.DOTALL)
-FLOAT_BATCH = re.compile(rb"(?:G.{8})+%se" % _POSSESSIVE, re.DOTALL)
+INTEGER_BATCH = re.compile(rb"(?:%s)+%se" % (b"|".join(_INTEGERS), POSSESSIVE), re.DOTALL)
+FLOAT_BATCH = re.compile(rb"(?:G.{8})+%se" % POSSESSIVE, re.DOTALL)
 NUMBER = re.compile(rb"K.|M..|J....|G.{8}", re.DOTALL)
 
 
@@ -68,7 +68,7 @@ def _with_length(width: int, blocks: int) -> bytes:
         branches = []
         for low in range(256):
             rest = width - 1 + 256 * block + low
-            branches.append(re.escape(bytes([low])) + b".{%d}%s" % (rest, _POSSESSIVE))
+            branches.append(re.escape(bytes([low])) + b".{%d}%s" % (rest, POSSESSIVE))
         high = re.escape(block.to_bytes(width - 1, "little"))
         choices.append((b"(?=.%s)" % high if high else b"") + b"(?:%s)" % b"|".join(branches))
     return b"(?:%s)" % b"|".join(choices)
@@ -105,9 +105,9 @@ def _pattern(opcodes: frozenset[int], starts: frozenset[int], blocks: int) -> re
     if MARK in opcodes & starts and (ends := opcodes & frozenset(b"et")):
         # A list or tuple of numbers and references is closed at once, so nobody needs to see it.
         simple = _either(_with_argument(opcodes - starts - COUNTED.keys(), blocks))
-        later.append(rb"\(%s+%s%s" % (simple, _POSSESSIVE, _one_of(ends)))
-    gap = _one_of(bare - starts) + b"*" + _POSSESSIVE if bare - starts else b""
-    piece = b"%s?%s(?:%s%s)*%s" % (_either(first), gap, _either(later), gap, _POSSESSIVE)
+        later.append(rb"\(%s+%s%s" % (simple, POSSESSIVE, _one_of(ends)))
+    gap = _one_of(bare - starts) + b"*" + POSSESSIVE if bare - starts else b""
+    piece = b"%s?%s(?:%s%s)*%s" % (_either(first), gap, _either(later), gap, POSSESSIVE)
     # After an empty match, `findall` asks for a longer one at the same place, which `.+` gives.
     return re.compile(b"(%s)|.+" % piece, re.DOTALL)
 

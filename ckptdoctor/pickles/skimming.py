@@ -6,12 +6,14 @@ Spans. Whatever is in doubt is left to the machine, which may then skim the batc
 """
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ckptdoctor.model.source import Source
-from ckptdoctor.pickles import scanning, stand_ins, walk
+from ckptdoctor.pickles import list_templates, scanning, stand_ins, walk
 from ckptdoctor.pickles.folding import Folding, Memo, Recall, RunItems, slots_read_by
 from ckptdoctor.pickles.hashing import Hashing
+from ckptdoctor.pickles.list_templates import LARGEST_FRAME, Template
 from ckptdoctor.pickles.nodes import (
     CallNode,
     Dict,
@@ -43,9 +45,22 @@ FILLABLE = {
 }  # fmt: skip
 FIRST_SKIMMED = 1 << 14  # the machine meets the usual opcodes before this offset
 WORTH_SKIMMING = 1 << 17  # bytes left in the pickle; compiling a pattern takes milliseconds
-SMALLEST_BATCH = 400  # bytes; the machine runs a smaller one as fast
+SMALLEST_BATCH = 1000  # bytes; the machine runs a smaller one as fast
 LONGEST_PAUSE = 1 << 16  # bytes without another attempt, where attempts keep failing
+BATCH = 1000  # items that a pickler appends at once
+WORTH_LEARNING = 1 << 22  # bytes left in the pickle, for templates to pay
+SMALLEST_RECORD = 64  # bytes; a dry run takes smaller ones faster than a template does
 FREE_WASTE = 1 << 25  # bytes that failed attempts may scan, besides four times the offset
+
+
+@dataclass
+class _Layout:
+    """What the records of one list look like."""
+
+    target: Node
+    templates: list[Template]
+    calls: dict[Signature, int]  # of each record
+    size: int  # of a batch
 
 
 class Skimmer:
@@ -70,6 +85,7 @@ class Skimmer:
         self.sizes: dict[int, int] = {}
         self.pauses: dict[int, tuple[int, int]] = {}
         self.nested: dict[int, Node] = {}  # by depth: the last container whose batch was not flat
+        self.layout: _Layout | None = None
         self.wasted = 0
 
     def recall(self, slot: int) -> Node:
@@ -104,6 +120,8 @@ class Skimmer:
             return 0
         if depth == 1 and type(target) is Dict and not target.items:
             return 0  # the sections of a checkpoint, which many readers look at
+        if self.layout and self.layout.target is target and (end := self._skip_alike(start)):
+            return end
         batch = self._scan(target, start, depth)
         if batch and self._fold(stacks, target, batch):
             self.sizes[depth] = batch.size
@@ -162,7 +180,45 @@ class Skimmer:
             self.folding.frames[span] = frames
         self._add(target, span, batch.closer)
         self.unseen_slots += outcome.slots
+        self._learn(target, batch, outcome)
         return True
+
+    def _learn(self, target: Node, batch: Batch, outcome: "Outcome") -> None:
+        """Once for each long list, from its first batch that has passed a dry run."""
+        is_new = type(target) is List and not (self.layout and self.layout.target is target)
+        is_worth_it = self.window.source.size - batch.end >= WORTH_LEARNING and not batch.is_flat
+        if not (is_new and is_worth_it and batch.size >= SMALLEST_RECORD * outcome.length > 0):
+            return
+        calls = {signature: count // outcome.length for signature, count in outcome.calls.items()}
+        # A dtype's code is a string, which a template would let vary.
+        are_even = all(calls[s] * outcome.length == outcome.calls[s] and not s[3] for s in calls)
+        if outcome.length >= BATCH and self.window.source.read(batch.end + 1, 1) == b"(":
+            data, is_framed = (
+                self.window.take(batch.start, batch.size + 2),
+                self.pickle.protocol > 3,
+            )
+            templates = list_templates.learn(data, 0, is_framed) if are_even else []
+            self.layout = _Layout(target, templates, calls, batch.size)
+
+    def _skip_alike(self, start: int) -> int:
+        """Like `skip_batch`, for records that match the templates. One miss ends their use."""
+        layout, first_slot = self.layout, len(self.memo) + self.unseen_slots
+        size = layout.size * 3 // 2 if layout and layout.templates else 0
+        if layout is None or not 0 < size < self.window.source.size - start - LARGEST_FRAME:
+            return 0  # near the end of the file, a frame may reach beyond it
+        found = list_templates.skim(layout.templates, self.window.take(start, size), 0, first_slot)
+        if found is None:
+            layout.templates = []
+            return 0
+        size, records = found
+        text_slots = b"".join([template.text_slots for template in records])
+        self._ready_dry_run().pass_over(text_slots)
+        self._count(Counter({each: n * len(records) for each, n in layout.calls.items()}))
+        slots, has_calls = range(first_slot, first_slot + len(text_slots)), bool(layout.calls)
+        span = Span(start, start + size, self.folding, False, len(records), slots, has_calls)
+        self._add(layout.target, span, APPENDS)
+        self.unseen_slots += len(slots)
+        return span.end + 1
 
     def _drop_frames(self, batch: Batch) -> list[int] | None:
         """Returns where their headers were, or None if one ends beyond the file."""

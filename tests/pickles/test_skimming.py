@@ -4,6 +4,7 @@ import collections
 import contextlib
 import datetime
 import decimal
+import io
 import pickle
 import pickletools
 import random
@@ -26,6 +27,7 @@ from ckptdoctor.diagnosis.options import Options
 from ckptdoctor.formats import detect
 from ckptdoctor.model.source import Memory
 from ckptdoctor.pickles import skimming
+from ckptdoctor.pickles.dry_run import DryRun
 from ckptdoctor.pickles.emitter import Emitter
 from ckptdoctor.pickles.machine import parse
 from ckptdoctor.pickles.window import BrokenPickle
@@ -35,13 +37,16 @@ seeded = settings(
 )
 JUDGES = [Judge(Options(targets=(target,), code_paths=(str(INSIDE),))) for target in (OLD, NEW)]
 SEEDS, PROTOCOLS = st.integers(0, 1 << 32), st.integers(2, 5)
+PASS_OVER = DryRun.pass_over
 WORDS = [f"wörd {number}" for number in range(40)]
 
 
 @contextlib.contextmanager
 def skimming_from(offset):
     """From offset 0, even the smallest batch is skimmed."""
-    with mock.patch.multiple(skimming, FIRST_SKIMMED=offset, WORTH_SKIMMING=0, SMALLEST_BATCH=1):
+    limits = dict.fromkeys(["WORTH_SKIMMING", "WORTH_LEARNING", "LARGEST_FRAME"], 0)
+    limits |= dict.fromkeys(["SMALLEST_BATCH", "SMALLEST_RECORD", "BATCH"], 1)
+    with mock.patch.multiple(skimming, FIRST_SKIMMED=offset, **limits):
         yield
 
 
@@ -111,6 +116,21 @@ def generated(seed):
     return records, values.value(2), values.earlier[-3:]
 
 
+def alike(seed, protocol):
+    """Records of one layout, in batches of six, and then values that share their parts."""
+    chance, stream = random.Random(seed), io.BytesIO()
+    kind, records = chance.choice([dict, own_code.Config]), []
+    for number in range(40):
+        ids = chance.choices(range(300), k=chance.randrange(2, 5))
+        records.append(kind(name=f"é{number}", ids=ids, label=chance.choice([None, True])))
+    fields = [each if kind is dict else vars(each) for each in records]
+    pickler = pickle._Pickler(stream, protocol)
+    pickler._BATCHSIZE = 6
+    slots = [[] for _ in range(260)]  # a template knows only the long form of a slot's number
+    pickler.dump((slots, records, [{each["name"]: each["ids"]} for each in fields]))
+    return stream.getvalue()
+
+
 def findings(data):
     reading = detect.read(Memory(bytes(data)))
     found = []
@@ -145,7 +165,8 @@ def test_sound_pickles(seed, protocol, is_optimized):
 
 
 def damaged(seed, protocol):
-    chance, data = random.Random(seed), bytearray(pickle.dumps(generated(seed), protocol))
+    sound = pickle.dumps(generated(seed), protocol) if seed % 3 else alike(seed, protocol)
+    chance, data = random.Random(seed), bytearray(sound)
     starts = [start for _, _, start in pickletools.genops(bytes(data))]
     index = chance.randrange(len(starts) // 3, len(starts) - 1)
     start, end = starts[index], starts[index + 1]
@@ -179,6 +200,18 @@ def test_what_is_written_again_has_the_same_values_and_sharing(seed, protocol, w
     again = b"".join(Emitter(wanted, parsed, keeps_data=copies).chunks(parsed.root))
     assert max(opcode.proto for opcode, _, _ in pickletools.genops(again)) <= wanted
     assert portrait(pickle.loads(again)) == portrait(pickle.loads(data))
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_records_that_are_alike_pass_by_a_template(seed, protocol):
+    data = alike(seed, protocol)
+    with everywhere(), mock.patch.object(DryRun, "pass_over", autospec=True) as passed:
+        passed.side_effect = PASS_OVER
+        parsed = parse(Memory(data))
+    again = b"".join(Emitter(protocol, parsed, keeps_data=True).chunks(parsed.root))
+    assert passed.call_count > 2 and portrait(pickle.loads(again)) == portrait(pickle.loads(data))
+    assert_same_findings(data)
 
 
 def long_list():
