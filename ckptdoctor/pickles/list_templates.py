@@ -58,11 +58,12 @@ def _any_string(padding: bytes) -> bytes:
     return b"(" + b"|".join(lengths) + b")"
 
 
-def _examples(data: bytes, position: int) -> Iterator[list[bytes]]:
+def _examples(data: bytes) -> Iterator[list[bytes]]:
     """The first few items of a batch, each as a list of opcodes with their arguments."""
     tokens: list[bytes] = []
     starts: list[int] = []  # for each value on the stack, the token where it begins
     marks: list[tuple[int, int]] = []
+    position = 0
     while (marks or len(starts) < 2 * EXAMPLES) and len(tokens) < MOST_TOKENS:
         opcode, start = data[position], len(tokens)
         if opcode == ord("("):
@@ -122,9 +123,9 @@ def _pattern(tokens: list[bytes], framed: bool) -> bytes:
     return frame + frame.join(parts) + frame
 
 
-def learn(data: bytes, position: int, framed: bool) -> list[Template]:
-    """Templates for the batch that starts at a position, after its MARK."""
-    examples = {_pattern(tokens, framed): tokens for tokens in _examples(data, position)}
+def learn(data: bytes, framed: bool) -> list[Template]:
+    """Templates for the batch whose opcodes after the MARK are at the start of `data`."""
+    examples = {_pattern(tokens, framed): tokens for tokens in _examples(data)}
     templates = []
     for pattern in sorted(examples, key=len, reverse=True):
         opcodes = bytes(token[0] for token in examples[pattern])
@@ -143,9 +144,7 @@ def learn(data: bytes, position: int, framed: bool) -> list[Template]:
     return templates
 
 
-def skim(
-    templates: list[Template], data: bytes, position: int, slot: int
-) -> tuple[int, list[Template]] | None:
+def skim(templates: list[Template], data: bytes, slot: int) -> tuple[int, list[Template]] | None:
     """Where the batch's APPENDS is, and the template of each record before it.
 
     None if something else occurs, if a string is no UTF-8, or if the records don't fill the memo
@@ -154,6 +153,7 @@ def skim(
     matchers = [(template, template.pattern.match) for template in templates]
     groups: list[bytes] = []
     order: list[Template] = []
+    position = 0
     while True:
         for template, match in matchers:
             if found := match(data, position):

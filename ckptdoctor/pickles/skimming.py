@@ -120,7 +120,8 @@ class Skimmer:
             return 0
         if depth == 1 and type(target) is Dict and not target.items:
             return 0  # the sections of a checkpoint, which many readers look at
-        if self.layout and self.layout.target is target and (end := self._skip_alike(start)):
+        layout = self.layout
+        if layout and layout.target is target and (end := self._skip_alike(layout, start)):
             return end
         batch = self._scan(target, start, depth)
         if batch and self._fold(stacks, target, batch):
@@ -193,20 +194,17 @@ class Skimmer:
         # A dtype's code is a string, which a template would let vary.
         are_even = all(calls[s] * outcome.length == outcome.calls[s] and not s[3] for s in calls)
         if outcome.length >= BATCH and self.window.source.read(batch.end + 1, 1) == b"(":
-            data, is_framed = (
-                self.window.take(batch.start, batch.size + 2),
-                self.pickle.protocol > 3,
-            )
-            templates = list_templates.learn(data, 0, is_framed) if are_even else []
+            data = self.window.take(batch.start, batch.size + 2)
+            templates = list_templates.learn(data, self.pickle.protocol > 3) if are_even else []
             self.layout = _Layout(target, templates, calls, batch.size)
 
-    def _skip_alike(self, start: int) -> int:
+    def _skip_alike(self, layout: _Layout, start: int) -> int:
         """Like `skip_batch`, for records that match the templates. One miss ends their use."""
-        layout, first_slot = self.layout, len(self.memo) + self.unseen_slots
-        size = layout.size * 3 // 2 if layout and layout.templates else 0
-        if layout is None or not 0 < size < self.window.source.size - start - LARGEST_FRAME:
-            return 0  # near the end of the file, a frame may reach beyond it
-        found = list_templates.skim(layout.templates, self.window.take(start, size), 0, first_slot)
+        size, first_slot = layout.size * 3 // 2, len(self.memo) + self.unseen_slots
+        # Near the end of the file, a frame may reach beyond it.
+        if not layout.templates or size >= self.window.source.size - start - LARGEST_FRAME:
+            return 0
+        found = list_templates.skim(layout.templates, self.window.take(start, size), first_slot)
         if found is None:
             layout.templates = []
             return 0
